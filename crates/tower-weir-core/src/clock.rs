@@ -1,0 +1,165 @@
+//! The time that layers hand to their algorithms.
+
+use std::fmt;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+
+/// Nanoseconds: a span, or a time counted from a [`Clock`]'s start.
+pub type Nanos = u64;
+
+/// A duration in nanoseconds, saturating at 584 years.
+#[inline]
+pub fn nanos(duration: Duration) -> Nanos {
+    duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
+}
+
+/// A layer's source of time. Setting the system's date does not move it.
+#[derive(Clone)]
+pub struct Clock(Source);
+
+#[derive(Clone)]
+enum Source {
+    System(&'static Counter),
+    Virtual(Arc<dyn Fn() -> Nanos + Send + Sync>),
+}
+
+impl Clock {
+    /// The default: the processor's counter, held to the system's monotonic clock.
+    pub fn system() -> Self {
+        static COUNTER: LazyLock<Counter> = LazyLock::new(|| Counter::new(quanta::Clock::new()));
+        Self(Source::System(&COUNTER))
+    }
+
+    /// Follows tokio's time, paused or not. It starts at midnight UTC, so that tests repeat.
+    pub fn tokio() -> Self {
+        let start = tokio::time::Instant::now();
+        Self(Source::Virtual(Arc::new(move || nanos(start.elapsed()))))
+    }
+
+    /// Reads the time since a midnight UTC from `source`. A step backward counts as no time.
+    pub fn from_fn(source: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
+        let last_read_and_lost = Mutex::new((0, 0));
+        Self(Source::Virtual(Arc::new(move || {
+            let (last, lost): &mut (Nanos, Nanos) = &mut last_read_and_lost.lock();
+            let read = nanos(source());
+            *lost = lost.saturating_add(last.saturating_sub(read));
+            *last = read;
+            read.saturating_add(*lost)
+        })))
+    }
+
+    /// The time since this clock's start. Two threads' readings may disagree by microseconds.
+    #[inline]
+    pub fn now(&self) -> Nanos {
+        match &self.0 {
+            Source::System(counter) => counter.now(),
+            Source::Virtual(now) => now(),
+        }
+    }
+
+    /// The Unix time at which this clock read zero.
+    pub fn unix_start(&self) -> Nanos {
+        match &self.0 {
+            Source::System(counter) => counter.unix_start,
+            Source::Virtual(_) => 0,
+        }
+    }
+}
+
+impl Default for Clock {
+    fn default() -> Self {
+        Self::system()
+    }
+}
+
+impl fmt::Debug for Clock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.0 {
+            Source::System(_) => "Clock::system()",
+            Source::Virtual(_) => "Clock(virtual)",
+        })
+    }
+}
+
+/// The processor's counter is quick to read, but it drifts, and a suspend or a move to another
+/// host can make it jump. So a reading is trusted only shortly after a check against `Instant`.
+struct Counter {
+    source: quanta::Clock,
+    start: Instant,
+    unix_start: Nanos,
+    /// A stale pair of these two fails the check in `now`, so they need no ordering.
+    correction: AtomicU64,
+    checked_at: AtomicU64,
+}
+
+impl Counter {
+    const TRUSTED_FOR: Nanos = 100_000_000;
+
+    fn new(source: quanta::Clock) -> Self {
+        let counter = Self {
+            source,
+            start: Instant::now(),
+            unix_start: SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos),
+            correction: AtomicU64::new(0),
+            checked_at: AtomicU64::new(0),
+        };
+        counter.check();
+        counter
+    }
+
+    #[inline]
+    fn now(&self) -> Nanos {
+        let now = self.read().wrapping_add(self.correction.load(Relaxed));
+        let unchecked_for = now.wrapping_sub(self.checked_at.load(Relaxed));
+        if unchecked_for < Self::TRUSTED_FOR { now } else { self.check() }
+    }
+
+    #[inline]
+    fn read(&self) -> Nanos {
+        self.source.delta_as_nanos(0, self.source.raw())
+    }
+
+    #[cold]
+    fn check(&self) -> Nanos {
+        let before = self.read();
+        let now = nanos(self.start.elapsed());
+        // A thread that was paused between the readings would record a wrong correction.
+        if self.read().wrapping_sub(before) < 10_000 {
+            self.correction.store(now.wrapping_sub(before), Relaxed);
+            self.checked_at.store(now, Relaxed);
+        }
+        now
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_jump_of_the_processors_counter_does_not_move_the_clock() {
+        let hour = Duration::from_secs(3600);
+        let (source, mock) = quanta::Clock::mock();
+        mock.increment(hour * 2);
+        let counter = Counter::new(source);
+        mock.decrement(hour);
+        assert!(counter.now() < nanos(hour / 2));
+        mock.increment(hour * 5);
+        assert!(counter.now() < nanos(hour / 2));
+    }
+
+    #[test]
+    fn a_step_back_counts_as_no_time() {
+        let seconds = Arc::new(AtomicU64::new(10));
+        let source = seconds.clone();
+        let clock = Clock::from_fn(move || Duration::from_secs(source.load(Relaxed)));
+        let readings = [10, 5, 6].map(|second| {
+            seconds.store(second, Relaxed);
+            clock.now() / 1_000_000_000
+        });
+        assert_eq!(readings, [10, 10, 11]);
+    }
+}

@@ -1,0 +1,124 @@
+//! What answers in place of a refusal.
+
+use std::any::Any;
+use std::fmt;
+use std::future::{poll_fn, ready};
+use std::pin::Pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Method, Request, Response};
+use http_body::Body;
+use http_body_util::{BodyExt, Limited};
+use tower_service::Service;
+
+use crate::engine::Whole;
+use crate::{Refusal, grpc};
+
+/// A fallback service's body is read whole, so that its errors need not become the app's.
+const LARGEST_BODY: usize = 16 << 20;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+type Attempt = Pin<Box<dyn Future<Output = Option<Response<Whole>>> + Send>>;
+/// The body is an `Option` of the request's own body type.
+type Answerer = dyn Fn(Parts, &mut dyn Any, &Refusal) -> Attempt + Send + Sync;
+
+/// What a layer answers in place of a refusal. The [`Refusal`] is in the answer's extensions.
+#[derive(Clone)]
+pub struct Fallback {
+    answer: Arc<Answerer>,
+    methods: Option<Arc<[Method]>>,
+}
+
+impl Fallback {
+    /// The same response each time.
+    ///
+    /// A 2xx answers only `GET` and `HEAD` unless [`methods`](Self::methods) says otherwise: a
+    /// write that was refused must not look as if it had worked. gRPC calls get the refusal unless
+    /// the response has a gRPC content type.
+    pub fn response(response: Response<impl Into<Bytes>>) -> Self {
+        let response = response.map(|body| Whole::new(body.into()));
+        let reads_only = response.status().is_success();
+        let speaks_grpc = grpc::flavor(response.headers()).is_some();
+        let fallback = Self::new(move |request, _, _| {
+            let understood = speaks_grpc == grpc::flavor(&request.headers).is_some();
+            Box::pin(ready(understood.then(|| response.clone())))
+        });
+        if reads_only && !speaks_grpc { fallback.methods([Method::GET]) } else { fallback }
+    }
+
+    /// A response made from the request and the refusal.
+    pub fn from_fn<B: Into<Bytes>>(
+        answer: impl Fn(&Parts, &Refusal) -> Response<B> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(move |request, _, refusal| {
+            let response = answer(&request, refusal).map(|body| Whole::new(body.into()));
+            Box::pin(ready(Some(response)))
+        })
+    }
+
+    /// Another service, which finds the [`Refusal`] in the request's extensions.
+    ///
+    /// It gets the request's body if it takes the same body type as the guarded service, and an
+    /// empty one otherwise. If it fails, or its body is over 16 MiB, the refusal stands.
+    pub fn service<S, B, R>(service: S) -> Self
+    where
+        S: Service<Request<B>, Response = Response<R>> + Clone + Send + Sync + 'static,
+        S::Future: Send,
+        B: Default + Send + 'static,
+        R: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+    {
+        Self::new(move |mut head, body, refusal| {
+            head.extensions.insert(refusal.clone());
+            let body = body.downcast_mut::<Option<B>>().and_then(Option::take).unwrap_or_default();
+            let mut service = service.clone();
+            Box::pin(async move {
+                poll_fn(|cx| service.poll_ready(cx)).await.ok()?;
+                let response = service.call(Request::from_parts(head, body)).await.ok()?;
+                let (head, body) = response.into_parts();
+                let body = Limited::new(body, LARGEST_BODY).collect().await.ok()?;
+                let trailers = body.trailers().cloned().map(Box::new);
+                Some(Response::from_parts(head, Whole { data: body.to_bytes(), trailers }))
+            })
+        })
+    }
+
+    /// Answers only these methods; the rest get the refusal. `GET` covers `HEAD`.
+    #[must_use]
+    pub fn methods(self, methods: impl IntoIterator<Item = Method>) -> Self {
+        Self { methods: Some(methods.into_iter().collect()), ..self }
+    }
+
+    fn new(
+        answer: impl Fn(Parts, &mut dyn Any, &Refusal) -> Attempt + Send + Sync + 'static,
+    ) -> Self {
+        Self { answer: Arc::new(answer), methods: None }
+    }
+
+    /// Starts to answer, unless the request's method is left out.
+    pub(crate) fn attempt<B: 'static>(
+        &self,
+        request: Request<B>,
+        refusal: &Refusal,
+    ) -> Option<Attempt> {
+        let (head, body) = request.into_parts();
+        let covers = |listed: &Method| {
+            *listed == head.method || (listed, &head.method) == (&Method::GET, &Method::HEAD)
+        };
+        let covered = self.methods.as_ref().is_none_or(|methods| methods.iter().any(covers));
+        covered.then(|| (self.answer)(head, &mut Some(body), refusal))
+    }
+}
+
+impl<B: Into<Bytes>> From<Response<B>> for Fallback {
+    fn from(response: Response<B>) -> Self {
+        Self::response(response)
+    }
+}
+
+impl fmt::Debug for Fallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fallback").field("methods", &self.methods).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,145 @@
+//! What a layer must supply: a decision on each request, and a permit that hears how it went.
+
+use std::fmt;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use http::{HeaderMap, request, response};
+
+use crate::{Fallback, Gauges, Outcome, Priority, Refusal, Reply, Upload};
+
+/// Decides which requests reach the inner service.
+///
+/// Skipping, shadow mode, counting and events happen around it, in [`Handle`](crate::Handle).
+pub trait Guard: Send + Sync + 'static {
+    /// What an admitted request holds.
+    type Permit: Permit;
+
+    /// Admits, refuses or queues one request.
+    ///
+    /// In [shadow mode](crate::Reporter::is_shadow) it must not hold a request back. When it
+    /// does hold one back, it says so with [`Reporter::delayed`](crate::Reporter::delayed).
+    fn admit(&self, request: &request::Parts, priority: Priority) -> Admission<Self::Permit>;
+
+    /// Undoes an admission whose request will not be served after all.
+    fn revoke(&self, permit: Self::Permit) {
+        drop(permit);
+    }
+
+    /// What the guard holds right now.
+    fn gauges(&self) -> Gauges;
+}
+
+/// A guard's answer.
+pub enum Admission<P> {
+    /// Call the inner service now.
+    Admit(P),
+    /// The answer comes later.
+    Wait(Pin<Box<dyn Wait<Permit = P>>>),
+    /// Do not call the inner service.
+    Refuse(Denial),
+}
+
+impl<P> fmt::Debug for Admission<P> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Admit(_) => "Admit",
+            Self::Wait(_) => "Wait",
+            Self::Refuse(_) => "Refuse",
+        })
+    }
+}
+
+impl<P, D: Into<Denial>> From<Result<P, D>> for Admission<P> {
+    #[inline]
+    fn from(result: Result<P, D>) -> Self {
+        match result {
+            Ok(permit) => Self::Admit(permit),
+            Err(denial) => Self::Refuse(denial.into()),
+        }
+    }
+}
+
+/// An answer still to come. Any fitting future is one. Dropping it gives up the request's place.
+pub trait Wait: Send + 'static {
+    /// What the request gets if it is admitted.
+    type Permit;
+
+    /// Polls for the answer, with the waiting request in sight.
+    fn poll_wait(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        request: &request::Parts,
+    ) -> Poll<Result<Self::Permit, Denial>>;
+}
+
+impl<F, P, D> Wait for F
+where
+    F: Future<Output = Result<P, D>> + Send + 'static,
+    D: Into<Denial>,
+{
+    type Permit = P;
+
+    fn poll_wait(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        _: &request::Parts,
+    ) -> Poll<Result<P, Denial>> {
+        self.poll(cx).map_err(Into::into)
+    }
+}
+
+/// A refusal, with what goes into the response that carries it.
+#[derive(Debug)]
+pub struct Denial {
+    /// Why, and for how long.
+    pub refusal: Refusal,
+    /// Fields to add to the response.
+    pub headers: HeaderMap,
+    /// What answers in place of the refusal.
+    pub fallback: Option<Fallback>,
+}
+
+impl From<Refusal> for Denial {
+    fn from(refusal: Refusal) -> Self {
+        Self { refusal, headers: HeaderMap::new(), fallback: None }
+    }
+}
+
+/// What an admitted request holds. It is settled once, or dropped if the caller leaves first.
+pub trait Permit: Send + Sync + Unpin + Sized + 'static {
+    /// Whether the permit needs real outcomes. If not, replies are not read and all succeed.
+    fn judges(&self) -> bool {
+        false
+    }
+
+    /// The user's own verdict on a reply, in place of the default.
+    fn classify(&self, _reply: Reply<'_>) -> Option<Outcome> {
+        None
+    }
+
+    /// Whether [`on_upload`](Self::on_upload) should be called.
+    fn watches_upload(&self) -> bool {
+        false
+    }
+
+    /// The request has a body still to arrive, which `upload` follows.
+    fn on_upload(&mut self, _upload: &Upload) {}
+
+    /// Whether other tasks should run once before the inner future is first polled.
+    fn yields(&self) -> bool {
+        false
+    }
+
+    /// The response head has arrived, with `outcome` so far. Returns whether to stay until the
+    /// body ends; if not, the permit is settled now.
+    fn on_head(&mut self, _head: &mut response::Parts, _outcome: Outcome) -> bool {
+        true
+    }
+
+    /// The response body has given this many more bytes.
+    fn on_data(&mut self, _bytes: usize) {}
+
+    /// The call is over.
+    fn settle(self, _outcome: Outcome) {}
+}

@@ -1,0 +1,39 @@
+//! The usual paths of health checks.
+
+use http::Method;
+use http::request::Parts;
+
+/// Whether this is a health check: pass it to a builder's `skip`.
+///
+/// That is a `GET` or `HEAD` of `/health`, `/healthz`, `/healthcheck`, `/health-check`, `/_health`,
+/// `/live`, `/livez`, `/liveness`, `/ready`, `/readyz`, `/readiness`, `/startupz`, `/health/live`,
+/// `/health/ready`, `/-/healthy`, `/-/ready` or `/actuator/health` (with `/liveness` or
+/// `/readiness`), or a call of `grpc.health.v1.Health`. The spelling must be exact.
+#[inline]
+pub fn is_health_check(request: &Parts) -> bool {
+    match request.uri.path() {
+        "/health"
+        | "/healthz"
+        | "/healthcheck"
+        | "/health-check"
+        | "/_health"
+        | "/live"
+        | "/livez"
+        | "/liveness"
+        | "/ready"
+        | "/readyz"
+        | "/readiness"
+        | "/startupz"
+        | "/health/live"
+        | "/health/ready"
+        | "/-/healthy"
+        | "/-/ready"
+        | "/actuator/health"
+        | "/actuator/health/liveness"
+        | "/actuator/health/readiness" => matches!(request.method, Method::GET | Method::HEAD),
+        "/grpc.health.v1.Health/Check"
+        | "/grpc.health.v1.Health/List"
+        | "/grpc.health.v1.Health/Watch" => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,150 @@
+//! The client's address.
+
+use std::hash::Hash;
+use std::net::{IpAddr, SocketAddr};
+
+use http::HeaderName;
+use http::request::Parts;
+use ipnet::{IpNet, Ipv4Net};
+
+use super::{Key, forwarded, header_name};
+use crate::BuildError;
+
+/// The client's address: the socket's peer, unless that is a proxy listed in
+/// [`behind`](ClientIp::behind). IPv6 clients are grouped by /64.
+pub fn client_ip() -> ClientIp {
+    ClientIp { proxies: Vec::new(), header: None, error: None }
+}
+
+/// The key that [`client_ip`] makes.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct ClientIp {
+    proxies: Vec<IpNet>,
+    header: Option<HeaderName>,
+    error: Option<BuildError>,
+}
+
+/// A request extension that gives the socket's peer, for servers other than axum and tonic.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PeerAddr(pub SocketAddr);
+
+impl ClientIp {
+    /// Believes the forwarding header as far as these proxies wrote it. Each is an address or a
+    /// network, such as `10.0.0.0/8`.
+    pub fn behind(mut self, proxies: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        match parse_networks("behind", proxies) {
+            Ok(networks) => self.proxies.extend(networks),
+            Err(error) => self.error = Some(error),
+        }
+        self
+    }
+
+    /// Reads this header in place of `X-Forwarded-For`: `Forwarded`, or one that holds addresses,
+    /// such as `CF-Connecting-IP`.
+    pub fn header(mut self, name: impl AsRef<str>) -> Self {
+        match header_name("header", name.as_ref()) {
+            Ok(name) => self.header = Some(name),
+            Err(error) => self.error = Some(error),
+        }
+        self
+    }
+
+    /// One allowance for each pair of an address and another key.
+    pub fn and(self, other: impl Into<Key>) -> Key {
+        Key::from(self).and(other)
+    }
+
+    /// The address, or `other` for requests that have none.
+    pub fn or(self, other: impl Into<Key>) -> Key {
+        Key::from(self).or(other)
+    }
+
+    /// Reports a bad network or header name.
+    pub fn check(&self) -> Result<(), BuildError> {
+        if self.error.is_none() && self.header.is_some() && self.proxies.is_empty() {
+            let problem = "any client can forge it: list the proxies that write it with `behind`";
+            return Err(BuildError::new("header", problem));
+        }
+        self.error.clone().map_or(Ok(()), Err)
+    }
+
+    /// Whether this address is one of the listed proxies.
+    #[inline]
+    pub fn trusts(&self, address: IpAddr) -> bool {
+        self.proxies.iter().any(|network| network.contains(&address))
+    }
+
+    /// The client's whole address, or `None` if the request does not say who its peer is.
+    #[inline]
+    pub fn find(&self, request: &Parts) -> Option<IpAddr> {
+        let peer = peer_ip(request)?;
+        Some(if self.trusts(peer) { self.first_untrusted(request, peer) } else { peer })
+    }
+
+    /// Walks back from the nearest hop. Past an unreadable entry nothing can be believed.
+    fn first_untrusted(&self, request: &Parts, peer: IpAddr) -> IpAddr {
+        static DEFAULT_HEADER: HeaderName = HeaderName::from_static("x-forwarded-for");
+        let header = self.header.as_ref().unwrap_or(&DEFAULT_HEADER);
+        let mut client = peer;
+        for hop in forwarded::hops(&request.headers, header).map_while(|hop| hop) {
+            client = hop;
+            if !self.trusts(hop) {
+                break;
+            }
+        }
+        client
+    }
+}
+
+/// The address at the other end of the request's socket, with IPv4 in its plain form.
+#[inline]
+pub fn peer_ip(request: &Parts) -> Option<IpAddr> {
+    #[cfg(feature = "axum")]
+    use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
+
+    let extensions = &request.extensions;
+    let peer = extensions.get::<PeerAddr>().map(|peer| peer.0.ip());
+    #[cfg(feature = "axum")]
+    let peer = peer.or_else(|| Some(extensions.get::<ConnectInfo<SocketAddr>>()?.0.ip()));
+    // tonic inserts this for TLS connections too.
+    #[cfg(feature = "tonic")]
+    let peer = peer.or_else(|| {
+        Some(extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr()?.ip())
+    });
+    #[cfg(feature = "axum")]
+    let peer = peer.or_else(|| Some(extensions.get::<MockConnectInfo<SocketAddr>>()?.0.ip()));
+    Some(peer?.to_canonical())
+}
+
+/// The key under which [`client_ip`] counts this address, to peek at it or reset it.
+#[inline]
+pub fn group_of(address: IpAddr) -> impl Hash + Copy + Send + Sync {
+    match address.to_canonical() {
+        // In ffff::/32, which is multicast and so no client's /64.
+        IpAddr::V4(address) => 0xffff_0000 << 32 | u64::from(address.to_bits()),
+        IpAddr::V6(address) => (address.to_bits() >> 64) as u64,
+    }
+}
+
+/// Reads an address or a network, such as `192.0.2.7` or `10.0.0.0/8`. The error says what is wrong.
+pub fn parse_network(text: &str) -> Result<IpNet, String> {
+    let trimmed = text.trim();
+    let network = trimmed.parse().or_else(|_| trimmed.parse::<IpAddr>().map(IpNet::from));
+    let network = network
+        .map_err(|_| format!("{text:?} is not an address or a network such as \"10.0.0.0/8\""))?;
+    // Addresses are compared in their plain form, so `::ffff:10.0.0.0/104` must be too.
+    Ok(match (network.addr().to_canonical(), network.prefix_len().checked_sub(96)) {
+        (IpAddr::V4(address), Some(bits)) => Ipv4Net::new_assert(address, bits).into(),
+        _ => network,
+    })
+}
+
+pub(super) fn parse_networks(
+    setting: &'static str,
+    texts: impl IntoIterator<Item: AsRef<str>>,
+) -> Result<Vec<IpNet>, BuildError> {
+    let networks: Result<_, _> =
+        texts.into_iter().map(|text| parse_network(text.as_ref())).collect();
+    networks.map_err(|problem| BuildError::new(setting, problem))
+}

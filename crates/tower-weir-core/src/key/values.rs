@@ -1,0 +1,70 @@
+//! Finding a key's text in a request.
+
+use std::borrow::Cow;
+
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, header::COOKIE};
+
+use crate::grpc;
+
+pub(super) fn header<'a>(request: &'a Parts, name: &HeaderName) -> Option<&'a [u8]> {
+    let lines = request.headers.get_all(name).iter().map(HeaderValue::as_bytes);
+    agreed(lines.map(<[u8]>::trim_ascii)).filter(|value| !value.is_empty())
+}
+
+pub(super) fn cookie<'a>(request: &'a Parts, name: &str) -> Option<Cow<'a, [u8]>> {
+    let lines = request.headers.get_all(COOKIE).iter();
+    let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
+    let values = pairs.filter_map(|pair| {
+        let mut halves = pair.splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
+        let decode = |text| Cow::from(percent_encoding::percent_decode(text));
+        (decode(halves.next()?) == name.as_bytes()).then_some(())?;
+        Some(decode(unquote(halves.next()?)))
+    });
+    agreed(values).filter(|value| !value.is_empty())
+}
+
+pub(super) fn query<'a>(request: &'a Parts, name: &str) -> Option<Cow<'a, str>> {
+    let pairs = form_urlencoded::parse(request.uri.query()?.as_bytes());
+    let values = pairs.filter_map(|(found, value)| (found == name).then_some(value));
+    agreed(values).filter(|value| !value.is_empty())
+}
+
+/// The value, if every mention of it agrees.
+fn agreed<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
+    let first = values.next()?;
+    values.all(|other| other == first).then_some(first)
+}
+
+pub(super) fn unquote(text: &[u8]) -> &[u8] {
+    text.strip_prefix(b"\"").and_then(|text| text.strip_suffix(b"\"")).unwrap_or(text)
+}
+
+#[inline]
+pub(super) fn grpc_method(request: &Parts) -> Option<&str> {
+    grpc::flavor(&request.headers).map(|_| request.uri.path())
+}
+
+/// The axum route that matched the request, or the method of a gRPC call.
+#[inline]
+pub fn endpoint_of(request: &Parts) -> Option<&str> {
+    #[cfg(feature = "axum")]
+    if let Some(route) = request.extensions.get::<axum::extract::MatchedPath>() {
+        let route = route.as_str();
+        return if is_tonic_service(route) {
+            grpc_method(request).or(Some(route))
+        } else {
+            Some(route)
+        };
+    }
+    grpc_method(request)
+}
+
+/// tonic mounts each service, with all its methods, as one route: `/shop.Stock/{*rest}`. The dot or
+/// capital tells it from an app's `/files/{*rest}`, where a gRPC content type must not split the key.
+#[cfg(feature = "axum")]
+#[inline]
+fn is_tonic_service(route: &str) -> bool {
+    let service = route.strip_suffix("/{*rest}").and_then(|route| route.rsplit('/').next());
+    service.is_some_and(|name| name.bytes().any(|byte| byte == b'.' || byte.is_ascii_uppercase()))
+}

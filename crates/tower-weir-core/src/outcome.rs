@@ -1,0 +1,128 @@
+//! How a call went.
+
+use std::any::Any;
+
+use http::header::RETRY_AFTER;
+use http::response::Parts;
+use http::{HeaderMap, StatusCode};
+
+use crate::{Permit, Refusal, grpc};
+
+/// What a call says about the health of the service behind it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Outcome {
+    /// The service did its job, even if that was to say "not found".
+    Success,
+    /// The service is at fault.
+    Failure,
+    /// The call says nothing: it was refused, or its caller left.
+    Neither,
+}
+
+/// Something that a service gave back, for a user's classifier to judge.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Reply<'a> {
+    /// An HTTP response head. A gRPC call's status follows as [`Reply::GrpcStatus`].
+    Head(&'a Parts),
+    /// A gRPC status code, from headers or trailers.
+    GrpcStatus(u8),
+    /// The inner service's error. Downcast it to its type.
+    Error(&'a dyn Any),
+    /// The inner service's response, under `.errors()`. Downcast it to its type.
+    Value(&'a dyn Any),
+}
+
+/// The outcome of a response, as far as it has been seen.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// A success, unless the body breaks or its trailers say otherwise.
+    Promising,
+    /// Native gRPC with its status still to come.
+    AwaitingStatus,
+    Final(Outcome),
+}
+
+impl Verdict {
+    #[inline]
+    pub(crate) fn of_head(head: &Parts, permit: &impl Permit) -> Self {
+        if !permit.judges() {
+            return Self::Final(Outcome::Success);
+        }
+        // First, so that no classifier takes a fallback for the service's own answer.
+        if head.extensions.get::<Refusal>().is_some() {
+            return Self::Final(Outcome::Neither);
+        }
+        match permit.classify(Reply::Head(head)).unwrap_or_else(|| of_http_status(head)) {
+            // The response's content type decides: any caller can claim to speak gRPC.
+            Outcome::Success => match grpc::flavor(&head.headers) {
+                Some(flavor) => Self::of_grpc_head(head, flavor, permit),
+                None => Self::Promising,
+            },
+            other => Self::Final(other),
+        }
+    }
+
+    fn of_grpc_head(head: &Parts, flavor: grpc::Flavor, permit: &impl Permit) -> Self {
+        match of_grpc_status(&head.headers, permit) {
+            Some(outcome) => Self::Final(outcome),
+            None if flavor == grpc::Flavor::Native && head.status.is_success() => {
+                Self::AwaitingStatus
+            }
+            None => Self::Promising,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn so_far(self) -> Outcome {
+        self.or(Outcome::Success)
+    }
+
+    /// The outcome now that the body has ended, with these trailers or none.
+    #[inline]
+    pub(crate) fn at_end(self, trailers: Option<&HeaderMap>, permit: &impl Permit) -> Outcome {
+        let status = || of_grpc_status(trailers?, permit);
+        match self {
+            Self::Promising => status().unwrap_or(Outcome::Success),
+            Self::AwaitingStatus => status().unwrap_or(Outcome::Failure),
+            Self::Final(outcome) => outcome,
+        }
+    }
+
+    /// `outcome`, unless the head had already decided.
+    #[inline]
+    pub(crate) fn or(self, outcome: Outcome) -> Outcome {
+        if let Self::Final(decided) = self { decided } else { outcome }
+    }
+}
+
+#[inline]
+fn of_http_status(head: &Parts) -> Outcome {
+    match head.status {
+        StatusCode::TOO_MANY_REQUESTS => Outcome::Neither,
+        StatusCode::SERVICE_UNAVAILABLE if head.headers.contains_key(RETRY_AFTER) => {
+            Outcome::Neither
+        }
+        status if status.is_server_error() => Outcome::Failure,
+        _ => Outcome::Success,
+    }
+}
+
+fn of_grpc_status(fields: &HeaderMap, permit: &impl Permit) -> Option<Outcome> {
+    const CANCELLED: u8 = 1;
+    const UNKNOWN: u8 = 2;
+    const DEADLINE_EXCEEDED: u8 = 4;
+    const RESOURCE_EXHAUSTED: u8 = 8;
+    const INTERNAL: u8 = 13;
+    const UNAVAILABLE: u8 = 14;
+    const DATA_LOSS: u8 = 15;
+
+    let code = grpc::status(fields)?;
+    permit.classify(Reply::GrpcStatus(code)).or(Some(match code {
+        CANCELLED | RESOURCE_EXHAUSTED => Outcome::Neither,
+        UNAVAILABLE if fields.contains_key(grpc::PUSHBACK) => Outcome::Neither,
+        // Clients read codes past the last one, 16, as UNKNOWN.
+        UNKNOWN | DEADLINE_EXCEEDED | INTERNAL | UNAVAILABLE | DATA_LOSS | 17.. => Outcome::Failure,
+        _ => Outcome::Success,
+    }))
+}

@@ -1,0 +1,20 @@
+//! How much a request matters.
+
+/// How much a request matters when not all can be served. `Critical` is the greatest.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Priority {
+    /// Refused first: feeds, prefetches, batch work.
+    Low,
+    /// What a request is unless the layer is told otherwise.
+    #[default]
+    Normal,
+    /// Served ahead of ordinary traffic.
+    High,
+    /// Refused last: payments, sign-ins.
+    Critical,
+}
+
+impl Priority {
+    /// Every priority, least first.
+    pub const ALL: [Self; 4] = [Self::Low, Self::Normal, Self::High, Self::Critical];
+}

@@ -1,0 +1,130 @@
+//! Why a request was turned away.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+
+use crate::report::Label;
+
+/// The cause of a [`Refusal`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Reason {
+    /// A rate limit is used up.
+    RateLimited,
+    /// Every slot is taken and the request cannot queue.
+    AtCapacity,
+    /// The queue is full, or a more important request took the place.
+    QueueFull,
+    /// The longest wait, or the request's own deadline, passed in the queue.
+    WaitedTooLong,
+    /// The service is overloaded.
+    Overloaded,
+    /// The circuit breaker is open.
+    CircuitOpen,
+    /// The request fell in the share that an operator chose to refuse.
+    RandomShare,
+    /// The store of a shared limit cannot be reached.
+    StoreUnavailable,
+    /// The key needs the client's address, and the server does not provide it.
+    NoPeerAddress,
+}
+
+impl Reason {
+    /// Every reason, in the order of declaration.
+    pub const ALL: &[Self] = &[
+        Self::RateLimited,
+        Self::AtCapacity,
+        Self::QueueFull,
+        Self::WaitedTooLong,
+        Self::Overloaded,
+        Self::CircuitOpen,
+        Self::RandomShare,
+        Self::StoreUnavailable,
+        Self::NoPeerAddress,
+    ];
+
+    /// A name for metrics and logs, such as `rate_limited`.
+    pub fn as_str(self) -> &'static str {
+        self.words().0
+    }
+
+    /// A phrase for people, in ASCII with no `%` or quote, so that any format takes it as it is.
+    pub fn describe(self) -> &'static str {
+        self.words().1
+    }
+
+    fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::RateLimited => ("rate_limited", "rate limit exceeded"),
+            Self::AtCapacity => ("at_capacity", "too many requests in flight"),
+            Self::QueueFull => ("queue_full", "the queue is full"),
+            Self::WaitedTooLong => ("waited_too_long", "waited too long in the queue"),
+            Self::Overloaded => ("overloaded", "the service is overloaded"),
+            Self::CircuitOpen => ("circuit_open", "the circuit breaker is open"),
+            Self::RandomShare => ("random_share", "a share of requests is being refused"),
+            Self::StoreUnavailable => ("store_unavailable", "the rate limit cannot be checked"),
+            Self::NoPeerAddress => ("no_peer_address", "the client address is not known"),
+        }
+    }
+
+    /// The HTTP status that answers it.
+    pub fn status(self) -> StatusCode {
+        match self {
+            Self::RateLimited => StatusCode::TOO_MANY_REQUESTS,
+            Self::NoPeerAddress => StatusCode::INTERNAL_SERVER_ERROR,
+            _ => StatusCode::SERVICE_UNAVAILABLE,
+        }
+    }
+}
+
+/// A decision not to serve a request. It rides in the extensions of the response that says so.
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    reason: Reason,
+    retry_after: Option<Duration>,
+    pub(crate) layer: Option<Arc<Label>>,
+}
+
+impl Refusal {
+    /// A refusal that is worth retrying after the given time.
+    #[inline]
+    pub fn new(reason: Reason, retry_after: Duration) -> Self {
+        Self { reason, retry_after: Some(retry_after), layer: None }
+    }
+
+    /// A refusal that no amount of waiting would change.
+    #[inline]
+    pub fn without_retry(reason: Reason) -> Self {
+        Self { reason, retry_after: None, layer: None }
+    }
+
+    /// Why the request was refused.
+    pub fn reason(&self) -> Reason {
+        self.reason
+    }
+
+    /// When to try again. `None` means that the same request will be refused again.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// The name of the layer that refused, if a layer did.
+    pub fn layer(&self) -> Option<&str> {
+        self.layer.as_deref().map(|label| &*label.name)
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(layer) = self.layer() {
+            write!(f, "{layer}: ")?;
+        }
+        f.write_str(self.reason.describe())?;
+        self.retry_after.map_or(Ok(()), |wait| write!(f, "; retry in {wait:.1?}"))
+    }
+}
+
+impl std::error::Error for Refusal {}

@@ -1,0 +1,131 @@
+//! Things that happen in a layer.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Refusal;
+
+/// Something that happened in a layer. It never holds the value of a key.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Event {
+    /// The layer's name.
+    pub layer: Arc<str>,
+    /// What happened.
+    pub kind: EventKind,
+}
+
+/// What an [`Event`] reports.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum EventKind {
+    /// A request was refused.
+    Refused(Refusal),
+    /// A request would have been refused, but the layer is in shadow mode.
+    WouldRefuse(Refusal),
+    /// A request has to wait.
+    Delayed,
+    /// A circuit breaker changed state.
+    BreakerChanged {
+        /// The route or gRPC method, if that is what the breaker guards.
+        route: Option<Arc<str>>,
+        /// The state it left.
+        from: BreakerState,
+        /// The state it entered.
+        to: BreakerState,
+        /// Why, in words.
+        cause: &'static str,
+    },
+    /// The shedder has shown that the service is overloaded.
+    SheddingStarted {
+        /// The requests that it lets run at once.
+        limit: u64,
+        /// The service's latency when nothing queues.
+        baseline: Duration,
+        /// Why, in words.
+        cause: &'static str,
+    },
+    /// The shedder no longer refuses.
+    SheddingStopped {
+        /// Why, in words.
+        cause: &'static str,
+    },
+    /// The store of a shared limit cannot be reached.
+    StoreDown {
+        /// The store's error, without credentials.
+        cause: String,
+    },
+    /// The store of a shared limit is back.
+    StoreUp,
+    /// A changed file was put into effect.
+    Reloaded,
+    /// A changed file was refused, and the last good one still serves.
+    ReloadFailed {
+        /// The file, the line and the mistake.
+        cause: String,
+    },
+}
+
+impl EventKind {
+    /// Whether this is bad news.
+    pub fn is_trouble(&self) -> bool {
+        match self {
+            Self::BreakerChanged { to, .. } => *to == BreakerState::Open,
+            Self::Delayed | Self::SheddingStopped { .. } | Self::StoreUp | Self::Reloaded => false,
+            _ => true,
+        }
+    }
+}
+
+impl fmt::Display for EventKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Refused(refusal) => write!(f, "refused: {}", refusal.reason().describe()),
+            Self::WouldRefuse(refusal) => {
+                write!(f, "would refuse: {}", refusal.reason().describe())
+            }
+            Self::Delayed => f.write_str("delayed a request"),
+            Self::BreakerChanged { route: Some(route), to, cause, .. } => {
+                write!(f, "the breaker for {route:?} is {to}: {cause}")
+            }
+            Self::BreakerChanged { to, cause, .. } => write!(f, "the breaker is {to}: {cause}"),
+            Self::SheddingStarted { limit, baseline, cause } => {
+                write!(f, "shedding above {limit} in flight (baseline {baseline:.1?}): {cause}")
+            }
+            Self::SheddingStopped { cause } => write!(f, "no longer shedding: {cause}"),
+            Self::StoreDown { cause } => write!(f, "the shared store is down: {cause}"),
+            Self::StoreUp => f.write_str("the shared store is back"),
+            Self::Reloaded => f.write_str("reloaded"),
+            Self::ReloadFailed { cause } => write!(f, "not reloaded: {cause}"),
+        }
+    }
+}
+
+/// The state of a circuit breaker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum BreakerState {
+    /// Calls pass, and their outcomes are counted.
+    Closed,
+    /// A few probes pass, and decide the next state.
+    HalfOpen,
+    /// Calls are refused.
+    Open,
+}
+
+impl BreakerState {
+    /// `closed`, `half-open` or `open`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Closed => "closed",
+            Self::HalfOpen => "half-open",
+            Self::Open => "open",
+        }
+    }
+}
+
+impl fmt::Display for BreakerState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

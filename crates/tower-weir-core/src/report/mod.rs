@@ -1,0 +1,12 @@
+//! What a layer says about itself: statistics, events and log lines.
+
+mod event;
+mod label;
+mod reporter;
+mod stats;
+
+pub use event::{BreakerState, Event, EventKind};
+pub(crate) use label::Label;
+pub use reporter::Reporter;
+pub(crate) use reporter::{Listener, Switch};
+pub use stats::{Gauges, Latencies, Stats};

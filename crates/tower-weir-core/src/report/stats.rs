@@ -1,0 +1,150 @@
+//! A layer's numbers.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+use thread_local::ThreadLocal;
+
+use crate::{Nanos, Reason, nanos};
+
+/// What a layer has counted since it was built, and what it holds now.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Requests that went on to the inner service, apart from skipped ones.
+    pub admitted: u64,
+    /// Requests refused, for any reason.
+    pub refused: u64,
+    /// Requests admitted only because the layer is in shadow mode.
+    pub would_refuse: u64,
+    /// Requests that had to wait.
+    pub delayed: u64,
+    /// Times to the response head, once the layer is told to measure them.
+    pub latencies: Latencies,
+    /// What the layer holds now.
+    pub now: Gauges,
+    refused_by_reason: [u64; Reason::ALL.len()],
+}
+
+impl Stats {
+    /// Requests refused for one reason.
+    pub fn refused_for(&self, reason: Reason) -> u64 {
+        self.refused_by_reason[reason as usize]
+    }
+}
+
+/// What a layer holds at one moment. `None` marks what does not apply to its kind.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Gauges {
+    /// Requests that hold a slot.
+    pub in_flight: Option<u64>,
+    /// Requests that are waiting.
+    pub queued: Option<u64>,
+    /// The limit in force: requests in flight, or units a second for a rate.
+    pub limit: Option<f64>,
+    /// Keys in memory.
+    pub keys: Option<u64>,
+    /// The shedder's state, or that of the worst circuit breaker.
+    pub state: Option<&'static str>,
+    /// The shedder's estimate of latency without queueing.
+    pub baseline: Option<Duration>,
+    /// Circuit breakers that are open or half-open.
+    pub open_breakers: Option<u64>,
+    /// Whether the store of a shared limit can be reached.
+    pub store_up: Option<bool>,
+}
+
+/// A histogram of latencies.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Latencies {
+    /// How many fell at or under each of [`BOUNDS`](Self::BOUNDS) and over the one before it.
+    /// The last count is of those over every bound.
+    pub counts: [u64; Latencies::BOUNDS.len() + 1],
+    /// Their sum.
+    pub total: Duration,
+}
+
+impl Latencies {
+    /// The upper ends of the buckets.
+    pub const BOUNDS: [Duration; 17] = [
+        Duration::from_micros(100),
+        Duration::from_micros(250),
+        Duration::from_micros(500),
+        Duration::from_millis(1),
+        Duration::from_micros(2_500),
+        Duration::from_millis(5),
+        Duration::from_millis(10),
+        Duration::from_millis(25),
+        Duration::from_millis(50),
+        Duration::from_millis(100),
+        Duration::from_millis(250),
+        Duration::from_millis(500),
+        Duration::from_secs(1),
+        Duration::from_millis(2_500),
+        Duration::from_secs(5),
+        Duration::from_secs(10),
+        Duration::from_secs(30),
+    ];
+}
+
+/// Counts kept per thread, so that counting takes no atomic read-modify-write and shares no line.
+#[derive(Debug, Default)]
+pub(super) struct Counters(ThreadLocal<CachePadded<ThreadCounters>>);
+
+#[derive(Debug, Default)]
+pub(super) struct ThreadCounters {
+    pub(super) admitted: Count,
+    pub(super) would_refuse: Count,
+    pub(super) delayed: Count,
+    pub(super) refused: [Count; Reason::ALL.len()],
+    latencies: [Count; Latencies::BOUNDS.len() + 1],
+    latency_micros: Count,
+}
+
+/// Written by one thread only.
+#[derive(Debug, Default)]
+pub(super) struct Count(AtomicU64);
+
+impl Count {
+    #[inline]
+    pub(super) fn add(&self, amount: u64) {
+        self.0.store(self.get().wrapping_add(amount), Relaxed);
+    }
+
+    #[inline]
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Counters {
+    #[inline]
+    pub(super) fn local(&self) -> &ThreadCounters {
+        self.0.get_or_default()
+    }
+
+    pub(super) fn record_latency(&self, latency: Nanos) {
+        let bucket = Latencies::BOUNDS.iter().take_while(|&&bound| latency > nanos(bound)).count();
+        let local = self.local();
+        local.latencies[bucket].add(1);
+        local.latency_micros.add((latency + 500) / 1_000);
+    }
+
+    pub(super) fn sum(&self, now: Gauges) -> Stats {
+        fn add_each(totals: &mut [u64], counts: &[Count]) {
+            totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count.get());
+        }
+        let mut stats = Stats { now, ..Stats::default() };
+        for thread in &self.0 {
+            stats.admitted += thread.admitted.get();
+            stats.would_refuse += thread.would_refuse.get();
+            stats.delayed += thread.delayed.get();
+            stats.latencies.total += Duration::from_micros(thread.latency_micros.get());
+            add_each(&mut stats.refused_by_reason, &thread.refused);
+            add_each(&mut stats.latencies.counts, &thread.latencies);
+        }
+        stats.refused = stats.refused_by_reason.iter().sum();
+        stats
+    }
+}

@@ -1,0 +1,7 @@
+//! Overload protection for axum and tonic services.
+
+pub use tower_weir_core::{
+    AnyHandle, BreakerState, BuildError, Clock, Error, ErrorsLayer, Event, EventKind, Fallback,
+    Gauges, Handle, Latencies, Outcome, Priority, Reason, Refusal, Reply, ResponseBody, Stats,
+    is_health_check, key,
+};
