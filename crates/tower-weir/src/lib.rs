@@ -1,5 +1,9 @@
 //! Overload protection for axum and tonic services.
 
+pub use tower_weir_concurrency::{
+    Caller, Concurrency, ConcurrencyBuilder, ConcurrencyGuard, ConcurrencyHandle, ConcurrencyLayer,
+    ConcurrencyLimiter, ConcurrencyPermit,
+};
 pub use tower_weir_core::{
     AnyHandle, BreakerState, BuildError, Clock, Error, ErrorsLayer, Event, EventKind, Fallback,
     Gauges, Handle, Latencies, Outcome, Priority, Reason, Refusal, Reply, ResponseBody, Stats,

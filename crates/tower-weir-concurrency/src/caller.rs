@@ -1,0 +1,49 @@
+//! What the queue knows about a request.
+
+use std::hash::Hash;
+use std::time::Duration;
+
+use http::request::Parts;
+use tower_weir_core::key::{Key, KeyId};
+use tower_weir_core::{Priority, grpc};
+
+/// Who asks for a slot, for use without tower. The default is of normal priority and no tenant.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Caller {
+    pub(crate) priority: Priority,
+    pub(crate) tenant: KeyId,
+    pub(crate) timeout: Option<Duration>,
+}
+
+impl Default for Caller {
+    fn default() -> Self {
+        Self { priority: Priority::Normal, tenant: KeyId::EVERYONE, timeout: None }
+    }
+}
+
+impl Caller {
+    /// Higher priorities leave the queue first.
+    pub fn priority(self, priority: Priority) -> Self {
+        Self { priority, ..self }
+    }
+
+    /// Within a priority, tenants take turns.
+    pub fn tenant(self, tenant: &(impl Hash + ?Sized)) -> Self {
+        Self { tenant: KeyId::of(tenant), ..self }
+    }
+
+    /// Gives up after this long in the queue, if that is sooner than the queue's longest wait.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// The caller of an HTTP or gRPC request.
+    #[doc(hidden)]
+    pub fn of(request: &Parts, priority: Priority, tenant: Option<&Key>) -> Self {
+        // Without a peer address, requests share a turn: an overload is no time to start failing.
+        let tenant = tenant.map(|key| key.id(request)).and_then(Result::ok);
+        let tenant = tenant.unwrap_or(KeyId::EVERYONE);
+        Self { priority, tenant, timeout: grpc::timeout(&request.headers) }
+    }
+}

@@ -1,0 +1,172 @@
+//! Slots with a queue before them, shared by the concurrency limit and the load shedder.
+//!
+//! While a slot is free and nobody waits, taking and freeing it is one atomic operation each.
+//! Everything else happens under the gate's lock.
+
+mod count;
+mod entry;
+mod line;
+mod locked;
+mod regulator;
+mod waiter;
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+use tower_weir_core::{Clock, Reason, Reporter};
+
+use self::count::Count;
+pub use self::entry::{Entry, acquire, refusal, try_acquire};
+use self::locked::{Locked, State};
+pub use self::regulator::{Load, Regulator, Rules, Shortcut, Standing};
+pub use self::waiter::Waiter;
+use crate::Caller;
+
+/// A number of slots, set by a [`Regulator`], and a queue for them.
+// In this order the count shares a cache line with the `Arc`'s, which every slot writes too.
+#[repr(C)]
+pub struct Gate<R: Regulator> {
+    count: Count,
+    /// A packed [`Shortcut`]. A stale one admits by the limit of a moment ago.
+    shortcut: AtomicU64,
+    reporter: Arc<Reporter>,
+    state: Mutex<State<R>>,
+}
+
+impl<R: Regulator> Gate<R> {
+    /// A gate that reads the reporter's clock and tells it of delays and news.
+    pub fn new(regulator: R, reporter: &Arc<Reporter>) -> Arc<Self> {
+        Arc::new(Self {
+            count: Count::default(),
+            shortcut: regulator.shortcut().pack().into(),
+            reporter: reporter.clone(),
+            state: Mutex::new(State::new(regulator)),
+        })
+    }
+
+    /// Takes a slot if one is free and nobody waits.
+    #[inline]
+    pub fn try_enter(self: &Arc<Self>) -> Option<Slot<R>> {
+        let shortcut = self.shortcut();
+        let serial = self.count.take(shortcut.limit)?;
+        Some(if shortcut.tells(serial) { self.told_slot() } else { self.slot(None) })
+    }
+
+    /// Takes a slot whether or not anyone waits, if fewer than `limit` are held.
+    pub fn enter_within(self: &Arc<Self>, limit: u32) -> Option<Slot<R>> {
+        self.count.take_for_waiter(limit).then(|| self.told_slot())
+    }
+
+    /// Takes a place in the queue, or a slot if one has come free since
+    /// [`try_enter`](Self::try_enter) failed. `caller` is asked only if there is a queue.
+    pub fn queue(self: &Arc<Self>, caller: impl FnOnce() -> Caller) -> Entry<R> {
+        if !self.shortcut().queues {
+            return Entry::Refused(refusal(Reason::AtCapacity));
+        }
+        let caller = caller();
+        let entry = self.locked(|locked| locked.join(self, caller));
+        if let Entry::Queued(_) = entry {
+            self.reporter.delayed();
+        }
+        entry
+    }
+
+    /// Reads or changes the regulator, and then applies its rules to those who wait.
+    pub fn regulate<T>(&self, change: impl FnOnce(&mut R, Load) -> T) -> T {
+        self.locked(|locked| {
+            let load = locked.load();
+            let result = change(locked.regulator(), load);
+            locked.serve();
+            result
+        })
+    }
+
+    /// How many slots are held.
+    pub fn in_flight(&self) -> u32 {
+        self.count.held()
+    }
+
+    #[inline]
+    fn shortcut(&self) -> Shortcut {
+        Shortcut::unpack(self.shortcut.load(Relaxed))
+    }
+
+    #[inline]
+    fn slot(self: &Arc<Self>, ticket: Option<R::Ticket>) -> Slot<R> {
+        Slot { gate: self.clone(), ticket }
+    }
+
+    #[inline(never)]
+    fn told_slot(self: &Arc<Self>) -> Slot<R> {
+        self.locked(|locked| self.slot(locked.admitted(None)))
+    }
+
+    #[inline(never)]
+    fn release_ticket(&self, ticket: R::Ticket) {
+        self.locked(|locked| {
+            self.count.release();
+            let load = locked.load();
+            locked.regulator().ended(load, ticket);
+            locked.serve();
+        });
+    }
+
+    #[inline(never)]
+    fn serve(&self) {
+        self.locked(|locked| locked.serve());
+    }
+
+    fn locked<T>(&self, act: impl FnOnce(&mut Locked<'_, R>) -> T) -> T {
+        let mut state = self.state.lock();
+        let mut locked = Locked::new(&mut state, &self.count, self.reporter.clock().now());
+        let result = act(&mut locked);
+        self.shortcut.store(locked.regulator().shortcut().pack(), Relaxed);
+        let news = locked.regulator().news();
+        let wakers = locked.finish();
+        drop(state);
+        wakers.into_iter().for_each(std::task::Waker::wake);
+        if let Some(news) = news {
+            self.reporter.changed(news);
+        }
+        result
+    }
+}
+
+impl<R: Regulator> fmt::Debug for Gate<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Gate").field("in_flight", &self.in_flight()).finish_non_exhaustive()
+    }
+}
+
+/// One of a gate's slots. Dropping it frees the slot.
+pub struct Slot<R: Regulator> {
+    gate: Arc<Gate<R>>,
+    /// What the regulator gets back with the slot, if it is following this request.
+    pub ticket: Option<R::Ticket>,
+}
+
+impl<R: Regulator> Slot<R> {
+    /// The gate's clock.
+    pub fn clock(&self) -> &Clock {
+        self.gate.reporter.clock()
+    }
+}
+
+impl<R: Regulator> Drop for Slot<R> {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket.take() {
+            self.gate.release_ticket(ticket);
+        } else if self.gate.count.release() {
+            self.gate.serve();
+        }
+    }
+}
+
+impl<R: Regulator> fmt::Debug for Slot<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Slot").finish_non_exhaustive()
+    }
+}

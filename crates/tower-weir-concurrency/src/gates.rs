@@ -1,0 +1,63 @@
+//! A gate for each key, in the bounded table.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tower_weir_core::key::KeyId;
+use tower_weir_core::table::{Entries, Retain, Table, Worth};
+use tower_weir_core::{Nanos, Reporter};
+
+use crate::bounds::Bounds;
+use crate::gate::Gate;
+
+pub(crate) struct Keyed(Arc<Gate<Bounds>>);
+
+impl Retain for Keyed {
+    // Slots and waiters each hold a reference, and the first is taken under the shard's lock.
+    fn worth(&self, _: Nanos) -> Worth {
+        if Arc::strong_count(&self.0) > 1 { Worth::Pinned } else { Worth::Idle }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Gates {
+    pub(crate) table: Table<Entries<Keyed>>,
+    /// What new gates are given.
+    bounds: Mutex<Bounds>,
+}
+
+impl Gates {
+    pub(crate) fn new(bounds: Bounds, max_keys: usize) -> Self {
+        Self { table: Table::new(max_keys, Entries::new), bounds: Mutex::new(bounds) }
+    }
+
+    /// The key's gate, unless the table is full of keys that hold slots.
+    #[inline]
+    pub(crate) fn get(&self, key: KeyId, reporter: &Arc<Reporter>) -> Option<Arc<Gate<Bounds>>> {
+        let now = reporter.clock().now();
+        self.table.with(key, now, |entries| {
+            if let Some(known) = entries.ask(key) {
+                return Some(known.0.clone());
+            }
+            let new = Keyed(Gate::new(self.bounds(), reporter));
+            entries.insert(key, new, |keyed| keyed.worth(now)).map(|keyed| keyed.0.clone())
+        })
+    }
+
+    pub(crate) fn bounds(&self) -> Bounds {
+        *self.bounds.lock()
+    }
+
+    pub(crate) fn change_bounds(&self, change: impl FnOnce(&mut Bounds)) {
+        change(&mut self.bounds.lock());
+        // Read anew for each gate, so that the last of two racing changes reaches them all.
+        self.for_each(|gate| gate.regulate(|bounds, _| *bounds = self.bounds()));
+    }
+
+    /// Visits every gate, outside the table's locks.
+    pub(crate) fn for_each(&self, visit: impl FnMut(Arc<Gate<Bounds>>)) {
+        let mut gates = Vec::new();
+        self.table.for_each(|entries| gates.extend(entries.values().map(|keyed| keyed.0.clone())));
+        gates.into_iter().for_each(visit);
+    }
+}
