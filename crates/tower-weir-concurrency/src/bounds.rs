@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tower_weir_core::{Nanos, Priority, Reason, nanos};
 
-use crate::gate::{Load, Regulator, Rules, Shortcut, Standing};
+use crate::gate::{Load, Regulator, Rules, Shortcut, Standing, slots};
 
 const DEFAULT_QUEUE: usize = 1024;
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
@@ -32,11 +32,6 @@ impl Bounds {
     fn wait(&self) -> Nanos {
         nanos(self.wait.unwrap_or(DEFAULT_WAIT))
     }
-}
-
-/// A count of slots. More than this could not be held at once anyway.
-pub(crate) fn slots(count: usize) -> u32 {
-    count.try_into().unwrap_or(u32::MAX)
 }
 
 impl Regulator for Bounds {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use http::request::Parts;
 use tower_weir_core::key::{Key, KeyId};
-use tower_weir_core::{Priority, grpc};
+use tower_weir_core::{BuildError, Priority, grpc};
 
 /// Who asks for a slot, for use without tower. The default is of normal priority and no tenant.
 #[derive(Clone, Copy, Debug)]
@@ -36,6 +36,13 @@ impl Caller {
     /// Gives up after this long in the queue, if that is sooner than the queue's longest wait.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
+    }
+
+    /// Passes a builder's `tenant` if it is a usable key.
+    #[doc(hidden)]
+    pub fn check_tenant(tenant: Option<&Key>) -> Result<(), BuildError> {
+        let blame = |error: BuildError| BuildError::new("tenant", error.problem());
+        tenant.map_or(Ok(()), Key::check).map_err(blame)
     }
 
     /// The caller of an HTTP or gRPC request.

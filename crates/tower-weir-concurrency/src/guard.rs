@@ -8,8 +8,8 @@ use tower_weir_core::key::{Key, KeyId};
 use tower_weir_core::{Admission, Gauges, Guard, Permit, Priority, Reason, Reporter};
 
 use crate::Caller;
-use crate::bounds::{Bounds, slots};
-use crate::gate::{Entry, Gate, Slot, refusal};
+use crate::bounds::Bounds;
+use crate::gate::{Entry, Gate, Slot, refusal, slots};
 use crate::gates::Gates;
 
 #[derive(Debug)]

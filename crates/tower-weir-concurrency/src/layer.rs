@@ -11,7 +11,7 @@ use crate::bounds::Bounds;
 use crate::gate::Gate;
 use crate::gates::Gates;
 use crate::guard::Scope;
-use crate::{ConcurrencyGuard, ConcurrencyLimiter};
+use crate::{Caller, ConcurrencyGuard, ConcurrencyLimiter};
 
 /// A service behind a [`ConcurrencyLayer`].
 pub type Concurrency<S> = Guarded<ConcurrencyGuard, S>;
@@ -114,8 +114,7 @@ impl ConcurrencyBuilder {
         let Self { bounds, key, max_keys, tenant, replaces, settings } = self;
         check_max_keys(max_keys)?;
         key.iter().try_for_each(Key::check)?;
-        let blame_tenant = |error: BuildError| BuildError::new("tenant", error.problem());
-        tenant.iter().try_for_each(Key::check).map_err(blame_tenant)?;
+        Caller::check_tenant(tenant.as_ref())?;
         let handle = settings.build("concurrency", |reporter| {
             let scope = match (key, replaces.as_ref().map(|old| &old.scope)) {
                 (None, Some(Scope::Overall(gate))) => Scope::Overall(gate.clone()),

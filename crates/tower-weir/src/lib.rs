@@ -9,3 +9,7 @@ pub use tower_weir_core::{
     Gauges, Handle, Latencies, Outcome, Priority, Reason, Refusal, Reply, ResponseBody, Stats,
     is_health_check, key,
 };
+pub use tower_weir_shed::{
+    LoadShed, LoadShedBuilder, LoadShedGuard, LoadShedHandle, LoadShedLayer, LoadShedPermit,
+    LoadShedder,
+};

@@ -20,7 +20,7 @@ use tower_weir_core::{Clock, Reason, Reporter};
 use self::count::Count;
 pub use self::entry::{Entry, acquire, refusal, try_acquire};
 use self::locked::{Locked, State};
-pub use self::regulator::{Load, Regulator, Rules, Shortcut, Standing};
+pub use self::regulator::{Load, Regulator, Rules, Shortcut, Standing, slots};
 pub use self::waiter::Waiter;
 use crate::Caller;
 

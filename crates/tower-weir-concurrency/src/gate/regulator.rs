@@ -53,7 +53,7 @@ pub enum Standing {
 pub struct Shortcut {
     /// Admit while fewer than this many hold a slot and nobody waits.
     pub limit: u32,
-    /// Of those admissions, tell the regulator of one in this many: a power of two, or 0 for none.
+    /// Of those admissions, tell the regulator of one in this many, or with 0 of none.
     pub tell_one_in: u16,
     /// Whether a request that finds no slot may queue.
     pub queues: bool,
@@ -75,6 +75,11 @@ impl Shortcut {
         let position = u64::from(serial.wrapping_mul(0x9e37_79b9));
         self.tell_one_in != 0 && (position * u64::from(self.tell_one_in)) >> 32 == 0
     }
+}
+
+/// A count as a limit. More than `u32::MAX` slots could not be held at once anyway.
+pub fn slots(count: usize) -> u32 {
+    count.try_into().unwrap_or(u32::MAX)
 }
 
 /// Sets a gate's limit. It is called under the gate's lock, so it must not run a user's code.

@@ -1,0 +1,114 @@
+//! The healthy state: a limit far enough above the traffic that it holds nobody back for long.
+
+use super::{Backoff, Controller, Footing, Knee, Moment, Phase, Verdict};
+use crate::measure::Reading;
+
+/// The limit before anything has been answered.
+pub(super) const COLD_LIMIT: f64 = 4.0;
+/// The least limit of a service that is keeping up.
+const LEAST_LIMIT: f64 = 16.0;
+/// The limit over the concurrency that the service has handled at its baseline latency. It is
+/// also how many times slower a sudden overload can make the service before requests queue here.
+const HEADROOM: f64 = 4.0;
+/// Latency this many times the baseline calls for an experiment, if requests are queueing.
+const SUSPICIOUS: f64 = 1.7;
+/// How many answers make a first baseline.
+const FIRST_ANSWERS: f64 = 4.0;
+/// While nothing is answered, extra slots double every four baselines, or this often if sooner...
+const LONGEST_DOUBLING: f64 = 0.1;
+/// ...and this often before there is a baseline. These two keep a slow service from having to
+/// answer once before it may be sent more.
+const COLD_DOUBLING: f64 = 0.035;
+
+impl Controller {
+    /// Returns to the healthy state, with room to grow from `level`.
+    pub(super) fn reopen(&mut self, level: f64) {
+        self.verdict = Verdict::Healthy;
+        self.meter.forget_recent();
+        self.start(Phase::Open, (2.0 * level).max(LEAST_LIMIT));
+    }
+
+    /// Raises the limit as answers show what the service can take, and looks out for trouble.
+    pub(super) fn follow_recent(&mut self, moment: Moment) {
+        let Some(recent) = self.meter.recent() else { return };
+        if self.footing == Footing::Nothing {
+            self.baseline = recent.latency;
+            if recent.latency.samples >= FIRST_ANSWERS {
+                self.footing = Footing::FirstAnswers;
+            }
+        }
+        let slowdown = recent.latency.ratio_to(&self.baseline).max(1.0);
+        let handled = recent.level * (1.0 - recent.lost) / slowdown;
+        let least = if moment.backlog == 0 { LEAST_LIMIT } else { 0.0 };
+        self.limit = self.limit.max(least).max(HEADROOM * handled);
+        if self.passive || recent.latency.samples < 2.0 * FIRST_ANSWERS {
+            return;
+        }
+        if recent.is_failing() || (moment.backlog > 0 && self.is_slow(&recent)) {
+            self.begin_experiments(moment);
+            self.start(Phase::Crowded, self.limit.min(self.meter.level(moment.in_flight) + 1.0));
+        } else if moment.backlog > self.long_backlog() && self.slots() == self.range.greatest {
+            // The operator has said where capacity ends, so there is nothing to prove.
+            self.begin_experiments(moment);
+            self.knee.throughput = recent.throughput();
+            self.verdict = Verdict::Saturated { demand: moment.demand() };
+            self.hold();
+        }
+    }
+
+    fn is_slow(&self, reading: &Reading) -> bool {
+        reading.latency.exceeds(SUSPICIOUS, &self.baseline)
+    }
+
+    fn begin_experiments(&mut self, moment: Moment) {
+        self.footing = Footing::Rounds;
+        self.knee = Knee::unknown();
+        self.dips = Backoff::soon();
+        self.backlog_at = moment.now;
+    }
+
+    pub(super) fn end_open_round(&mut self, round: Reading, moment: Moment) {
+        let slowdown = round.latency.ratio_to(&self.baseline);
+        if self.footing != Footing::Rounds && (moment.backlog == 0 || slowdown < SUSPICIOUS) {
+            (self.baseline, self.footing) = (round.latency, Footing::Rounds);
+        } else if !round.latency.exceeds(1.0, &self.baseline) {
+            // Only an experiment may raise the baseline far, or a creeping overload would hide.
+            self.baseline.blend(&round.latency, 0.25);
+        } else if self.passive && self.has_levelled_off(&round, moment) {
+            self.baseline = round.latency;
+        } else if slowdown > 2.0 {
+            // A limit earned in better days must not let in more than callers will wait for.
+            self.limit = self.limit.min(LEAST_LIMIT + 2.0 * round.level);
+        }
+        self.start(Phase::Open, self.limit);
+    }
+
+    fn has_levelled_off(&self, round: &Reading, moment: Moment) -> bool {
+        let previous = self.meter.previous().reading(moment.now);
+        round.lost == 0.0
+            && previous.is_some_and(|before| round.latency.mean <= before.latency.mean)
+    }
+
+    /// Without experiments, the best guess at whether a request would be shed.
+    pub(crate) fn looks_overloaded(&self, in_flight: usize) -> bool {
+        in_flight >= self.slots().saturating_add(self.long_backlog())
+            && self.meter.recent().is_some_and(|recent| self.is_slow(&recent))
+    }
+
+    /// Extra slots for when requests wait and nothing is answered. Every slot may be held by a long
+    /// poll, or the service may have become much slower, and only new requests can tell.
+    pub(super) fn allowance_for_silence(&self, silence: f64) -> f64 {
+        let recent = self.meter.recent().map_or(self.baseline, |recent| recent.latency);
+        if self.is_open() && (self.baseline().is_none() || !recent.exceeds(1.2, &self.baseline)) {
+            COLD_LIMIT * ((silence / self.doubling_time()).exp2() - 1.0)
+        } else {
+            // A quarter of one worker's throughput, which any service can bear.
+            silence / (4.0 * recent.mean)
+        }
+    }
+
+    /// How soon silence alone can change the limit.
+    pub(crate) fn doubling_time(&self) -> f64 {
+        self.baseline().map_or(COLD_DOUBLING, |baseline| (4.0 * baseline).min(LONGEST_DOUBLING))
+    }
+}

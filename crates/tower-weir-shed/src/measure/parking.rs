@@ -1,0 +1,105 @@
+//! Follows open requests, and sets aside those that do not load the service, such as long polls.
+//!
+//! A request that has run many times as long as is usual, and has been overtaken by a younger
+//! one, is not standing in any line. It is *parked*: it no longer counts against the limit.
+
+use std::collections::VecDeque;
+
+use super::latency::Samples;
+
+/// The age at which an overtaken request is parked, in mean latencies.
+const HORIZON: f64 = 10.0;
+/// The same in typical latencies, at most. It holds alone until the mean is known.
+const FARTHEST_HORIZON: f64 = 64.0;
+/// About how many answers those latencies are taken from.
+const MEMORY: f64 = 256.0;
+/// The most admissions followed behind the oldest open one.
+const LONGEST: usize = 1 << 16;
+
+/// A request that has neither ended nor been parked.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Open {
+    pub(super) since: f64,
+    /// How long it waited for its slot.
+    pub(super) queued: f64,
+    /// The requests in flight as it was admitted.
+    pub(super) level: f64,
+    /// How many requests it stands for, when only some are followed.
+    pub(super) weight: u16,
+}
+
+#[derive(Debug)]
+pub(super) struct Parking {
+    /// Admissions in order, from number `first` on. Those that have ended are `None`.
+    followed: VecDeque<Option<Open>>,
+    first: u64,
+    parked: usize,
+    answers: Samples,
+    youngest_answered: u64,
+}
+
+impl Parking {
+    pub(super) fn new() -> Self {
+        let followed = VecDeque::with_capacity(256);
+        Self { followed, first: 0, parked: 0, answers: Samples::default(), youngest_answered: 0 }
+    }
+
+    pub(super) fn parked(&self) -> usize {
+        self.parked
+    }
+
+    /// Follows an admission, and returns its number.
+    pub(super) fn admit(&mut self, request: Open) -> u64 {
+        self.followed.push_back(Some(request));
+        self.first + self.followed.len() as u64 - 1
+    }
+
+    /// Stops following a request, and returns it unless it was parked.
+    pub(super) fn end(&mut self, number: u64, weight: u16) -> Option<Open> {
+        let Some(index) = number.checked_sub(self.first) else {
+            self.parked -= usize::from(weight);
+            return None;
+        };
+        self.followed[index as usize].take()
+    }
+
+    pub(super) fn answered(&mut self, number: u64, latency: f64) {
+        self.youngest_answered = self.youngest_answered.max(number);
+        self.answers.fade(1.0 - 1.0 / MEMORY);
+        self.answers.add(latency);
+    }
+
+    /// Parks the oldest open request if it is due, and returns its number and its age.
+    ///
+    /// `typical_now` moves the horizon out while all requests are slow.
+    pub(super) fn park_next(
+        &mut self,
+        now: f64,
+        typical_now: impl Fn() -> f64,
+    ) -> Option<(u64, f64)> {
+        while self.followed.front()?.is_none() {
+            self.pop();
+        }
+        let Open { since, weight, .. } = self.followed[0]?;
+        let overtaken = self.first < self.youngest_answered;
+        let due = overtaken && now - since > self.horizon(typical_now());
+        (due || self.followed.len() > LONGEST).then(|| {
+            self.parked += usize::from(weight);
+            (self.pop(), now - since)
+        })
+    }
+
+    fn pop(&mut self) -> u64 {
+        self.followed.pop_front();
+        self.first += 1;
+        self.first - 1
+    }
+
+    fn horizon(&self, typical_now: f64) -> f64 {
+        let Some(usual) = self.answers.latency() else { return f64::INFINITY };
+        // The first answers are the quick ones, so their mean would park all costly requests.
+        let by_mean = if usual.samples < MEMORY / 2.0 { f64::INFINITY } else { usual.mean };
+        let typical = usual.typical();
+        (HORIZON * by_mean / typical).min(FARTHEST_HORIZON) * typical.max(typical_now)
+    }
+}
