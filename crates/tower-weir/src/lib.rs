@@ -9,6 +9,10 @@ pub use tower_weir_core::{
     Gauges, Handle, Latencies, Outcome, Priority, Reason, Refusal, Reply, ResponseBody, Stats,
     is_health_check, key,
 };
+#[cfg(feature = "monitor")]
+pub use tower_weir_monitor::{
+    Alert, Condition, Monitor, Source as MonitorSource, Webhook, WebhookFormat,
+};
 pub use tower_weir_shed::{
     LoadShed, LoadShedBuilder, LoadShedGuard, LoadShedHandle, LoadShedLayer, LoadShedPermit,
     LoadShedder,

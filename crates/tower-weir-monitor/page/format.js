@@ -1,0 +1,60 @@
+// Numbers as words, and words as elements. The page's scripts are served joined, in one scope.
+
+/**
+ * An element. Strings become text nodes, so that no name or route is ever read as markup.
+ * @param {string} tag
+ * @param {string} className
+ * @param {...(Node | string | false | null)} children
+ */
+function element(tag, className, ...children) {
+  const node = document.createElement(tag);
+  if (className) node.className = className;
+  for (const child of children) if (child) node.append(child);
+  return node;
+}
+
+/**
+ * @param {string} tag
+ * @param {Record<string, string | number>} attributes
+ */
+function shape(tag, attributes) {
+  const node = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, String(value));
+  return node;
+}
+
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const SMALL = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
+const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+
+/** @param {number} value */
+function amount(value) {
+  return value < 10 ? SMALL.format(value) : COMPACT.format(Math.round(value));
+}
+
+/** @param {number} milliseconds */
+function duration(milliseconds) {
+  return milliseconds < 1000 ? `${amount(milliseconds)} ms` : `${amount(milliseconds / 1000)} s`;
+}
+
+/**
+ * Says 0% or 100% only when that is exact.
+ * @param {number} share
+ */
+function percent(share) {
+  if (share > 0 && share < 0.01) return "<1%";
+  return `${share < 1 ? Math.min(99, Math.round(share * 100)) : 100}%`;
+}
+
+/**
+ * @param {number} count
+ * @param {string} noun
+ */
+function counted(count, noun) {
+  return `${amount(count)} ${noun}${amount(count) === "1" ? "" : "s"}`;
+}
+
+/** @param {string} text */
+function sentence(text) {
+  return text.charAt(0).toUpperCase() + text.slice(1);
+}

@@ -1,0 +1,88 @@
+//! Alerts. Each tick gathers findings; each subscriber is told how they differ from what it knows.
+
+mod delivery;
+mod findings;
+mod format;
+mod subscriber;
+#[cfg(test)]
+mod tests;
+mod webhook;
+
+use std::fmt;
+use std::time::SystemTime;
+
+pub(crate) use findings::Findings;
+pub use format::WebhookFormat;
+pub(crate) use subscriber::Subscriber;
+pub use webhook::Webhook;
+
+/// News that a rule is in trouble, or no longer is.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Alert {
+    /// What is wrong.
+    pub condition: Condition,
+    /// The rule's name, or the file's if a reload failed.
+    pub rule: String,
+    /// The kind of rule, such as `rate_limit`, or `policy` for a file.
+    pub kind: &'static str,
+    /// The route or gRPC method whose breaker opened.
+    pub route: Option<String>,
+    /// What happened, in words.
+    pub summary: String,
+    /// When it began to fire.
+    pub started_at: SystemTime,
+    /// When it was resolved, if it has been.
+    pub resolved_at: Option<SystemTime>,
+}
+
+impl Alert {
+    /// Whether this is the news that it began, rather than that it is over.
+    pub fn is_firing(&self) -> bool {
+        self.resolved_at.is_none()
+    }
+
+    fn status(&self) -> &'static str {
+        if self.is_firing() { "firing" } else { "resolved" }
+    }
+}
+
+impl fmt::Display for Alert {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "[{}] {}: {}", self.status(), self.rule, self.summary)
+    }
+}
+
+/// What an [`Alert`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Condition {
+    /// A circuit breaker opened, and has not closed since.
+    BreakerOpen,
+    /// The load shedder found the service overloaded.
+    Shedding,
+    /// A rule refuses more than the set share of its requests.
+    Refusing,
+    /// Redis, or another store of shared limits, cannot be reached.
+    StoreDown,
+    /// A changed file was refused, and the last good one still serves.
+    ReloadFailed,
+}
+
+impl Condition {
+    /// A name for machines, such as `breaker_open`.
+    pub fn as_str(self) -> &'static str {
+        self.names().0
+    }
+
+    /// In our own style, and in Alertmanager's.
+    fn names(self) -> (&'static str, &'static str) {
+        match self {
+            Self::BreakerOpen => ("breaker_open", "WeirBreakerOpen"),
+            Self::Shedding => ("shedding", "WeirShedding"),
+            Self::Refusing => ("refusing", "WeirRefusing"),
+            Self::StoreDown => ("store_down", "WeirStoreDown"),
+            Self::ReloadFailed => ("reload_failed", "WeirReloadFailed"),
+        }
+    }
+}

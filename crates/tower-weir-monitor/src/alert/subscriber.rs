@@ -1,0 +1,98 @@
+//! A callback or a webhook, and what it has been told.
+
+use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread;
+
+use tokio::runtime;
+use tokio::sync::broadcast::{self, error::RecvError};
+
+use super::findings::{Findings, Identity};
+use super::{Alert, Webhook, WebhookFormat, delivery};
+use crate::journal::Journal;
+
+/// The alerts that wait for a slow receiver. Past this the oldest go, as the newest say most.
+const BACKLOG: usize = 1_024;
+/// Alertmanager forgets an alert that it does not hear again, by default after five minutes.
+const REPEAT_EVERY: u64 = 60;
+
+pub(crate) struct Subscriber {
+    webhook: Option<Webhook>,
+    firing: BTreeMap<Identity, Alert>,
+    outbox: broadcast::Sender<Alert>,
+    ticks: u64,
+}
+
+impl Subscriber {
+    pub(super) fn new(webhook: Option<Webhook>) -> (Self, broadcast::Receiver<Alert>) {
+        let (outbox, backlog) = broadcast::channel(BACKLOG);
+        (Self { webhook, firing: BTreeMap::new(), outbox, ticks: 0 }, backlog)
+    }
+
+    pub(crate) fn callback(
+        mut callback: impl FnMut(&Alert) + Send + 'static,
+        journal: Arc<Journal>,
+    ) -> Self {
+        let (subscriber, mut backlog) = Self::new(None);
+        let apps_runtime = runtime::Handle::try_current();
+        thread::spawn(move || {
+            let _entered = apps_runtime.as_ref().map(runtime::Handle::enter);
+            let lose = |count, cause| journal.lose_alerts(count, "a callback", cause);
+            loop {
+                match backlog.blocking_recv() {
+                    Ok(alert) => catch_unwind(AssertUnwindSafe(|| callback(&alert)))
+                        .unwrap_or_else(|_| lose(1, "it panicked")),
+                    Err(RecvError::Lagged(count)) => lose(count, delivery::TOO_SLOW),
+                    Err(RecvError::Closed) => return,
+                }
+            }
+        });
+        subscriber
+    }
+
+    pub(crate) fn webhook(
+        webhook: Webhook,
+        journal: Arc<Journal>,
+        runtime: &runtime::Handle,
+    ) -> Self {
+        let (subscriber, backlog) = Self::new(Some(webhook.clone()));
+        runtime.spawn(async move {
+            delivery::run(backlog, webhook.format, |body| webhook.post(body), &journal).await;
+        });
+        subscriber
+    }
+
+    pub(crate) fn posts_to(&self, webhook: &Webhook) -> bool {
+        self.webhook.as_ref().is_some_and(|ours| ours.has_receiver_of(webhook))
+    }
+
+    pub(crate) fn update(&mut self, webhook: Webhook) {
+        self.webhook = Some(webhook);
+    }
+
+    pub(crate) fn tick(&mut self, findings: &Findings, default_share: f64) {
+        let webhook = self.webhook.as_ref();
+        let threshold = webhook.and_then(|it| it.refused_share).unwrap_or(default_share);
+        self.ticks += 1;
+        let repeats = self.ticks.is_multiple_of(REPEAT_EVERY)
+            && webhook.is_some_and(|it| it.format == WebhookFormat::Alertmanager);
+        // Sending fails only once the receiving end is gone, with the monitor.
+        let tell = |alert| drop(self.outbox.send(alert));
+
+        self.firing.retain(|identity, alert| {
+            let holds = findings.all.get(identity).is_some_and(|it| it.holds(threshold, true));
+            let resolved_at = (!holds).then(|| findings.at.max(alert.started_at));
+            if !holds || repeats {
+                tell(Alert { resolved_at, ..alert.clone() });
+            }
+            holds
+        });
+        for (identity, finding) in &findings.all {
+            if !self.firing.contains_key(identity) && finding.holds(threshold, false) {
+                self.firing.insert(identity.clone(), finding.alert.clone());
+                tell(finding.alert.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,268 @@
+//! Which alerts a subscriber gets, with time counted in ticks.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::request::Parts;
+use parking_lot::Mutex;
+use tokio::sync::broadcast::Receiver;
+use tokio::sync::broadcast::error::TryRecvError;
+use tower_weir_core::BreakerState::{self, Closed, HalfOpen, Open};
+use tower_weir_core::{
+    Admission, AnyHandle, EventKind, Gauges, Guard, Handle, Permit, Priority, Reason, Refusal,
+    Settings,
+};
+
+use super::{Alert, Subscriber, Webhook, WebhookFormat};
+use crate::registry::{GroupId, IN_CODE, Registry};
+
+/// A guard that says whatever the test tells it to.
+#[derive(Default)]
+struct Puppet {
+    gauges: Mutex<Gauges>,
+}
+
+struct Pass;
+
+impl Permit for Pass {}
+
+impl Guard for Puppet {
+    type Permit = Pass;
+
+    fn admit(&self, _: &Parts, _: Priority) -> Admission<Pass> {
+        Admission::Admit(Pass)
+    }
+
+    fn gauges(&self) -> Gauges {
+        self.gauges.lock().clone()
+    }
+}
+
+struct Scene {
+    registry: Registry,
+    file: GroupId,
+    rules: [Handle<Puppet>; 2],
+    backlog: Receiver<Alert>,
+}
+
+impl Scene {
+    fn new(webhook: Option<Webhook>) -> Self {
+        let mut registry = Registry::default();
+        let rules = ["a", "b"].map(|name| {
+            let mut settings = Settings::default();
+            settings.name = Some(name.into());
+            settings.build("puppet", |_| Ok(Puppet::default())).unwrap()
+        });
+        let file = registry.add_group("weir.toml");
+        registry.set_rules(file, rules.clone().map(AnyHandle::from).into());
+        let (subscriber, backlog) = Subscriber::new(webhook);
+        registry.group(IN_CODE).subscribers.push(subscriber);
+        Self { registry, file, rules, backlog }
+    }
+
+    fn after(&mut self, seconds: usize) -> Vec<String> {
+        (0..seconds).for_each(|_| self.registry.tick(Duration::from_secs(1)));
+        let alerts = std::iter::from_fn(|| self.backlog.try_recv().ok());
+        let line = |it: Alert| {
+            let route = it.route.as_deref().unwrap_or_default();
+            format!("{} {} {}{route}", it.status(), it.condition.as_str(), it.rule)
+        };
+        alerts.map(line).collect()
+    }
+
+    fn stays_quiet(&mut self, seconds: usize) {
+        assert_eq!(self.after(seconds), [""; 0]);
+    }
+
+    fn traffic(&self, admitted: usize, refused: usize, reason: Reason) {
+        let refusals = (0..refused).map(|_| Err(Refusal::without_retry(reason).into()));
+        let answers = (0..admitted).map(|_| Ok(Pass)).chain(refusals);
+        answers.for_each(|answer| drop(self.rules[0].conclude(answer)));
+    }
+
+    fn gauges(&self, rule: usize) -> parking_lot::MutexGuard<'_, Gauges> {
+        self.rules[rule].gauges.lock()
+    }
+
+    fn breaker(&self, route: Option<&str>, to: BreakerState, open_now: u64) {
+        self.gauges(0).open_breakers = Some(open_now);
+        let route = route.map(Arc::from);
+        let event = EventKind::BreakerChanged { route, from: Closed, to, cause: "test" };
+        self.rules[0].reporter().changed(event);
+    }
+}
+
+#[test]
+fn a_breaker_that_probes_and_flaps_is_one_alert() {
+    let mut scene = Scene::new(None);
+    scene.breaker(Some("/pay"), Open, 1);
+    assert_eq!(scene.after(1), ["firing breaker_open a/pay"]);
+    for (state, open) in [(HalfOpen, 1), (Open, 1), (HalfOpen, 1), (Closed, 0), (Open, 1)] {
+        scene.breaker(Some("/pay"), state, open);
+        scene.traffic(0, 100, Reason::CircuitOpen);
+        scene.stays_quiet(3);
+    }
+    scene.breaker(Some("/pay"), Closed, 0);
+    scene.stays_quiet(4);
+    assert_eq!(scene.after(1), ["resolved breaker_open a/pay"]);
+    scene.stays_quiet(100);
+}
+
+#[test]
+fn a_breaker_that_opens_and_closes_between_ticks_is_reported() {
+    let mut scene = Scene::new(None);
+    scene.breaker(None, Open, 1);
+    scene.breaker(None, Closed, 0);
+    assert_eq!(scene.after(10), ["firing breaker_open a", "resolved breaker_open a"]);
+}
+
+#[test]
+fn one_broken_route_does_not_hide_another() {
+    let mut scene = Scene::new(None);
+    scene.breaker(Some("/one"), Open, 1);
+    assert_eq!(scene.after(9), ["firing breaker_open a/one"]);
+    scene.breaker(Some("/two"), Open, 2);
+    assert_eq!(scene.after(9), ["firing breaker_open a/two"]);
+    scene.breaker(Some("/one"), Closed, 1);
+    assert_eq!(scene.after(9), ["resolved breaker_open a/one"]);
+}
+
+#[test]
+fn keyed_breakers_fire_until_the_last_has_closed() {
+    let mut scene = Scene::new(None);
+    scene.breaker(None, Open, 1);
+    scene.breaker(None, Open, 2);
+    scene.breaker(None, Closed, 1);
+    assert_eq!(scene.after(20), ["firing breaker_open a"]);
+    scene.breaker(None, Closed, 0);
+    assert_eq!(scene.after(20), ["resolved breaker_open a"]);
+}
+
+#[test]
+fn a_flood_of_routes_gives_few_alerts_and_all_resolve() {
+    let mut scene = Scene::new(None);
+    (1..=10_000).for_each(|n| scene.breaker(Some(&format!("/{n}")), Open, n));
+    assert_eq!(scene.after(20).len(), 17);
+    scene.gauges(0).open_breakers = Some(0);
+    let resolved = scene.after(20);
+    assert_eq!(resolved.iter().filter(|line| line.starts_with("resolved")).count(), 17);
+}
+
+#[test]
+fn a_breaker_that_opened_before_it_was_watched_fires() {
+    let mut scene = Scene::new(None);
+    scene.gauges(0).open_breakers = Some(1);
+    assert_eq!(scene.after(2), ["firing breaker_open a"]);
+}
+
+#[test]
+fn refusals_fire_above_the_share_and_do_not_flap_around_it() {
+    let mut scene = Scene::new(None);
+    let mut half_a_minute_at = |percent: usize| -> Vec<String> {
+        let second = |_| {
+            scene.traffic(100 - percent, percent, Reason::RateLimited);
+            scene.after(1)
+        };
+        (0..30).flat_map(second).collect()
+    };
+    assert_eq!(half_a_minute_at(50), [""; 0]);
+    assert_eq!(half_a_minute_at(55), ["firing refusing a"]);
+    assert_eq!([45, 55, 45].map(&mut half_a_minute_at).concat(), [""; 0]);
+    assert_eq!(half_a_minute_at(30), ["resolved refusing a"]);
+}
+
+#[test]
+fn a_handful_of_requests_does_not_fire_and_silence_resolves() {
+    let mut scene = Scene::new(None);
+    scene.traffic(0, 9, Reason::RateLimited);
+    scene.stays_quiet(20);
+    scene.traffic(0, 10, Reason::RateLimited);
+    assert_eq!(scene.after(10), ["firing refusing a"]);
+    assert_eq!(scene.after(1), ["resolved refusing a"]);
+}
+
+#[test]
+fn a_webhook_has_its_own_share() {
+    let webhook = Webhook::new("http://127.0.0.1", WebhookFormat::Json).unwrap();
+    let mut scene = Scene::new(Some(webhook.refused_share(0.1).unwrap()));
+    scene.traffic(80, 20, Reason::QueueFull);
+    assert_eq!(scene.after(1), ["firing refusing a"]);
+}
+
+#[test]
+fn shedding_is_one_alert_though_it_refuses_most_requests() {
+    let mut scene = Scene::new(None);
+    let started = EventKind::SheddingStarted { limit: 4, baseline: Duration::ZERO, cause: "test" };
+    scene.rules[0].reporter().changed(started);
+    scene.traffic(10, 90, Reason::Overloaded);
+    assert_eq!(scene.after(1), ["firing shedding a"]);
+    scene.rules[0].reporter().changed(EventKind::SheddingStopped { cause: "test" });
+    assert_eq!(scene.after(30), ["resolved shedding a"]);
+}
+
+#[test]
+fn a_rule_in_shadow_mode_wakes_nobody() {
+    let mut scene = Scene::new(None);
+    scene.rules[0].set_shadow(true);
+    scene.breaker(None, Open, 1);
+    scene.traffic(0, 100, Reason::RateLimited);
+    scene.stays_quiet(20);
+}
+
+#[test]
+fn an_outage_is_one_alert_for_all_the_rules_that_share_the_store() {
+    let mut scene = Scene::new(None);
+    scene.gauges(1).store_up = Some(false);
+    scene.rules[1].reporter().changed(EventKind::StoreDown { cause: "timed out".into() });
+    assert_eq!(scene.after(1), ["firing store_down b"]);
+    scene.gauges(0).store_up = Some(false);
+    scene.traffic(0, 100, Reason::StoreUnavailable);
+    scene.gauges(1).store_up = Some(true);
+    scene.stays_quiet(20);
+    scene.gauges(0).store_up = Some(true);
+    assert_eq!(scene.after(20), ["resolved store_down b"]);
+}
+
+#[test]
+fn failed_reloads_are_one_alert_until_one_succeeds() {
+    let mut scene = Scene::new(None);
+    let failed = EventKind::ReloadFailed { cause: "line 3".into() };
+    scene.registry.report(scene.file, &failed);
+    assert_eq!(scene.after(1), ["firing reload_failed weir.toml"]);
+    scene.registry.report(scene.file, &failed);
+    scene.stays_quiet(100);
+    scene.registry.report(scene.file, &EventKind::Reloaded);
+    assert_eq!(scene.after(1), ["resolved reload_failed weir.toml"]);
+}
+
+#[test]
+fn an_alert_outlives_a_reload_but_not_its_rule() {
+    let mut scene = Scene::new(None);
+    scene.breaker(Some("/pay"), Open, 1);
+    assert_eq!(scene.after(1), ["firing breaker_open a/pay"]);
+    scene.registry.set_rules(scene.file, vec![scene.rules[0].clone().into()]);
+    scene.stays_quiet(20);
+    scene.registry.set_rules(scene.file, Vec::new());
+    assert_eq!(scene.after(1), ["resolved breaker_open a/pay"]);
+}
+
+#[test]
+fn only_alertmanager_is_reminded() {
+    for (format, times) in [(WebhookFormat::Alertmanager, 6), (WebhookFormat::Slack, 1)] {
+        let mut scene = Scene::new(Webhook::new("http://127.0.0.1", format).ok());
+        scene.breaker(None, Open, 1);
+        assert_eq!(scene.after(300), vec!["firing breaker_open a"; times]);
+    }
+}
+
+#[test]
+fn a_subscriber_that_never_reads_keeps_only_the_newest_alerts() {
+    let mut scene = Scene::new(None);
+    for _ in 0..1_000 {
+        scene.registry.report(scene.file, &EventKind::ReloadFailed { cause: String::new() });
+        scene.registry.report(scene.file, &EventKind::Reloaded);
+        (0..2).for_each(|_| scene.registry.tick(Duration::from_secs(1)));
+    }
+    assert_eq!(scene.backlog.try_recv(), Err(TryRecvError::Lagged(2_000 - 1_024)));
+    assert_eq!(scene.after(0).last().unwrap(), "resolved reload_failed weir.toml");
+}

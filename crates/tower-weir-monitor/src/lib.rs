@@ -1,0 +1,32 @@
+//! Metrics, alerts and an admin page for the layers of [tower-weir](https://docs.rs/tower-weir).
+//! Apps use it through the `monitor` feature of `tower-weir`.
+//!
+//! Layers only count. Once a second a [`Monitor`]'s own thread reads the counts, adds them to each
+//! rule's history, feeds the `metrics` facade, and works out which alerts fire.
+
+mod alert;
+mod journal;
+mod metrics;
+mod monitor;
+mod page;
+mod registry;
+mod rule;
+
+use std::sync::LazyLock;
+
+pub use alert::{Alert, Condition, Webhook, WebhookFormat};
+pub use monitor::{Monitor, Source};
+
+/// Tells this process's alerts and page from those of other instances of the service.
+static HOST: LazyLock<String> =
+    LazyLock::new(|| gethostname::gethostname().to_string_lossy().into_owned());
+
+/// The text of `value`, cut to a length that chat services and the page take.
+fn clipped(value: impl std::fmt::Display) -> String {
+    const LONGEST: usize = 1_000;
+    let mut text = value.to_string();
+    if let Some((end, _)) = text.char_indices().nth(LONGEST) {
+        text.replace_range(end.., "…");
+    }
+    text
+}

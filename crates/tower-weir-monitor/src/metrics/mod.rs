@@ -1,0 +1,169 @@
+//! The metrics, listed once for both ways out: Prometheus text and the `metrics` facade.
+
+mod facade;
+mod text;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+
+use metrics::Label;
+use tower_weir_core::{AnyHandle, BreakerState, Latencies, Reason, Stats};
+
+pub(crate) use self::facade::Facade;
+pub(crate) use self::text::text;
+use crate::Condition;
+use crate::rule::Rule;
+
+#[derive(Default)]
+pub(crate) struct Readings {
+    pub(crate) rules: Vec<RuleReading>,
+    pub(crate) reloads_failed: BTreeMap<Arc<str>, bool>,
+    pub(crate) alerts_lost: u64,
+}
+
+pub(crate) struct RuleReading {
+    labels: [Label; 2],
+    handle: AnyHandle,
+    stats: Stats,
+    is_shedding: Option<bool>,
+}
+
+impl RuleReading {
+    pub(crate) fn of(rule: &Rule) -> Self {
+        let is_shedding = rule.troubles.present().any(|it| it.condition == Condition::Shedding);
+        Self {
+            labels: [Label::new("rule", rule.name.clone()), Label::new("kind", rule.kind())],
+            handle: rule.handle.clone(),
+            stats: rule.stats.clone(),
+            is_shedding: (rule.kind() == "load_shed").then_some(is_shedding),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Type {
+    Counter,
+    Gauge,
+    Histogram,
+}
+
+#[derive(Clone, Copy)]
+enum Value {
+    Count(u64),
+    Level(f64),
+}
+
+/// Takes each family of metrics, followed by its samples.
+trait Sink {
+    fn family(&mut self, name: &'static str, kind: Type, help: &'static str);
+    fn sample(&mut self, name: &'static str, labels: &[Label], extra: Option<Label>, value: Value);
+}
+
+/// A name, its help, and how to read it from a rule.
+type Metric<T> = (&'static str, &'static str, fn(&RuleReading) -> T);
+
+const COUNTERS: [Metric<u64>; 3] = [
+    ("weir_admitted_total", "Requests let through.", |it| it.stats.admitted),
+    ("weir_would_refuse_total", "Requests let through only by shadow mode.", |it| {
+        it.stats.would_refuse
+    }),
+    ("weir_delayed_total", "Requests that had to wait.", |it| it.stats.delayed),
+];
+
+const GAUGES: [Metric<Option<f64>>; 9] = [
+    ("weir_in_flight", "Requests that hold a slot.", |it| level(it.stats.now.in_flight)),
+    ("weir_queued", "Requests that are waiting.", |it| level(it.stats.now.queued)),
+    ("weir_limit", "The limit: requests in flight, or units a second.", |it| it.stats.now.limit),
+    ("weir_keys", "Keys in memory.", |it| level(it.stats.now.keys)),
+    ("weir_open_breakers", "Breakers open or half-open.", |it| level(it.stats.now.open_breakers)),
+    ("weir_shedding", "1 while the service is overloaded.", |it| level(it.is_shedding)),
+    ("weir_baseline_seconds", "The shedder's estimate of latency without queueing.", |it| {
+        it.stats.now.baseline.map(|baseline| baseline.as_secs_f64())
+    }),
+    ("weir_store_up", "1 while Redis can be reached.", |it| level(it.stats.now.store_up)),
+    ("weir_enforced", "0 while the rule is off or in shadow mode.", |it| {
+        level(Some(it.handle.reporter().is_enabled() && !it.handle.reporter().is_shadow()))
+    }),
+];
+
+fn level(value: Option<impl Into<u64>>) -> Option<f64> {
+    value.map(|value| value.into() as f64)
+}
+
+impl Readings {
+    /// Brings the rules' numbers from the last tick up to this moment.
+    pub(crate) fn refresh(&mut self) {
+        self.rules.iter_mut().for_each(|rule| rule.stats = rule.handle.stats());
+    }
+
+    fn write(&self, sink: &mut impl Sink) {
+        for (name, help, read) in COUNTERS {
+            sink.family(name, Type::Counter, help);
+            for rule in &self.rules {
+                sink.sample(name, &rule.labels, None, Value::Count(read(rule)));
+            }
+        }
+        self.write_refusals(sink);
+        for (name, help, read) in GAUGES {
+            sink.family(name, Type::Gauge, help);
+            for (rule, level) in self.rules.iter().filter_map(|rule| Some((rule, read(rule)?))) {
+                sink.sample(name, &rule.labels, None, Value::Level(level));
+            }
+        }
+        self.write_breaker_states(sink);
+        self.write_latencies(sink);
+
+        let name = "weir_reload_failed";
+        sink.family(name, Type::Gauge, "1 while the last change to the file is refused.");
+        for (source, &failed) in &self.reloads_failed {
+            let source = Label::new("source", source.clone());
+            sink.sample(name, &[source], None, Value::Level(failed.into()));
+        }
+        let name = "weir_alerts_lost_total";
+        sink.family(name, Type::Counter, "Alerts that could not be delivered.");
+        sink.sample(name, &[], None, Value::Count(self.alerts_lost));
+    }
+
+    /// Zeros too: `increase` misses the first refusals of a series that begins above zero.
+    fn write_refusals(&self, sink: &mut impl Sink) {
+        let name = "weir_refused_total";
+        sink.family(name, Type::Counter, "Requests refused.");
+        for rule in &self.rules {
+            for &reason in Reason::ALL {
+                let count = Value::Count(rule.stats.refused_for(reason));
+                sink.sample(name, &rule.labels, Some(Label::new("reason", reason.as_str())), count);
+            }
+        }
+    }
+
+    fn write_breaker_states(&self, sink: &mut impl Sink) {
+        let name = "weir_breaker_state";
+        sink.family(name, Type::Gauge, "1 for the state of the rule's worst breaker.");
+        for rule in self.rules.iter().filter(|rule| rule.stats.now.open_breakers.is_some()) {
+            for state in [BreakerState::Closed, BreakerState::HalfOpen, BreakerState::Open] {
+                let holds = Value::Level((rule.stats.now.state == Some(state.as_str())).into());
+                sink.sample(name, &rule.labels, Some(Label::new("state", state.as_str())), holds);
+            }
+        }
+    }
+
+    fn write_latencies(&self, sink: &mut impl Sink) {
+        static BOUNDS: LazyLock<Vec<String>> = LazyLock::new(|| {
+            let bounds = Latencies::BOUNDS.iter().map(|bound| bound.as_secs_f64().to_string());
+            bounds.chain(["+Inf".into()]).collect()
+        });
+        let help = "Time from admission to the response head.";
+        sink.family("weir_latency_seconds", Type::Histogram, help);
+        for RuleReading { labels, stats, .. } in &self.rules {
+            let mut so_far = 0;
+            for (bound, count) in BOUNDS.iter().zip(stats.latencies.counts) {
+                so_far += count;
+                let bound = Some(Label::new("le", bound.as_str()));
+                sink.sample("weir_latency_seconds_bucket", labels, bound, Value::Count(so_far));
+            }
+            let sum = Value::Level(stats.latencies.total.as_secs_f64());
+            sink.sample("weir_latency_seconds_sum", labels, None, sum);
+            sink.sample("weir_latency_seconds_count", labels, None, Value::Count(so_far));
+        }
+    }
+}

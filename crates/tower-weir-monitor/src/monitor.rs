@@ -1,0 +1,178 @@
+//! What apps hold, and the thread behind it.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+use std::{fmt, thread};
+
+use parking_lot::Mutex;
+use tokio::runtime;
+use tokio::time::{Instant, MissedTickBehavior};
+use tower_weir_core::{AnyHandle, BuildError, EventKind};
+
+use crate::alert::Subscriber;
+use crate::metrics::{self, Facade};
+use crate::registry::{GroupId, IN_CODE, Registry};
+use crate::{Alert, Webhook, page};
+
+const TICK: Duration = Duration::from_secs(1);
+
+/// Watches layers: exports their metrics, raises alerts and serves the admin page.
+///
+/// Clones share everything. The work happens on a thread of its own, so it goes on while the
+/// app's runtime is overloaded, and a monitor can be made before there is a runtime.
+#[derive(Clone)]
+pub struct Monitor {
+    registry: Arc<Mutex<Registry>>,
+    runtime: runtime::Handle,
+}
+
+impl Monitor {
+    /// Starts a monitor that watches nothing yet.
+    ///
+    /// # Panics
+    ///
+    /// If the system cannot give it a thread, as `std::thread::spawn` does.
+    pub fn new() -> Self {
+        let registry = Arc::new(Mutex::new(Registry::default()));
+        let runtime = runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .expect("the system should have the descriptors for the monitor's runtime");
+        let monitor = Self { registry, runtime: runtime.handle().clone() };
+        let registry = Arc::downgrade(&monitor.registry);
+        thread::Builder::new()
+            .name("weir-monitor".into())
+            .spawn(move || runtime.block_on(tick_while_held(registry)))
+            .expect("the system should have a thread for the monitor");
+        monitor
+    }
+
+    /// Watches a layer, given as `&layer` or by its handle, until the process ends.
+    ///
+    /// Metrics and alerts go on if the monitor is dropped.
+    pub fn watch(&self, layer: impl Into<AnyHandle>) -> &Self {
+        let mut registry = self.registry.lock();
+        registry.watch(layer.into());
+        // A cycle, on purpose: alerts must not stop because a set-up function returned.
+        registry.keep_alive.get_or_insert_with(|| self.clone());
+        self
+    }
+
+    /// Calls `callback` when an alert fires and when it is resolved.
+    ///
+    /// Each callback has a thread to itself and may block. If this is called inside a tokio
+    /// runtime, the callback may spawn tasks on it.
+    pub fn on_alert(&self, callback: impl FnMut(&Alert) + Send + 'static) -> &Self {
+        let mut registry = self.registry.lock();
+        let subscriber = Subscriber::callback(callback, registry.journal.clone());
+        registry.group(IN_CODE).subscribers.push(subscriber);
+        self
+    }
+
+    /// Posts alerts to `webhook`.
+    pub fn alert_to(&self, webhook: Webhook) -> &Self {
+        self.registry.lock().subscribe(IN_CODE, webhook, &self.runtime);
+        self
+    }
+
+    /// Raises an alert when a rule refuses more than this share of its requests, from 0 to 1.
+    /// The default is a half. A [`Webhook`] can have a share of its own.
+    pub fn set_refused_share(&self, share: f64) -> Result<&Self, BuildError> {
+        self.registry.lock().refused_share = BuildError::check_share("refused_share", share)?;
+        Ok(self)
+    }
+
+    /// The admin page at `/` and Prometheus text at `/metrics`. Mount it with `nest_service`.
+    ///
+    /// It changes nothing, but it shows rule names, routes and traffic to whoever can reach it.
+    pub fn router<S: Clone + Send + Sync + 'static>(&self) -> axum::Router<S> {
+        page::router(self.clone())
+    }
+
+    /// Every metric as it is now, in Prometheus's text format.
+    pub fn prometheus(&self) -> String {
+        let mut readings = self.registry.lock().readings();
+        readings.refresh();
+        metrics::text(&readings)
+    }
+
+    /// Adds a source of rules that change, such as a policy file. Its reload alerts carry `name`.
+    pub fn source(&self, name: &str) -> Source {
+        Source { id: self.registry.lock().add_group(name), monitor: self.clone() }
+    }
+
+    pub(crate) fn read<T>(&self, read: impl FnOnce(&Registry) -> T) -> T {
+        read(&self.registry.lock())
+    }
+}
+
+impl Default for Monitor {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Monitor").finish_non_exhaustive()
+    }
+}
+
+async fn tick_while_held(registry: Weak<Mutex<Registry>>) {
+    let mut ticks = tokio::time::interval_at(Instant::now() + TICK, TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut facade = Facade::default();
+    let mut last = Instant::now();
+    loop {
+        ticks.tick().await;
+        let Some(registry) = registry.upgrade() else { return };
+        let now = Instant::now();
+        let readings = {
+            let mut registry = registry.lock();
+            registry.tick(now - std::mem::replace(&mut last, now));
+            registry.readings()
+        };
+        facade.publish(&readings);
+    }
+}
+
+/// Rules and webhooks that are replaced together, as a policy file's are. Dropping it takes them
+/// out of its [`Monitor`].
+#[derive(Debug)]
+pub struct Source {
+    id: GroupId,
+    monitor: Monitor,
+}
+
+impl Source {
+    /// Puts these in place of what the source had.
+    ///
+    /// A layer that replaces another keeps its history and alerts. A webhook with the same URL
+    /// and format as before is not told again what it has been told.
+    pub fn replace(
+        &self,
+        rules: impl IntoIterator<Item = AnyHandle>,
+        webhooks: impl IntoIterator<Item = Webhook>,
+    ) {
+        let (rules, webhooks) = (rules.into_iter().collect(), Vec::from_iter(webhooks));
+        let mut registry = self.monitor.registry.lock();
+        registry.set_rules(self.id, rules);
+        let subscribers = &mut registry.group(self.id).subscribers;
+        subscribers.retain(|old| webhooks.iter().any(|webhook| old.posts_to(webhook)));
+        for webhook in webhooks {
+            registry.subscribe(self.id, webhook, &self.monitor.runtime);
+        }
+    }
+
+    /// Shows an event on the page. `ReloadFailed` fires an alert, and `Reloaded` resolves it.
+    #[expect(clippy::needless_pass_by_value, reason = "it is called as `Reporter::changed` is")]
+    pub fn report(&self, event: EventKind) {
+        self.monitor.registry.lock().report(self.id, &event);
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        self.monitor.registry.lock().groups.remove(&self.id);
+    }
+}

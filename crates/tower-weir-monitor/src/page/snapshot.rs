@@ -1,0 +1,139 @@
+//! What the page fetches each second. Its types are declared in `page/snapshot.d.ts`.
+
+use std::time::SystemTime;
+
+use serde_json::{Value, json};
+
+use crate::HOST;
+use crate::registry::Registry;
+use crate::rule::{HISTORY, Point, Rule};
+
+/// The seconds that the page means by "now".
+const NOW: usize = 5;
+/// The most rules that get charts. A filter finds the others.
+const CHARTED: usize = 24;
+/// The most rules that the summary lists.
+const SUMMARISED: usize = 8;
+
+/// How much a rule needs to be looked at, most first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Status {
+    Trouble,
+    Refusing,
+    WouldRefuse,
+    Fine,
+    Idle,
+}
+
+impl Status {
+    fn of(rule: &Rule) -> Self {
+        let now = rule.last(NOW);
+        if rule.is_enforced() && rule.troubles.present().next().is_some() {
+            Self::Trouble
+        } else if now.refused() > 0 {
+            Self::Refusing
+        } else if now.would_refuse > 0 {
+            Self::WouldRefuse
+        } else if rule.stats.admitted + rule.stats.refused > 0 {
+            Self::Fine
+        } else {
+            Self::Idle
+        }
+    }
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Trouble => "trouble",
+            Self::Refusing => "refusing",
+            Self::WouldRefuse => "would-refuse",
+            Self::Fine => "fine",
+            Self::Idle => "idle",
+        }
+    }
+}
+
+pub(super) fn snapshot(registry: &Registry, filter: &str) -> Value {
+    // The sort is stable and its key coarse, so rows stay put while their numbers move.
+    let mut rules: Vec<_> = registry.rules().map(|rule| (Status::of(rule), rule)).collect();
+    rules.sort_by_key(|&(status, _)| status);
+    let needy = &rules[..rules.partition_point(|&(status, _)| status <= Status::Refusing)];
+    let refused = needy.iter().map(|(_, rule)| rule.last(NOW));
+    let refused: f64 = refused.map(|now| now.per_second(now.refused())).sum();
+
+    let filter = filter.trim().to_lowercase();
+    let matches = |rule: &Rule| {
+        rule.name.to_lowercase().contains(&filter)
+            || rule.kind().contains(&filter.replace(' ', "_"))
+    };
+    let matching: Vec<_> = rules.iter().filter(|(_, rule)| matches(rule)).collect();
+    let charted = matching.iter().take(CHARTED).map(|&&(status, rule)| {
+        let mut charted = summary(status, rule);
+        charted["history"] = history(rule);
+        charted
+    });
+    let summarised = needy.iter().take(SUMMARISED).map(|&(status, rule)| summary(status, rule));
+    let reload_failures = registry.groups.values().filter_map(|group| {
+        Some(json!({ "source": &*group.name, "cause": group.reload_failure.as_ref()? }))
+    });
+    let events = registry.journal.newest_first().into_iter().map(|it| {
+        json!({ "at": millis(it.at), "rule": &*it.rule, "text": it.text, "isTrouble": it.is_trouble })
+    });
+    json!({
+        "host": *HOST,
+        "at": millis(registry.ticked_at),
+        "seconds": HISTORY,
+        "ruleCount": rules.len(),
+        "needyCount": needy.len(),
+        "matchingCount": matching.len(),
+        "refused": rounded(refused),
+        "needy": Value::from_iter(summarised),
+        "rules": Value::from_iter(charted),
+        "reloadFailures": Value::from_iter(reload_failures),
+        "events": Value::from_iter(events),
+    })
+}
+
+fn summary(status: Status, rule: &Rule) -> Value {
+    let (now, gauges, reporter) = (rule.last(NOW), &rule.stats.now, rule.handle.reporter());
+    let reasons = now.reasons().into_iter().map(|(reason, _)| reason.describe());
+    let troubles = rule.troubles.present().map(|trouble| &*trouble.summary);
+    json!({
+        "name": &*rule.name,
+        "kind": rule.kind(),
+        "status": status.as_str(),
+        "isShadow": reporter.is_shadow(),
+        "isEnabled": reporter.is_enabled(),
+        "state": gauges.state,
+        "storeUp": gauges.store_up,
+        "keys": gauges.keys,
+        "refusedInAll": rule.stats.refused,
+        "reasons": Value::from_iter(reasons),
+        "troubles": Value::from_iter(troubles),
+        "now": by_series(|series| rounded(Point::new(&now, gauges).values[series].into())),
+    })
+}
+
+fn history(rule: &Rule) -> Value {
+    let points = || rule.history.iter();
+    let mut history =
+        by_series(|series| points().map(|point| rounded(point.values[series].into())).collect());
+    history["state"] = points().map(|point| point.state).collect();
+    history
+}
+
+fn by_series(value: impl Fn(usize) -> Value) -> Value {
+    Point::SERIES.iter().enumerate().map(|(series, &name)| (name, value(series))).collect()
+}
+
+/// Four digits are more than the page shows, and keep the answer short. NaN becomes null.
+fn rounded(value: f64) -> Value {
+    if value.fract() == 0.0 {
+        return json!(value as u64);
+    }
+    let scale = 10f64.powi((3 - value.log10().floor() as i32).max(0));
+    json!((value * scale).round() / scale)
+}
+
+fn millis(time: SystemTime) -> u64 {
+    time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
+}

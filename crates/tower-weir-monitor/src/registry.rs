@@ -1,0 +1,160 @@
+//! Everything that one monitor watches, and what it does each second.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::runtime;
+use tower_weir_core::{AnyHandle, EventKind, Reporter};
+
+use crate::alert::{Findings, Subscriber};
+use crate::journal::Journal;
+use crate::metrics::{Readings, RuleReading};
+use crate::rule::Rule;
+use crate::{Monitor, Webhook, clipped};
+
+pub(crate) type GroupId = u64;
+
+/// The group of the layers, callbacks and webhooks that are added one by one.
+pub(crate) const IN_CODE: GroupId = 0;
+
+/// What came from one place.
+#[derive(Default)]
+pub(crate) struct Group {
+    pub(crate) name: Arc<str>,
+    pub(crate) rules: Vec<Rule>,
+    pub(crate) subscribers: Vec<Subscriber>,
+    /// Why the last reload failed, if it did.
+    pub(crate) reload_failure: Option<String>,
+    /// A failure since the last tick, which raises its alert even if it is already mended.
+    pub(crate) fresh_failure: Option<String>,
+}
+
+pub(crate) struct Registry {
+    pub(crate) groups: BTreeMap<GroupId, Group>,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) refused_share: f64,
+    pub(crate) keep_alive: Option<Monitor>,
+    pub(crate) ticked_at: SystemTime,
+    last_id: GroupId,
+}
+
+impl Default for Registry {
+    fn default() -> Self {
+        Self {
+            groups: BTreeMap::new(),
+            journal: Arc::default(),
+            refused_share: 0.5,
+            keep_alive: None,
+            ticked_at: SystemTime::now(),
+            last_id: IN_CODE,
+        }
+    }
+}
+
+impl Registry {
+    pub(crate) fn add_group(&mut self, name: &str) -> GroupId {
+        self.last_id += 1;
+        self.group(self.last_id).name = name.into();
+        self.last_id
+    }
+
+    pub(crate) fn group(&mut self, id: GroupId) -> &mut Group {
+        self.groups.entry(id).or_default()
+    }
+
+    pub(crate) fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.groups.values().flat_map(|group| &group.rules)
+    }
+
+    pub(crate) fn watch(&mut self, layer: AnyHandle) {
+        let watched = self.group(IN_CODE).rules.iter().map(|rule| rule.handle.clone());
+        let layers = watched.chain([layer]).collect();
+        self.set_rules(IN_CODE, layers);
+    }
+
+    /// A rule is known by its reporter, which a layer takes over from the one that it replaces.
+    pub(crate) fn set_rules(&mut self, id: GroupId, mut layers: Vec<AnyHandle>) {
+        fn identity(layer: &AnyHandle) -> *const Reporter {
+            Arc::as_ptr(layer.reporter())
+        }
+        let old = std::mem::take(&mut self.group(id).rules);
+        let mut old: HashMap<_, _> =
+            old.into_iter().map(|rule| (identity(&rule.handle), rule)).collect();
+        let mut seen: HashSet<_> = self.rules().map(|rule| identity(&rule.handle)).collect();
+        layers.retain(|layer| seen.insert(identity(layer)));
+        old.retain(|identity, _| seen.contains(identity));
+
+        let named = self.rules().chain(old.values());
+        let mut names = named.map(|rule| (rule.kind(), rule.name.clone())).collect();
+        let rules = layers.into_iter().map(|layer| match old.remove(&identity(&layer)) {
+            Some(mut rule) => {
+                rule.handle = layer;
+                rule
+            }
+            None => Rule::new(claim_name(&layer, &mut names), layer),
+        });
+        self.group(id).rules = rules.collect();
+    }
+
+    pub(crate) fn subscribe(&mut self, id: GroupId, webhook: Webhook, runtime: &runtime::Handle) {
+        let journal = self.journal.clone();
+        let subscribers = &mut self.group(id).subscribers;
+        match subscribers.iter_mut().find(|subscriber| subscriber.posts_to(&webhook)) {
+            Some(subscriber) => subscriber.update(webhook),
+            None => subscribers.push(Subscriber::webhook(webhook, journal, runtime)),
+        }
+    }
+
+    pub(crate) fn report(&mut self, id: GroupId, event: &EventKind) {
+        let group = self.group(id);
+        match event {
+            EventKind::ReloadFailed { .. } => {
+                group.reload_failure = Some(clipped(event));
+                group.fresh_failure.clone_from(&group.reload_failure);
+            }
+            EventKind::Reloaded => group.reload_failure = None,
+            _ => {}
+        }
+        let name = group.name.clone();
+        self.journal.event(SystemTime::now(), &name, event);
+    }
+
+    pub(crate) fn tick(&mut self, elapsed: Duration) {
+        self.ticked_at = SystemTime::now();
+        for rule in self.groups.values_mut().flat_map(|group| &mut group.rules) {
+            rule.tick(elapsed, &self.journal);
+        }
+        let findings = Findings::gather(&self.groups, self.ticked_at);
+        for group in self.groups.values_mut() {
+            group.fresh_failure = None;
+            for subscriber in &mut group.subscribers {
+                subscriber.tick(&findings, self.refused_share);
+            }
+        }
+    }
+
+    /// The numbers as of the last tick.
+    pub(crate) fn readings(&self) -> Readings {
+        let mut reloads = BTreeMap::new();
+        for (_, source) in self.groups.range(IN_CODE + 1..) {
+            *reloads.entry(source.name.clone()).or_default() |= source.reload_failure.is_some();
+        }
+        Readings {
+            rules: self.rules().map(RuleReading::of).collect(),
+            reloads_failed: reloads,
+            alerts_lost: self.journal.alerts_lost(),
+        }
+    }
+}
+
+/// Layers of one kind that share a name are numbered, or their series would collide.
+fn claim_name(layer: &AnyHandle, taken: &mut HashSet<(&'static str, Arc<str>)>) -> Arc<str> {
+    let mut name: Arc<str> = layer.name().into();
+    let mut number = 1;
+    while !taken.insert((layer.reporter().kind(), name.clone())) {
+        number += 1;
+        name = format!("{}-{number}", layer.name()).into();
+    }
+    name
+}

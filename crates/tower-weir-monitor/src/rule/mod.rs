@@ -1,0 +1,120 @@
+//! One watched layer.
+
+mod tally;
+mod troubles;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use tower_weir_core::{AnyHandle, EventKind, Stats};
+
+pub(crate) use self::tally::{Point, Tally};
+pub(crate) use self::troubles::Troubles;
+use crate::Condition;
+use crate::journal::Journal;
+
+/// The seconds that the charts show.
+pub(crate) const HISTORY: usize = 300;
+/// The seconds over which the refused share is judged.
+pub(crate) const RECENT: usize = 10;
+/// The most changes of state that are kept from one tick to the next.
+const INBOX: usize = 256;
+
+type Inbox = Mutex<VecDeque<(SystemTime, EventKind)>>;
+
+pub(crate) struct Rule {
+    pub(crate) name: Arc<str>,
+    pub(crate) handle: AnyHandle,
+    pub(crate) stats: Stats,
+    pub(crate) history: VecDeque<Point>,
+    pub(crate) troubles: Troubles,
+    recent: VecDeque<Tally>,
+    inbox: Arc<Inbox>,
+    /// How many had been refused when the present run of refusals began.
+    refusing_from: Option<u64>,
+}
+
+impl Rule {
+    pub(crate) fn new(name: Arc<str>, handle: AnyHandle) -> Self {
+        let inbox = Arc::<Inbox>::default();
+        let mailbox = Arc::downgrade(&inbox);
+        handle.on_event(move |event| {
+            if let EventKind::Refused(_) | EventKind::WouldRefuse(_) | EventKind::Delayed =
+                event.kind
+            {
+                return;
+            }
+            let Some(inbox) = mailbox.upgrade() else { return };
+            push_within(&mut inbox.lock(), INBOX, (SystemTime::now(), event.kind.clone()));
+        });
+        handle.measure_latency();
+        Self {
+            name,
+            stats: handle.stats(),
+            handle,
+            history: VecDeque::new(),
+            troubles: Troubles::default(),
+            recent: VecDeque::new(),
+            inbox,
+            refusing_from: None,
+        }
+    }
+
+    pub(crate) fn kind(&self) -> &'static str {
+        self.handle.reporter().kind()
+    }
+
+    /// Whether the rule is on and out of shadow mode.
+    pub(crate) fn is_enforced(&self) -> bool {
+        let reporter = self.handle.reporter();
+        reporter.is_enabled() && !reporter.is_shadow()
+    }
+
+    /// The sum of the last `seconds` ticks, up to [`RECENT`].
+    pub(crate) fn last(&self, seconds: usize) -> Tally {
+        self.recent.iter().rev().take(seconds).fold(Tally::default(), Tally::plus)
+    }
+
+    pub(crate) fn tick(&mut self, elapsed: Duration, journal: &Journal) {
+        // Events first: the gauges are then at least as new as they are.
+        let events = std::mem::take(&mut *self.inbox.lock());
+        for (at, event) in events {
+            journal.event(at, &self.name, &event);
+            self.troubles.hear(&event);
+        }
+        let now = self.handle.stats();
+        let before = std::mem::replace(&mut self.stats, now);
+        self.troubles.tick(&self.stats.now);
+
+        let is_shedding = self.troubles.lately().any(|it| it.condition == Condition::Shedding);
+        let tally = Tally::between(&before, &self.stats, elapsed, is_shedding);
+        push_within(&mut self.history, HISTORY, Point::new(&tally, &self.stats.now));
+        push_within(&mut self.recent, RECENT, tally);
+        self.note_refusals(before.refused, journal);
+    }
+
+    /// A run of refusals makes two entries, however long it is.
+    fn note_refusals(&mut self, refused_before: u64, journal: &Journal) {
+        match (self.refusing_from, self.last(RECENT).reasons().first()) {
+            (None, Some((reason, _))) => {
+                self.refusing_from = Some(refused_before);
+                journal.note(&self.name, format!("began refusing: {}", reason.describe()), true);
+            }
+            (Some(from), None) => {
+                self.refusing_from = None;
+                let count = self.stats.refused - from;
+                journal.note(&self.name, format!("stopped refusing, after {count} in all"), false);
+            }
+            _ => {}
+        }
+    }
+}
+
+fn push_within<T>(queue: &mut VecDeque<T>, most: usize, item: T) {
+    if queue.len() == most {
+        queue.pop_front();
+    }
+    queue.push_back(item);
+}
