@@ -1,0 +1,137 @@
+//! The file as a whole.
+
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::{
+    BandwidthRule, BreakerRule, ConcurrencyRule, Gateway, HeaderName, List, Located, MockRule,
+    Network, OneOrMore, PolicyError, RateRule, Route, Secret, ShedRule, Source, Time,
+};
+
+/// The keys that TOML would put in the last table if they were written below it.
+pub(crate) const BARE_KEYS: [&str; 3] = ["trusted_proxies", "client_ip_header", "exempt"];
+
+table! {
+    /// A tower-weir policy.
+    #[derive(Default)]
+    #[serde(default)]
+    pub struct PolicyFile {
+        /// The proxies whose forwarding header is believed: addresses or networks.
+        pub trusted_proxies: List<Network>,
+        /// The header in which those proxies name the client. Default: `X-Forwarded-For`.
+        pub client_ip_header: Option<Located<HeaderName>>,
+        /// Requests that no rule applies to.
+        pub exempt: Located<List<Exemption>>,
+        /// Where shared rate limits keep their counts.
+        pub redis: Option<Located<Redis>>,
+        /// Limits on requests in a span of time.
+        pub rate_limit: Vec<Located<RateRule>>,
+        /// Limits on bytes a second.
+        pub bandwidth: Vec<Located<BandwidthRule>>,
+        /// Limits on requests in flight.
+        pub concurrency: Vec<Located<ConcurrencyRule>>,
+        /// Adaptive protection from overload.
+        pub load_shed: Vec<Located<ShedRule>>,
+        /// Breakers that stop calls to what keeps failing.
+        pub circuit_breaker: Vec<Located<BreakerRule>>,
+        /// Webhooks that hear of trouble.
+        pub alert: Vec<Located<Alert>>,
+        /// How the gateway listens. The library ignores it.
+        pub gateway: Located<Gateway>,
+        /// Where the gateway sends requests: the first that matches wins. The library ignores them.
+        pub route: Vec<Located<Route>>,
+        /// Answers that a mock gives: the first that matches wins.
+        pub mock: Vec<Located<MockRule>>,
+        /// The text that this was read from.
+        #[serde(skip)]
+        pub source: Source,
+    }
+}
+
+impl PolicyFile {
+    /// Reads a file and checks its keys and their values, each by itself.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
+        Source::read(path)?.try_into()
+    }
+
+    /// Reads a file that has changed. A blank one is a mistake now: it is about to be written.
+    pub fn read_again(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
+        let source = Source::read(path)?;
+        if source.is_blank() {
+            return Err(source.error_overall("is empty; to lift every rule, leave a comment in it"));
+        }
+        source.try_into()
+    }
+}
+
+impl TryFrom<Source> for PolicyFile {
+    type Error = PolicyError;
+
+    fn try_from(source: Source) -> Result<Self, PolicyError> {
+        let file = source.parse()?;
+        Ok(Self { source, ..file })
+    }
+}
+
+impl FromStr for PolicyFile {
+    type Err = PolicyError;
+
+    fn from_str(text: &str) -> Result<Self, PolicyError> {
+        Source::new(text).try_into()
+    }
+}
+
+table! {
+    /// Requests that pass uncounted: those from `client_ip`, and those that match the other keys.
+    pub struct Exemption: Match {
+        /// Clients' addresses or networks.
+        #[serde(default)]
+        pub client_ip: List<Network>,
+    }
+}
+
+table! {
+    /// The Redis or Valkey that shared rate limits use.
+    pub struct Redis {
+        /// Such as `redis://127.0.0.1:6379`.
+        pub url: OneOrMore<Secret>,
+        /// The longest that a request waits for Redis.
+        pub timeout: Option<Time>,
+        /// What shared limits do while Redis is away. Default: `local`.
+        pub on_outage: Option<OnOutage>,
+    }
+}
+
+words! {
+    /// What a shared limit does while Redis is away.
+    pub enum OnOutage {
+        /// Each instance enforces its share.
+        Local = "local",
+        /// Everything passes.
+        Allow = "allow",
+        /// Nothing passes.
+        Refuse = "refuse",
+    }
+}
+
+table! {
+    /// A webhook that hears when trouble starts and ends.
+    pub struct Alert {
+        /// Where to post.
+        pub url: Secret,
+        /// What to post. Default: `json`.
+        pub format: Option<AlertFormat>,
+    }
+}
+
+words! {
+    /// The shape of a webhook's body.
+    pub enum AlertFormat {
+        /// One plain object for each alert.
+        Json = "json",
+        /// Alertmanager's `/api/v2/alerts`.
+        Alertmanager = "alertmanager",
+        /// A Slack incoming webhook.
+        Slack = "slack",
+    }
+}

@@ -1,0 +1,35 @@
+//! The policy file of [tower-weir](https://docs.rs/tower-weir). Apps depend on `tower-weir`.
+//!
+//! A [`Source`] is parsed into a [`PolicyFile`], or into a [`PolicyError`] that names the line.
+//! A [`Matcher`] finds the tables that apply to a request. A [`WatchList`] says when to read the
+//! file again, and [`Live`] puts the result into effect.
+
+#[macro_use]
+mod macros;
+
+mod environment;
+mod error;
+mod explain;
+mod file;
+mod gateway;
+mod live;
+mod matching;
+mod mock;
+mod rules;
+mod source;
+mod value;
+mod watch;
+
+pub use error::PolicyError;
+pub use explain::nearest;
+pub use file::*;
+pub use gateway::*;
+pub use live::Live;
+pub use matching::{
+    HeaderTest, HostPattern, Match, Matcher, Matches, PathPattern, Prefix, normalize,
+};
+pub use mock::*;
+pub use rules::*;
+pub use source::Source;
+pub use value::*;
+pub use watch::{WatchList, Watcher};

@@ -1,0 +1,111 @@
+//! Declaring the file's tables and values.
+//!
+//! serde's `flatten` would lose both line numbers and unknown keys, so shared keys are pasted in.
+
+/// Declares a table that refuses unknown keys. With `: Match` it also has the keys that match
+/// requests, and a method `matching`.
+macro_rules! table {
+    ($(#[$attribute:meta])* pub struct $name:ident { $($fields:tt)* }) => {
+        #[derive(Clone, Debug, PartialEq, serde::Deserialize)]
+        #[cfg_attr(test, derive(schemars::JsonSchema))]
+        #[serde(deny_unknown_fields, expecting = "a table")]
+        $(#[$attribute])*
+        pub struct $name { $($fields)* }
+    };
+    ($(#[$attribute:meta])* pub struct $name:ident: Match { $($fields:tt)* }) => {
+        table! {
+            $(#[$attribute])*
+            pub struct $name {
+                /// Matches these paths, in axum's syntax: `/users/{id}`, `/files/{*rest}`.
+                #[serde(default)]
+                pub path: $crate::OneOrMore<$crate::PathPattern>,
+                /// Matches these paths and all below them, by whole segments.
+                #[serde(default)]
+                pub prefix: $crate::OneOrMore<$crate::Prefix>,
+                /// Matches these methods. `GET` covers `HEAD`.
+                #[serde(default)]
+                pub method: $crate::OneOrMore<$crate::Method>,
+                /// Matches these hosts: `api.example.com`, `*.example.com`.
+                #[serde(default)]
+                pub host: $crate::OneOrMore<$crate::HostPattern>,
+                /// Matches requests with all of these headers.
+                #[serde(default)]
+                pub headers: $crate::Headers<$crate::HeaderTest>,
+                $($fields)*
+            }
+        }
+
+        impl $name {
+            /// The requests that this table is about.
+            pub fn matching(&self) -> $crate::Match {
+                let Self { path, prefix, method, host, headers, .. } = self;
+                $crate::Match::of_table(path, prefix, method, host, headers)
+            }
+        }
+    };
+}
+
+/// Reads a type from a string through its `FromStr`, whose error says what is wrong. `$example`
+/// completes "expected ...".
+macro_rules! from_text {
+    ($name:ident, $example:literal) => {
+        from_text!($name, $example, { "type": "string", "description": $example });
+    };
+    ($name:ident, $example:literal, $schema:tt) => {
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                input.deserialize_any($crate::value::Text::expecting($example))
+            }
+        }
+
+        schema!($name, $schema);
+    };
+}
+
+/// Gives the JSON Schema of a type that has its own `Deserialize`.
+macro_rules! schema {
+    ($name:ident, $schema:tt) => {
+        #[cfg(test)]
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    };
+}
+
+/// Declares a choice of words, read in any letter case and with `-`, `_` or a space between parts.
+macro_rules! words {
+    (
+        $(#[$attribute:meta])*
+        pub enum $name:ident { $($(#[$about:meta])* $variant:ident = $word:literal,)* }
+    ) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        $(#[$attribute])*
+        pub enum $name { $($(#[$about])* $variant,)* }
+
+        impl $name {
+            /// The word as the manual spells it.
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $word,)* }
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match &*$crate::value::plain_word(text) {
+                    $($word => Ok(Self::$variant),)*
+                    _ => Err($crate::explain::unknown("value", text, &[$($word),*])),
+                }
+            }
+        }
+
+        from_text!($name, "a word in quotes", { "enum": [$($word),*] });
+    };
+}

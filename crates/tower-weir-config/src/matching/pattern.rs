@@ -1,0 +1,240 @@
+//! `path` and `prefix`.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::spelling::decode_unreserved;
+
+/// Matching recurses once for each segment of a pattern.
+const MOST_SEGMENTS: usize = 64;
+
+/// A path in axum's syntax: `/users/{id}`, `/files/{*rest}`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PathPattern {
+    text: String,
+    pub(super) segments: Vec<Segment>,
+    pub(super) end: End,
+}
+
+/// A path that stands for itself and everything below it, by whole segments.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Prefix(pub PathPattern);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Segment {
+    Literal(String),
+    Param { name: String, around: Affixes },
+}
+
+/// The text on either side of a parameter within its segment, as in `v{version}.json`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Affixes(String, String);
+
+/// What may follow a pattern's segments.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum End {
+    Nothing,
+    Slash,
+    /// `{*name}`: a slash and something more.
+    Rest(String),
+    Anything,
+}
+
+from_text!(PathPattern, "a path such as \"/users/{id}\"");
+from_text!(Prefix, "a prefix such as \"/api\"");
+
+impl Affixes {
+    /// The parameter's value in this segment.
+    #[inline]
+    pub(super) fn strip<'a>(&self, segment: &'a str) -> Option<&'a str> {
+        let bare = self.0.is_empty() && self.1.is_empty();
+        let value =
+            if bare { segment } else { segment.strip_prefix(&self.0)?.strip_suffix(&self.1)? };
+        (!value.is_empty()).then_some(value)
+    }
+}
+
+/// Splits `/a/b` into `a` and `/b`.
+#[inline]
+pub(super) fn next_segment(path: &str) -> Option<(&str, &str)> {
+    let path = path.strip_prefix('/')?;
+    Some(path.split_at(path.bytes().position(|byte| byte == b'/').unwrap_or(path.len())))
+}
+
+impl End {
+    fn accepts(&self, rest: &str) -> bool {
+        match self {
+            Self::Nothing => rest.is_empty(),
+            Self::Slash => rest == "/",
+            Self::Rest(_) => rest.len() > 1,
+            Self::Anything => true,
+        }
+    }
+}
+
+impl PathPattern {
+    /// The names of its parameters.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        let rest = if let End::Rest(name) = &self.end { Some(&**name) } else { None };
+        let params = self.segments.iter().filter_map(|segment| match segment {
+            Segment::Param { name, .. } => Some(&**name),
+            Segment::Literal(_) => None,
+        });
+        params.chain(rest)
+    }
+
+    /// What follows the pattern's segments in a [normalised](super::normalize) path that matches.
+    pub fn strip<'a>(&self, path: &'a str) -> Option<&'a str> {
+        self.walk(path, |_, _| {}).filter(|rest| self.end.accepts(rest))
+    }
+
+    /// The parameter's value, still encoded, if the path matches with or without a last slash.
+    pub(super) fn param<'a>(&self, path: &'a str, wanted: &str) -> Option<&'a str> {
+        let mut found = None;
+        let rest =
+            self.walk(path, |name, value| found = found.or((name == wanted).then_some(value)))?;
+        match &self.end {
+            End::Rest(name) if name == wanted => rest.get(1..).filter(|rest| !rest.is_empty()),
+            _ => found.filter(|_| self.fits_loosely(rest)),
+        }
+    }
+
+    /// Whether the path matches, with or without a last slash.
+    pub(super) fn matches_loosely(&self, path: &str) -> bool {
+        self.walk(path, |_, _| {}).is_some_and(|rest| self.fits_loosely(rest))
+    }
+
+    fn fits_loosely(&self, rest: &str) -> bool {
+        self.end.accepts(rest) || (matches!(self.end, End::Nothing | End::Slash) && rest.len() <= 1)
+    }
+
+    fn walk<'a>(&self, path: &'a str, mut param: impl FnMut(&str, &'a str)) -> Option<&'a str> {
+        self.segments.iter().try_fold(path, |path, expected| {
+            let (segment, rest) = next_segment(path)?;
+            match expected {
+                Segment::Literal(literal) => (literal == segment).then_some(())?,
+                Segment::Param { name, around } => param(name, around.strip(segment)?),
+            }
+            Some(rest)
+        })
+    }
+
+    /// Whether every path that `other` matches is matched by this too.
+    pub(super) fn covers(&self, other: &Self) -> bool {
+        let Some((beside, further)) = other.segments.split_at_checked(self.segments.len()) else {
+            return false;
+        };
+        let segments_cover = self.segments.iter().zip(beside).all(|pair| match pair {
+            (Segment::Param { around, .. }, Segment::Literal(text)) => around.strip(text).is_some(),
+            (Segment::Param { around: ours, .. }, Segment::Param { around: theirs, .. }) => {
+                theirs.0.starts_with(&ours.0) && theirs.1.ends_with(&ours.1)
+            }
+            (ours, theirs) => ours == theirs,
+        });
+        segments_cover
+            && match &self.end {
+                End::Anything => true,
+                End::Rest(_) => !further.is_empty() || matches!(other.end, End::Rest(_)),
+                end => further.is_empty() && *end == other.end,
+            }
+    }
+}
+
+impl fmt::Display for PathPattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+impl FromStr for Prefix {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let pattern: PathPattern = text.parse()?;
+        if let End::Rest(_) = pattern.end {
+            return Err(use_a_prefix(text, text.rsplit_once('/').map_or("", |(stem, _)| stem)));
+        }
+        Ok(Self(PathPattern { end: End::Anything, ..pattern }))
+    }
+}
+
+fn use_a_prefix(text: &str, stem: &str) -> String {
+    let stem = stem.trim_matches('/');
+    format!("{text:?} has a wildcard; for all below a path, write `prefix = \"/{stem}\"`")
+}
+
+impl FromStr for PathPattern {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        if text.ends_with('*') {
+            return Err(use_a_prefix(text, text.trim_end_matches(['*', '.'])));
+        }
+        if text.contains("://") {
+            return Err("give the path alone, such as \"/api\"; `host` takes the host".into());
+        }
+        if let Some((path, _)) = text.split_once(['?', '#']) {
+            return Err(format!("a path has no query or fragment; did you mean {path:?}?"));
+        }
+        let Some(rest) = text.strip_prefix('/') else {
+            return Err(format!(
+                "a path starts with a slash; did you mean {:?}?",
+                format!("/{text}")
+            ));
+        };
+        let mut pieces: Vec<_> = rest.split('/').collect();
+        if pieces.len() > MOST_SEGMENTS {
+            return Err(format!("a path has at most {MOST_SEGMENTS} segments"));
+        }
+        let last = pieces.last().copied().unwrap_or_default();
+        let end = match last.strip_prefix("{*").and_then(|name| name.strip_suffix('}')) {
+            Some(name) => End::Rest(parameter_name(name)?),
+            None if last.is_empty() => End::Slash,
+            None => End::Nothing,
+        };
+        pieces.truncate(pieces.len() - usize::from(end != End::Nothing));
+        let segments = pieces.into_iter().map(segment).collect::<Result<_, _>>();
+        let segments = segments.map_err(|problem| format!("in {text:?}, {problem}"))?;
+        Ok(Self { text: text.into(), segments, end })
+    }
+}
+
+fn segment(text: &str) -> Result<Segment, String> {
+    if let Some(name) = text.strip_prefix(':') {
+        return Err(format!("write `{text}` as `{{{name}}}`"));
+    }
+    // Doubled braces stand for themselves, and reach a server as escapes.
+    let text = text.replace("{{", "%7B").replace("}}", "%7D");
+    let Some((before, rest)) = text.split_once('{') else {
+        return match &*literal(&text)? {
+            "" | "." | ".." => Err("an empty, `.` or `..` segment can never match".into()),
+            literal => Ok(Segment::Literal(literal.into())),
+        };
+    };
+    let (name, after) = rest.split_once('}').ok_or("a `{` has no `}`")?;
+    let around = Affixes(literal(before)?, literal(after)?);
+    Ok(Segment::Param { name: parameter_name(name)?, around })
+}
+
+fn literal(text: &str) -> Result<String, String> {
+    if text.contains('*') {
+        return Err(
+            "`*` is no wildcard: write `{name}` for one segment, or end with `{*rest}`".into()
+        );
+    }
+    if text.contains(['{', '}']) {
+        return Err("a segment takes one parameter, written `{name}`".into());
+    }
+    Ok(decode_unreserved(text).unwrap_or_else(|| text.into()))
+}
+
+fn parameter_name(name: &str) -> Result<String, String> {
+    if name.starts_with('*') {
+        return Err(format!("`{{{name}}}` must be the whole of the last segment"));
+    }
+    if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c)) {
+        return Err(format!("{name:?} is not a parameter's name such as `id`"));
+    }
+    Ok(name.into())
+}

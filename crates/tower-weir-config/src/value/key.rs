@@ -1,0 +1,88 @@
+//! What tells one caller from another.
+
+use std::str::FromStr;
+
+use super::{HeaderName, plain_word};
+use crate::explain;
+
+/// One thing that a key can be made from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum KeyPart {
+    /// `client-ip`
+    ClientIp,
+    /// `header:NAME`
+    Header(http::HeaderName),
+    /// `query:NAME`
+    Query(String),
+    /// `cookie:NAME`
+    Cookie(String),
+    /// `param:NAME`, a `{NAME}` in the rule's own `path` or `prefix`.
+    Param(String),
+    /// `route`
+    Route,
+    /// `grpc-method`
+    GrpcMethod,
+    /// `host`
+    Host,
+    /// `none`, which is the same for every request.
+    None,
+}
+
+/// The first of these parts that the request has: `"header:x-api-key | client-ip"`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct KeyChoice(pub Vec<KeyPart>);
+
+from_text!(KeyChoice, "a key such as \"client-ip\" or \"header:x-api-key\"", {
+    "type": "string",
+    "examples": [
+        "client-ip", "header:x-api-key", "query:token", "cookie:session", "param:id", "route",
+        "grpc-method", "host", "none", "header:x-api-key | client-ip"
+    ]
+});
+
+impl FromStr for KeyChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const MOST_CHOICES: usize = 8;
+        if text.split('|').count() > MOST_CHOICES {
+            return Err(format!("a key has at most {MOST_CHOICES} choices"));
+        }
+        text.split('|').map(str::parse).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl FromStr for KeyPart {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const NAMED: [&str; 4] = ["header", "query", "cookie", "param"];
+        const BARE: [&str; 5] = ["client-ip", "route", "grpc-method", "host", "none"];
+        let (kind, name) = text.split_once(':').unwrap_or((text, ""));
+        let (kind, name) = (plain_word(kind), name.trim());
+        if name.contains([',', ' ']) {
+            return Err(format!("{text:?} is several keys: write [\"a\", \"b\"] or \"a | b\""));
+        }
+        Ok(match (&*kind, name) {
+            ("client-ip", "") => Self::ClientIp,
+            ("route", "") => Self::Route,
+            ("grpc-method", "") => Self::GrpcMethod,
+            ("host", "") => Self::Host,
+            ("none", "") => Self::None,
+            ("ip", "") => return Err("unknown key `ip`; did you mean `client-ip`?".into()),
+            (kind, "") if NAMED.contains(&kind) => {
+                return Err(format!("`{kind}` needs a name, as in \"{kind}:NAME\""));
+            }
+            ("header", name) => Self::Header(name.parse::<HeaderName>()?.0),
+            ("query", name) => Self::Query(name.into()),
+            ("cookie", name) => Self::Cookie(name.into()),
+            ("param", name) => Self::Param(name.into()),
+            _ => {
+                let name = if name.is_empty() { "NAME" } else { name };
+                let named = NAMED.map(|kind| format!("{kind}:{name}"));
+                let known: Vec<_> = named.iter().map(String::as_str).chain(BARE).collect();
+                return Err(explain::unknown("key", text.trim(), &known));
+            }
+        })
+    }
+}
