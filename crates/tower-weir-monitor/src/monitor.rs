@@ -1,5 +1,6 @@
 //! What apps hold, and the thread behind it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 use std::{fmt, thread};
@@ -127,12 +128,14 @@ async fn tick_while_held(registry: Weak<Mutex<Registry>>) {
         ticks.tick().await;
         let Some(registry) = registry.upgrade() else { return };
         let now = Instant::now();
-        let readings = {
-            let mut registry = registry.lock();
-            registry.tick(now - std::mem::replace(&mut last, now));
-            registry.readings()
-        };
-        facade.publish(&readings);
+        let elapsed = now - std::mem::replace(&mut last, now);
+        // The app's listeners and recorder run in here. Their panic, which the panic hook has
+        // reported, must not end the alerts.
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            Registry::tick(&registry, elapsed);
+            let readings = registry.lock().readings();
+            facade.publish(&readings);
+        }));
     }
 }
 

@@ -4,13 +4,14 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use parking_lot::Mutex;
 use tokio::runtime;
 use tower_weir_core::{AnyHandle, EventKind, Reporter};
 
 use crate::alert::{Findings, Subscriber};
 use crate::journal::Journal;
 use crate::metrics::{Readings, RuleReading};
-use crate::rule::Rule;
+use crate::rule::{Probe, Rule};
 use crate::{Monitor, Webhook, clipped};
 
 pub(crate) type GroupId = u64;
@@ -120,11 +121,21 @@ impl Registry {
         self.journal.event(SystemTime::now(), &name, event);
     }
 
-    pub(crate) fn tick(&mut self, elapsed: Duration) {
-        self.ticked_at = SystemTime::now();
-        for rule in self.groups.values_mut().flat_map(|group| &mut group.rules) {
-            rule.tick(elapsed, &self.journal);
+    /// Reads every rule, and tells the subscribers what has changed.
+    pub(crate) fn tick(registry: &Mutex<Self>, elapsed: Duration) {
+        let probes: Vec<_> = registry.lock().rules().map(Rule::probe).collect();
+        let mut samples: HashMap<_, _> = probes.iter().map(Probe::read).collect();
+        let registry = &mut *registry.lock();
+        for rule in registry.groups.values_mut().flat_map(|group| &mut group.rules) {
+            if let Some(sample) = samples.remove(&rule.id()) {
+                rule.tick(sample, elapsed, &registry.journal);
+            }
         }
+        registry.ticked_at = SystemTime::now();
+        registry.alert();
+    }
+
+    fn alert(&mut self) {
         let findings = Findings::gather(&self.groups, self.ticked_at);
         for group in self.groups.values_mut() {
             group.fresh_failure = None;

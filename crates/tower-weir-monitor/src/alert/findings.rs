@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use super::{Alert, Condition};
 use crate::clipped;
 use crate::registry::{Group, GroupId};
-use crate::rule::{RECENT, Rule};
+use crate::rule::{RECENT, Rule, is_enforced};
 
 /// A share of fewer requests than this says too little to wake anyone.
 const FEWEST_REQUESTS: u64 = 10;
@@ -53,7 +53,7 @@ impl Findings {
         let mut findings = Self { at, all: BTreeMap::new() };
         for (&id, group) in groups {
             findings.examine_group(id, group);
-            for rule in group.rules.iter().filter(|rule| rule.is_enforced()) {
+            for rule in group.rules.iter().filter(|rule| is_enforced(&rule.handle)) {
                 findings.examine_rule(id, rule);
             }
         }

@@ -39,7 +39,7 @@ impl Guard for Puppet {
 }
 
 struct Scene {
-    registry: Registry,
+    registry: Mutex<Registry>,
     file: GroupId,
     rules: [Handle<Puppet>; 2],
     backlog: Receiver<Alert>,
@@ -57,11 +57,11 @@ impl Scene {
         registry.set_rules(file, rules.clone().map(AnyHandle::from).into());
         let (subscriber, backlog) = Subscriber::new(webhook);
         registry.group(IN_CODE).subscribers.push(subscriber);
-        Self { registry, file, rules, backlog }
+        Self { registry: registry.into(), file, rules, backlog }
     }
 
     fn after(&mut self, seconds: usize) -> Vec<String> {
-        (0..seconds).for_each(|_| self.registry.tick(Duration::from_secs(1)));
+        (0..seconds).for_each(|_| Registry::tick(&self.registry, Duration::from_secs(1)));
         let alerts = std::iter::from_fn(|| self.backlog.try_recv().ok());
         let line = |it: Alert| {
             let route = it.route.as_deref().unwrap_or_default();
@@ -193,10 +193,11 @@ fn a_webhook_has_its_own_share() {
 fn shedding_is_one_alert_though_it_refuses_most_requests() {
     let mut scene = Scene::new(None);
     let started = EventKind::SheddingStarted { limit: 4, baseline: Duration::ZERO, cause: "test" };
+    scene.gauges(0).state = Some("shedding");
     scene.rules[0].reporter().changed(started);
     scene.traffic(10, 90, Reason::Overloaded);
     assert_eq!(scene.after(1), ["firing shedding a"]);
-    scene.rules[0].reporter().changed(EventKind::SheddingStopped { cause: "test" });
+    scene.gauges(0).state = Some("healthy");
     assert_eq!(scene.after(30), ["resolved shedding a"]);
 }
 
@@ -227,11 +228,11 @@ fn an_outage_is_one_alert_for_all_the_rules_that_share_the_store() {
 fn failed_reloads_are_one_alert_until_one_succeeds() {
     let mut scene = Scene::new(None);
     let failed = EventKind::ReloadFailed { cause: "line 3".into() };
-    scene.registry.report(scene.file, &failed);
+    scene.registry.lock().report(scene.file, &failed);
     assert_eq!(scene.after(1), ["firing reload_failed weir.toml"]);
-    scene.registry.report(scene.file, &failed);
+    scene.registry.lock().report(scene.file, &failed);
     scene.stays_quiet(100);
-    scene.registry.report(scene.file, &EventKind::Reloaded);
+    scene.registry.lock().report(scene.file, &EventKind::Reloaded);
     assert_eq!(scene.after(1), ["resolved reload_failed weir.toml"]);
 }
 
@@ -240,9 +241,9 @@ fn an_alert_outlives_a_reload_but_not_its_rule() {
     let mut scene = Scene::new(None);
     scene.breaker(Some("/pay"), Open, 1);
     assert_eq!(scene.after(1), ["firing breaker_open a/pay"]);
-    scene.registry.set_rules(scene.file, vec![scene.rules[0].clone().into()]);
+    scene.registry.lock().set_rules(scene.file, vec![scene.rules[0].clone().into()]);
     scene.stays_quiet(20);
-    scene.registry.set_rules(scene.file, Vec::new());
+    scene.registry.lock().set_rules(scene.file, Vec::new());
     assert_eq!(scene.after(1), ["resolved breaker_open a/pay"]);
 }
 
@@ -259,9 +260,9 @@ fn only_alertmanager_is_reminded() {
 fn a_subscriber_that_never_reads_keeps_only_the_newest_alerts() {
     let mut scene = Scene::new(None);
     for _ in 0..1_000 {
-        scene.registry.report(scene.file, &EventKind::ReloadFailed { cause: String::new() });
-        scene.registry.report(scene.file, &EventKind::Reloaded);
-        (0..2).for_each(|_| scene.registry.tick(Duration::from_secs(1)));
+        scene.registry.lock().report(scene.file, &EventKind::ReloadFailed { cause: String::new() });
+        scene.registry.lock().report(scene.file, &EventKind::Reloaded);
+        (0..2).for_each(|_| Registry::tick(&scene.registry, Duration::from_secs(1)));
     }
     assert_eq!(scene.backlog.try_recv(), Err(TryRecvError::Lagged(2_000 - 1_024)));
     assert_eq!(scene.after(0).last().unwrap(), "resolved reload_failed weir.toml");

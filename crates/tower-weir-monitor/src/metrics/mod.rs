@@ -11,8 +11,7 @@ use tower_weir_core::{AnyHandle, BreakerState, Latencies, Reason, Stats};
 
 pub(crate) use self::facade::Facade;
 pub(crate) use self::text::text;
-use crate::Condition;
-use crate::rule::Rule;
+use crate::rule::{Rule, is_enforced, is_shedding};
 
 #[derive(Default)]
 pub(crate) struct Readings {
@@ -25,17 +24,14 @@ pub(crate) struct RuleReading {
     labels: [Label; 2],
     handle: AnyHandle,
     stats: Stats,
-    is_shedding: Option<bool>,
 }
 
 impl RuleReading {
     pub(crate) fn of(rule: &Rule) -> Self {
-        let is_shedding = rule.troubles.present().any(|it| it.condition == Condition::Shedding);
         Self {
             labels: [Label::new("rule", rule.name.clone()), Label::new("kind", rule.kind())],
             handle: rule.handle.clone(),
             stats: rule.stats.clone(),
-            is_shedding: (rule.kind() == "load_shed").then_some(is_shedding),
         }
     }
 }
@@ -76,13 +72,13 @@ const GAUGES: [Metric<Option<f64>>; 9] = [
     ("weir_limit", "The limit: requests in flight, or units a second.", |it| it.stats.now.limit),
     ("weir_keys", "Keys in memory.", |it| level(it.stats.now.keys)),
     ("weir_open_breakers", "Breakers open or half-open.", |it| level(it.stats.now.open_breakers)),
-    ("weir_shedding", "1 while the service is overloaded.", |it| level(it.is_shedding)),
+    ("weir_shedding", "1 while the service is overloaded.", |it| level(is_shedding(&it.stats.now))),
     ("weir_baseline_seconds", "The shedder's estimate of latency without queueing.", |it| {
         it.stats.now.baseline.map(|baseline| baseline.as_secs_f64())
     }),
     ("weir_store_up", "1 while Redis can be reached.", |it| level(it.stats.now.store_up)),
     ("weir_enforced", "0 while the rule is off or in shadow mode.", |it| {
-        level(Some(it.handle.reporter().is_enabled() && !it.handle.reporter().is_shadow()))
+        level(Some(is_enforced(&it.handle)))
     }),
 ];
 

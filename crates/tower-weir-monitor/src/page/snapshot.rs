@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::HOST;
 use crate::registry::Registry;
-use crate::rule::{HISTORY, Point, Rule};
+use crate::rule::{HISTORY, Point, Rule, is_enforced};
 
 /// The seconds that the page means by "now".
 const NOW: usize = 5;
@@ -28,7 +28,7 @@ enum Status {
 impl Status {
     fn of(rule: &Rule) -> Self {
         let now = rule.last(NOW);
-        if rule.is_enforced() && rule.troubles.present().next().is_some() {
+        if is_enforced(&rule.handle) && rule.troubles.present().next().is_some() {
             Self::Trouble
         } else if now.refused() > 0 {
             Self::Refusing

@@ -8,10 +8,10 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use tower_weir_core::{AnyHandle, EventKind, Stats};
+use tower_weir_core::{AnyHandle, EventKind, Gauges, Stats};
 
 pub(crate) use self::tally::{Point, Tally};
-pub(crate) use self::troubles::Troubles;
+pub(crate) use self::troubles::{Troubles, is_shedding};
 use crate::Condition;
 use crate::journal::Journal;
 
@@ -52,7 +52,7 @@ impl Rule {
         handle.measure_latency();
         Self {
             name,
-            stats: handle.stats(),
+            stats: handle.reporter().stats(Gauges::default()),
             handle,
             history: VecDeque::new(),
             troubles: Troubles::default(),
@@ -66,10 +66,13 @@ impl Rule {
         self.handle.reporter().kind()
     }
 
-    /// Whether the rule is on and out of shadow mode.
-    pub(crate) fn is_enforced(&self) -> bool {
-        let reporter = self.handle.reporter();
-        reporter.is_enabled() && !reporter.is_shadow()
+    pub(crate) fn probe(&self) -> Probe {
+        Probe { handle: self.handle.clone(), inbox: self.inbox.clone() }
+    }
+
+    /// The same for as long as the rule or a probe of it lives.
+    pub(crate) fn id(&self) -> usize {
+        Arc::as_ptr(&self.inbox).addr()
     }
 
     /// The sum of the last `seconds` ticks, up to [`RECENT`].
@@ -77,19 +80,16 @@ impl Rule {
         self.recent.iter().rev().take(seconds).fold(Tally::default(), Tally::plus)
     }
 
-    pub(crate) fn tick(&mut self, elapsed: Duration, journal: &Journal) {
-        // Events first: the gauges are then at least as new as they are.
-        let events = std::mem::take(&mut *self.inbox.lock());
-        for (at, event) in events {
+    pub(crate) fn tick(&mut self, sample: Sample, elapsed: Duration, journal: &Journal) {
+        for (at, event) in sample.events {
             journal.event(at, &self.name, &event);
             self.troubles.hear(&event);
         }
-        let now = self.handle.stats();
-        let before = std::mem::replace(&mut self.stats, now);
+        let before = std::mem::replace(&mut self.stats, sample.stats);
         self.troubles.tick(&self.stats.now);
 
-        let is_shedding = self.troubles.lately().any(|it| it.condition == Condition::Shedding);
-        let tally = Tally::between(&before, &self.stats, elapsed, is_shedding);
+        let shed = self.troubles.lately().any(|it| it.condition == Condition::Shedding);
+        let tally = Tally::between(&before, &self.stats, elapsed, shed);
         push_within(&mut self.history, HISTORY, Point::new(&tally, &self.stats.now));
         push_within(&mut self.recent, RECENT, tally);
         self.note_refusals(before.refused, journal);
@@ -110,6 +110,32 @@ impl Rule {
             _ => {}
         }
     }
+}
+
+/// Reads a rule without the registry's lock: a layer may take long over its gauges, or call its
+/// users' listeners.
+pub(crate) struct Probe {
+    handle: AnyHandle,
+    inbox: Arc<Inbox>,
+}
+
+pub(crate) struct Sample {
+    events: VecDeque<(SystemTime, EventKind)>,
+    stats: Stats,
+}
+
+impl Probe {
+    /// The rule's [`id`](Rule::id), and its news.
+    pub(crate) fn read(&self) -> (usize, Sample) {
+        // Events first: the gauges are then at least as new as they are.
+        let events = std::mem::take(&mut *self.inbox.lock());
+        (Arc::as_ptr(&self.inbox).addr(), Sample { events, stats: self.handle.stats() })
+    }
+}
+
+/// Whether the layer is on and out of shadow mode.
+pub(crate) fn is_enforced(layer: &AnyHandle) -> bool {
+    layer.reporter().is_enabled() && !layer.reporter().is_shadow()
 }
 
 fn push_within<T>(queue: &mut VecDeque<T>, most: usize, item: T) {

@@ -11,6 +11,11 @@ const SETTLING: u32 = 5;
 /// Breakers beyond this many routes share one trouble, as callers can invent gRPC methods.
 const MOST_ROUTES: usize = 16;
 
+/// `None` for a layer that is no shedder.
+pub(crate) fn is_shedding(gauges: &Gauges) -> Option<bool> {
+    gauges.state.filter(|_| gauges.open_breakers.is_none()).map(|state| state == "shedding")
+}
+
 pub(crate) struct Trouble {
     pub(crate) condition: Condition,
     pub(crate) route: Option<Arc<str>>,
@@ -52,9 +57,6 @@ impl Troubles {
             EventKind::SheddingStarted { .. } => {
                 self.begin(Condition::Shedding, None, clipped(event));
             }
-            EventKind::SheddingStopped { .. } => {
-                self.end(|trouble| trouble.condition == Condition::Shedding);
-            }
             EventKind::StoreDown { .. } => self.begin(Condition::StoreDown, None, clipped(event)),
             _ => {}
         }
@@ -67,10 +69,15 @@ impl Troubles {
             trouble.over_for < Some(SETTLING)
         });
 
-        if gauges.store_up == Some(false) {
-            self.ensure(Condition::StoreDown, "the shared store is down");
-        } else {
-            self.end(|trouble| trouble.condition == Condition::StoreDown);
+        for (condition, holds, summary) in [
+            (Condition::StoreDown, gauges.store_up == Some(false), "the shared store is down"),
+            (Condition::Shedding, is_shedding(gauges) == Some(true), "the service is overloaded"),
+        ] {
+            if holds {
+                self.ensure(condition, summary);
+            } else {
+                self.end(|trouble| trouble.condition == condition);
+            }
         }
 
         let open = gauges.open_breakers.unwrap_or(0);

@@ -1,0 +1,7 @@
+//! Metrics, alerts and the admin page, with real sockets, Prometheus and Chromium.
+
+mod alerts;
+mod browser;
+mod metrics;
+mod page;
+mod support;

@@ -1,0 +1,90 @@
+use std::net::SocketAddr;
+use std::process::Stdio;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Body;
+use axum::routing::get;
+use http::{Request, Response, StatusCode};
+use hyper_util::client::legacy::Client;
+use hyper_util::rt::TokioExecutor;
+use tokio::net::TcpListener;
+use tokio::process::{Child, Command};
+use tower::ServiceExt;
+use tower_weir::ConcurrencyLayer;
+
+/// Long enough for a busy machine. Only a failing test waits for it.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A limit of `max` requests at once. With 0 it refuses everything.
+pub(crate) fn limit(name: &str, max: u32) -> ConcurrencyLayer {
+    ConcurrencyLayer::builder(max as _).name(name).build().unwrap()
+}
+
+/// Sends `count` requests through `layer`, one after another.
+pub(crate) async fn drive(layer: &ConcurrencyLayer, count: usize) {
+    call(&Router::new().route("/", get(())).layer(layer.clone()), "/", count).await;
+}
+
+pub(crate) async fn call(app: &Router, path: &str, count: usize) -> Vec<StatusCode> {
+    let mut statuses = Vec::new();
+    for _ in 0..count {
+        let request = Request::get(path).body(Body::empty()).unwrap();
+        statuses.push(app.clone().oneshot(request).await.unwrap().status());
+    }
+    statuses
+}
+
+pub(crate) async fn serve(app: Router) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(axum::serve(listener, app).into_future());
+    address
+}
+
+pub(crate) async fn fetch(url: &str) -> Response<String> {
+    let client = Client::builder(TokioExecutor::new()).build_http::<Body>();
+    let (head, body) = client.get(url.parse().unwrap()).await.unwrap().into_parts();
+    let body = axum::body::to_bytes(Body::new(body), usize::MAX).await.unwrap();
+    Response::from_parts(head, String::from_utf8(body.into()).unwrap())
+}
+
+/// Waits until `read` gives text that holds `wanted`, and returns that text.
+pub(crate) async fn until_it_has(wanted: &str, mut read: impl AsyncFnMut() -> String) -> String {
+    let start = tokio::time::Instant::now();
+    loop {
+        let text = read().await;
+        if text.contains(wanted) {
+            return text;
+        }
+        assert!(start.elapsed() < PATIENCE, "{wanted:?} never appeared in:\n{text}");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// A command for a program on PATH, with pipes for its input and output.
+pub(crate) fn program(name: &str) -> Command {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let found = std::env::split_paths(&path).map(|it| it.join(name)).find(|it| it.is_file());
+    let missing = || panic!("{name} is not on PATH: run the tests with scripts/test");
+    let mut command = Command::new(found.unwrap_or_else(missing));
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
+}
+
+/// Starts a server of the Prometheus family on a port of its choosing, which its log gives.
+pub(crate) async fn start(command: &mut Command) -> (Child, String) {
+    use tokio::io::{AsyncBufReadExt, BufReader};
+
+    let mut child = command.arg("--web.listen-address=127.0.0.1:0").spawn().unwrap();
+    let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
+    let mut seen = String::new();
+    while let Some(line) = log.next_line().await.unwrap() {
+        if let Some((_, address)) = line.split_once("\"Listening on\" address=") {
+            tokio::spawn(async move { while let Ok(Some(_)) = log.next_line().await {} });
+            return (child, format!("http://{}", address.split(' ').next().unwrap()));
+        }
+        seen += &line;
+    }
+    panic!("the server did not start: {seen}");
+}
