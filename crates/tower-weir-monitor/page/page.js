@@ -63,7 +63,7 @@ function culprit(rule) {
   return element(
     "li",
     rule.status,
-    element("span", "who", element("b", "", rule.name), element("span", "muted", kindOf(rule))),
+    element("span", "who", element("b", "", rule.name), " ", element("span", "muted", kindOf(rule))),
     element("span", "why", ...causes.slice(0, 3).map((it) => element("p", "", sentence(it))), more),
     element("span", "rate", element("b", "", amount(Number(rule.now.refused))), " a second"),
     element("span", "share", bar, element("b", "", percent(share(rule, "refused"))), " refused"),

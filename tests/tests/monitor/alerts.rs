@@ -66,7 +66,8 @@ async fn a_rule_that_refuses_fires_once_and_resolves() {
     drive(&layer, 100).await;
     let resolved = receiver.next().await;
     assert!(resolved["resolved_at"].as_str() > firing["started_at"].as_str());
-    (firing["status"], firing["resolved_at"]) = (json!("resolved"), resolved["resolved_at"].clone());
+    (firing["status"], firing["resolved_at"]) =
+        (json!("resolved"), resolved["resolved_at"].clone());
     assert_eq!(resolved, firing);
 }
 
@@ -141,7 +142,10 @@ async fn slack_gets_text_that_stays_text() {
     source.report(failure(&format!("<!channel> & \"{}\"", "é".repeat(100_000))));
     let message = receiver.next().await;
     let text = message["text"].as_str().unwrap();
-    assert!(text.contains("[firing] weir.toml: not reloaded: &lt;!channel&gt; &amp; \"éé"), "{text}");
+    assert!(
+        text.contains("[firing] weir.toml: not reloaded: &lt;!channel&gt; &amp; \"éé"),
+        "{text}"
+    );
     assert!(text.chars().count() < 1_500);
 }
 

@@ -29,16 +29,19 @@ async fn counts_and_gauges_are_current_when_scraped() {
         .await;
     drive(&layer, 2).await;
 
-    assert_has(&monitor.prometheus(), &[
-        r#"weir_admitted_total{rule="api",kind="concurrency"} 4"#,
-        r#"weir_refused_total{rule="api",kind="concurrency",reason="queue_full"} 2"#,
-        r#"weir_refused_total{rule="api",kind="concurrency",reason="waited_too_long"} 0"#,
-        r#"weir_delayed_total{rule="api",kind="concurrency"} 1"#,
-        r#"weir_in_flight{rule="api",kind="concurrency"} 1"#,
-        r#"weir_limit{rule="api",kind="concurrency"} 1"#,
-        r#"weir_latency_seconds_bucket{rule="api",kind="concurrency",le="+Inf"} 3"#,
-        r#"weir_latency_seconds_count{rule="api",kind="concurrency"} 3"#,
-    ]);
+    assert_has(
+        &monitor.prometheus(),
+        &[
+            r#"weir_admitted_total{rule="api",kind="concurrency"} 4"#,
+            r#"weir_refused_total{rule="api",kind="concurrency",reason="queue_full"} 2"#,
+            r#"weir_refused_total{rule="api",kind="concurrency",reason="waited_too_long"} 0"#,
+            r#"weir_delayed_total{rule="api",kind="concurrency"} 1"#,
+            r#"weir_in_flight{rule="api",kind="concurrency"} 1"#,
+            r#"weir_limit{rule="api",kind="concurrency"} 1"#,
+            r#"weir_latency_seconds_bucket{rule="api",kind="concurrency",le="+Inf"} 3"#,
+            r#"weir_latency_seconds_count{rule="api",kind="concurrency"} 3"#,
+        ],
+    );
 }
 
 #[tokio::test]
@@ -47,21 +50,27 @@ async fn shadow_mode_is_counted_apart() {
     let monitor = Monitor::new();
     monitor.watch(&layer);
     drive(&layer, 5).await;
-    assert_has(&monitor.prometheus(), &[
-        r#"weir_would_refuse_total{rule="trial",kind="concurrency"} 5"#,
-        r#"weir_refused_total{rule="trial",kind="concurrency",reason="at_capacity"} 0"#,
-        r#"weir_enforced{rule="trial",kind="concurrency"} 0"#,
-    ]);
+    assert_has(
+        &monitor.prometheus(),
+        &[
+            r#"weir_would_refuse_total{rule="trial",kind="concurrency"} 5"#,
+            r#"weir_refused_total{rule="trial",kind="concurrency",reason="at_capacity"} 0"#,
+            r#"weir_enforced{rule="trial",kind="concurrency"} 0"#,
+        ],
+    );
 }
 
 #[test]
 fn each_layer_has_its_own_series_once() {
     let (first, second) = (ConcurrencyLayer::new(1), ConcurrencyLayer::new(2));
     let text = Monitor::new().watch(&first).watch(&second).watch(first.handle()).prometheus();
-    assert_eq!(Vec::from_iter(text.lines().filter(|line| line.starts_with("weir_limit"))), [
-        r#"weir_limit{rule="concurrency",kind="concurrency"} 1"#,
-        r#"weir_limit{rule="concurrency-2",kind="concurrency"} 2"#,
-    ]);
+    assert_eq!(
+        Vec::from_iter(text.lines().filter(|line| line.starts_with("weir_limit"))),
+        [
+            r#"weir_limit{rule="concurrency",kind="concurrency"} 1"#,
+            r#"weir_limit{rule="concurrency-2",kind="concurrency"} 2"#,
+        ]
+    );
 }
 
 #[tokio::test]
@@ -75,10 +84,13 @@ async fn series_follow_the_rules_of_a_source() {
     source.replace([(&successor).into()], []);
 
     let text = monitor.prometheus();
-    assert_has(&text, &[
-        r#"weir_admitted_total{rule="kept",kind="concurrency"} 2"#,
-        r#"weir_limit{rule="kept",kind="concurrency"} 7"#,
-    ]);
+    assert_has(
+        &text,
+        &[
+            r#"weir_admitted_total{rule="kept",kind="concurrency"} 2"#,
+            r#"weir_limit{rule="kept",kind="concurrency"} 7"#,
+        ],
+    );
     assert!(!text.contains("removed"));
     drop(source);
     assert!(!monitor.prometheus().contains("kept"));
@@ -109,7 +121,8 @@ async fn prometheus_scrapes_and_queries_it() {
     let target = serve(monitor.router()).await;
 
     let home = tempfile::tempdir().unwrap();
-    let job = format!("{{job_name: weir, scrape_interval: 1s, static_configs: [targets: ['{target}']]}}");
+    let job =
+        format!("{{job_name: weir, scrape_interval: 1s, static_configs: [targets: ['{target}']]}}");
     std::fs::write(home.path().join("config"), format!("scrape_configs: [{job}]")).unwrap();
     let mut prometheus = program("prometheus");
     prometheus.current_dir(&home).args(["--config.file=config", "--storage.tsdb.path=data"]);

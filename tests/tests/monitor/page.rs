@@ -28,7 +28,8 @@ fn keep_driving(layer: &ConcurrencyLayer) {
 async fn someone_on_call_sees_what_is_refused_and_why() {
     let (monitor, search, reports) = (Monitor::new(), limit("search", 4), limit("reports", 4));
     monitor.watch(&search).watch(&reports);
-    [&search, &reports].map(keep_driving);
+    keep_driving(&search);
+    keep_driving(&reports);
     let app = Router::new().nest_service("/ops/weir", monitor.router());
     let url = format!("http://{}/ops/weir", serve(app).await);
     let mut browser = Browser::open(&url).await;
@@ -86,10 +87,13 @@ async fn markup_stays_text_and_fits_a_phone() {
 async fn old_numbers_do_not_pass_for_live_ones() {
     let is_down = Arc::new(AtomicBool::new(false));
     let switch = is_down.clone();
-    let app = Monitor::new().router().layer(from_fn(move |request: Request, next: Next| {
-        let is_down = switch.load(Relaxed);
-        async move { if is_down { Err(StatusCode::BAD_GATEWAY) } else { Ok(next.run(request).await) } }
-    }));
+    let app =
+        Monitor::new().router().layer(from_fn(move |request: Request, next: Next| {
+            let is_down = switch.load(Relaxed);
+            async move {
+                if is_down { Err(StatusCode::BAD_GATEWAY) } else { Ok(next.run(request).await) }
+            }
+        }));
     let mut browser = Browser::open(&format!("http://{}", serve(app).await)).await;
     browser.see("h1", "No rules are being watched").await;
     is_down.store(true, Relaxed);
