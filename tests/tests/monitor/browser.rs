@@ -16,7 +16,7 @@ const FLAGS: &str = "--headless --disable-gpu --disable-quic --no-first-run --di
     --remote-debugging-pipe --window-size=1400,900";
 
 pub(crate) struct Browser {
-    _process: Child,
+    process: Child,
     _profile: TempDir,
     commands: ChildStdin,
     messages: BufReader<ChildStdout>,
@@ -24,7 +24,7 @@ pub(crate) struct Browser {
     /// Every URL that the tab has asked for.
     pub(crate) requested: Vec<String>,
     /// Uncaught exceptions, and what the content security policy stopped.
-    pub(crate) errors: Vec<Value>,
+    errors: Vec<Value>,
 }
 
 impl Browser {
@@ -45,7 +45,7 @@ impl Browser {
         let mut browser = Self {
             commands: process.stdin.take().unwrap(),
             messages: BufReader::new(process.stdout.take().unwrap()),
-            _process: process,
+            process,
             _profile: profile,
             tab: None,
             requested: Vec::new(),
@@ -59,6 +59,13 @@ impl Browser {
         }
         browser.send("Page.navigate", json!({ "url": url })).await;
         browser
+    }
+
+    /// Fails if the page had an error. Chromium exits once its pipe is closed.
+    pub(crate) async fn close(mut self) {
+        assert_eq!(self.errors, [Value::Null; 0]);
+        drop(self.commands);
+        timeout(PATIENCE, self.process.wait()).await.unwrap().unwrap();
     }
 
     pub(crate) async fn send(&mut self, method: &str, params: Value) -> Value {

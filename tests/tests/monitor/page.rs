@@ -59,9 +59,9 @@ async fn someone_on_call_sees_what_is_refused_and_why() {
     browser.see("article:only-child h3", "search").await;
     browser.see("#verdict", "reports").await;
 
-    assert_eq!(browser.errors, [Value::Null; 0]);
     browser.requested.retain(|it| !it.starts_with(&url) && !it.starts_with("data:"));
     assert_eq!(browser.requested, [""; 0]);
+    browser.close().await;
 }
 
 #[tokio::test]
@@ -76,11 +76,11 @@ async fn markup_stays_text_and_fits_a_phone() {
         browser.see(place, &markup).await;
     }
     assert_eq!(browser.evaluate("document.images.length").await, 0);
-    assert_eq!(browser.errors, [Value::Null; 0]);
 
     let phone = json!({ "width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": true });
     browser.send("Emulation.setDeviceMetricsOverride", phone).await;
     assert_eq!(browser.evaluate("document.documentElement.scrollWidth").await, 360);
+    browser.close().await;
 }
 
 #[tokio::test]
@@ -100,6 +100,7 @@ async fn old_numbers_do_not_pass_for_live_ones() {
     browser.see(".stale #link", "The server answers 502. Showing").await;
     is_down.store(false, Relaxed);
     browser.see(".live #link", "Live").await;
+    browser.close().await;
 }
 
 #[tokio::test]
