@@ -9,6 +9,8 @@ pub use tower_weir_core::{
     Gauges, Handle, Latencies, Outcome, Priority, Reason, Refusal, Reply, ResponseBody, Stats,
     is_health_check, key,
 };
+#[cfg(feature = "mock")]
+pub use tower_weir_mock::{Mock, MockBody, MockBuilder, MockError, MockLayer, Mocked};
 #[cfg(feature = "monitor")]
 pub use tower_weir_monitor::{
     Alert, Condition, Monitor, Source as MonitorSource, Webhook, WebhookFormat,

@@ -1,0 +1,49 @@
+//! Answers already made. They are the same each time, so forgetting one only costs making it.
+
+use bytes::Bytes;
+use http::Response;
+use parking_lot::RwLock;
+
+const MOST_ANSWERS: usize = 1024;
+const MOST_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    pub(super) operation: usize,
+    pub(super) reply: usize,
+    pub(super) content: Option<usize>,
+    pub(super) example: Option<usize>,
+    pub(super) seed: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Cache(RwLock<Kept>);
+
+#[derive(Default)]
+struct Kept {
+    answers: foldhash::HashMap<Key, Response<Bytes>>,
+    bytes: usize,
+}
+
+impl Cache {
+    pub(super) fn get_or_make(
+        &self,
+        key: Key,
+        make: impl FnOnce() -> Response<Bytes>,
+    ) -> Response<Bytes> {
+        if let Some(answer) = self.0.read().answers.get(&key) {
+            return answer.clone();
+        }
+        let answer = make();
+        let size =
+            answer.body().len() + answer.headers().values().map(|value| value.len()).sum::<usize>();
+        let mut kept = self.0.write();
+        if kept.answers.len() >= MOST_ANSWERS || kept.bytes + size > MOST_BYTES {
+            kept.answers.clear();
+            kept.bytes = 0;
+        }
+        kept.bytes += size;
+        kept.answers.insert(key, answer.clone());
+        answer
+    }
+}

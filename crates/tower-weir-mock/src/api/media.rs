@@ -1,0 +1,148 @@
+//! Media types: which one a client wants, and a value written in it.
+
+use http::{HeaderMap, HeaderValue, header};
+
+use super::xml;
+use crate::json::Json;
+use crate::schema::{Id, Schemas};
+
+/// A media type or a range of them, as a description declares it.
+pub(super) struct MediaType {
+    /// In lower case, without parameters.
+    pub(super) essence: String,
+    /// What to send. Never a range.
+    pub(super) header: HeaderValue,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Syntax {
+    Json,
+    JsonLines,
+    Xml,
+    Form,
+    Multipart,
+    Events,
+    Text,
+}
+
+impl MediaType {
+    pub(super) fn new(declared: &str) -> Self {
+        let essence = essence(declared).to_ascii_lowercase();
+        let header = match essence.split_once('/') {
+            Some(("text", "*")) => "text/plain",
+            Some(("*" | "application", subtype)) if subtype.contains('*') => "application/json",
+            Some((_, subtype)) if subtype.contains('*') => "application/octet-stream",
+            _ => declared.trim(),
+        };
+        let header = HeaderValue::from_str(header).ok().filter(|_| essence.contains('/'));
+        Self { essence, header: header.unwrap_or(HeaderValue::from_static("application/json")) }
+    }
+
+    fn sent(&self) -> &str {
+        self.header.to_str().unwrap_or_default()
+    }
+
+    pub(super) fn syntax(&self) -> Syntax {
+        Syntax::of(self.sent())
+    }
+
+    /// Plain JSON is the likeliest wish of a client that names none.
+    pub(super) fn rank(&self) -> u8 {
+        u8::from(self.essence != "application/json") + u8::from(self.syntax() != Syntax::Json)
+    }
+
+    /// How closely it agrees with `other`, either being a range. 0 is not at all.
+    pub(super) fn closeness(&self, other: &str) -> u8 {
+        let covers = |range: &str, media: &str| {
+            let start = range.split_once('*').map(|(start, _)| start);
+            start.is_some_and(|start| {
+                media.get(..start.len()).is_some_and(|of| of.eq_ignore_ascii_case(start))
+            })
+        };
+        let same = |a: &str, b: &str| {
+            let [a, b] = [a, b].map(|text| text.bytes().filter(|&byte| byte != b' '));
+            a.map(|byte| byte.to_ascii_lowercase()).eq(b.map(|byte| byte.to_ascii_lowercase()))
+        };
+        match essence(other) {
+            "*/*" | "*" => 1,
+            _ if same(other, self.sent()) => 5,
+            other if other.eq_ignore_ascii_case(&self.essence) => 4,
+            other if covers(other, &self.essence) || covers(&self.essence, other) => 3,
+            // A client that asks for JSON can read `application/problem+json`, and the reverse.
+            other if Syntax::of(other) == Syntax::Json && self.syntax() == Syntax::Json => 2,
+            _ => 0,
+        }
+    }
+
+    /// The weight that the request's `Accept` gives it, from 0 to 1000, and how closely.
+    pub(super) fn acceptance(&self, request: &HeaderMap) -> (u16, u8) {
+        let fields = request.get_all(header::ACCEPT).iter().filter_map(|field| field.to_str().ok());
+        let mut ranges = fields
+            .flat_map(|field| field.split(','))
+            .filter(|range| !range.trim().is_empty())
+            .peekable();
+        if ranges.peek().is_none() {
+            return (1000, 1);
+        }
+        let weighed = ranges.map(|range| {
+            let weight = range.rsplit_once(';').and_then(|(range, last)| {
+                Some((
+                    range,
+                    last.trim().strip_prefix(['q', 'Q'])?.strip_prefix('=')?.parse::<f32>().ok()?,
+                ))
+            });
+            let (range, weight) = weight.unwrap_or((range, 1.0));
+            (self.closeness(range.trim()), (weight * 1000.0) as u16)
+        });
+        let closest = weighed.filter(|(closeness, _)| *closeness > 0).max();
+        closest.map_or((0, 0), |(closeness, weight)| (weight, closeness))
+    }
+}
+
+pub(super) fn essence(media_type: &str) -> &str {
+    media_type.split(';').next().unwrap_or_default().trim()
+}
+
+impl Syntax {
+    pub(super) fn of(media_type: &str) -> Self {
+        let essence = essence(media_type).as_bytes();
+        let ends = |end: &str| {
+            essence[essence.len().saturating_sub(end.len())..].eq_ignore_ascii_case(end.as_bytes())
+        };
+        let endings = [
+            ("ndjson", Self::JsonLines),
+            ("jsonl", Self::JsonLines),
+            ("json", Self::Json),
+            ("json-1.0", Self::Json),
+            ("json-1.1", Self::Json),
+            ("/xml", Self::Xml),
+            ("+xml", Self::Xml),
+            ("x-www-form-urlencoded", Self::Form),
+            ("form-data", Self::Multipart),
+            ("event-stream", Self::Events),
+        ];
+        endings.into_iter().find(|(end, _)| ends(end)).map_or(Self::Text, |(_, syntax)| syntax)
+    }
+
+    pub(super) fn write(self, value: &Json, schemas: &Schemas, schema: Id) -> Vec<u8> {
+        let records =
+            if let Json::Array(items) = value { items } else { std::slice::from_ref(value) };
+        let text: String = match (self, value) {
+            (Self::Json, _) => return value.to_vec(),
+            (Self::Events, Json::String(text)) if text.contains("data:") => {
+                format!("{}\n\n", text.trim_end())
+            }
+            (Self::Events, _) => {
+                records.iter().map(|record| format!("data: {record}\n\n")).collect()
+            }
+            (_, Json::String(text)) => text.to_string(),
+            (Self::JsonLines, _) => records.iter().map(|record| format!("{record}\n")).collect(),
+            (Self::Xml, _) => xml::document(value, schemas, schema),
+            (Self::Form, Json::Object(fields)) => form_urlencoded::Serializer::new(String::new())
+                .extend_pairs(fields.iter().map(|(name, value)| (name, value.to_text())))
+                .finish(),
+            _ => return value.to_vec(),
+        };
+        text.into_bytes()
+    }
+}

@@ -1,0 +1,200 @@
+//! A mock of what an API description says. A request is routed, checked and answered, in turn.
+
+mod answer;
+mod cache;
+mod check;
+mod media;
+mod prefer;
+mod read;
+mod router;
+mod wire;
+mod xml;
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{HeaderName, HeaderValue, Method, Response, StatusCode, header};
+
+use self::cache::Cache;
+use self::media::MediaType;
+use self::router::{Captures, Router};
+use crate::MockError;
+use crate::document::Documents;
+use crate::json::{Json, Text, excerpt};
+use crate::problem::Problem;
+use crate::schema::{Id, Schemas};
+
+pub(crate) struct Api {
+    operations: Vec<Operation>,
+    router: Router,
+    schemas: Schemas,
+    /// The paths of the `servers`, longest first, and then the empty one.
+    bases: Vec<String>,
+    cache: Cache,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) files: Vec<PathBuf>,
+}
+
+/// How a description is served.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Manner {
+    pub(crate) validate: bool,
+    pub(crate) vary: bool,
+}
+
+struct Operation {
+    method: Method,
+    base: Text,
+    path: Text,
+    parameters: Vec<Parameter>,
+    body: Option<RequestBody>,
+    /// The usual one first.
+    replies: Vec<Reply>,
+}
+
+struct Parameter {
+    name: Text,
+    location: Location,
+    required: bool,
+    schema: Id,
+    /// What separates the items of a list, unless each is a parameter of its own.
+    separator: Option<char>,
+    /// Whether it comes as `;name=value` or `.value`.
+    prefix: Option<char>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Location {
+    Path,
+    Query,
+    Header,
+    Cookie,
+}
+
+struct RequestBody {
+    required: bool,
+    content: Vec<Content>,
+}
+
+struct Reply {
+    /// `200`, `4XX` or `default`.
+    code: Text,
+    headers: Vec<(HeaderName, Content)>,
+    /// JSON first.
+    content: Vec<Content>,
+    /// Why it could not be read.
+    flaw: Option<Text>,
+}
+
+/// One way to write a body or a header.
+struct Content {
+    media: MediaType,
+    schema: Option<Id>,
+    examples: Vec<(Text, Json)>,
+}
+
+/// An operation that a request may be for.
+pub(crate) struct Target<'a> {
+    operation: usize,
+    captures: Captures<'a>,
+}
+
+impl Api {
+    pub(crate) fn open(path: &Path, root: Option<&Path>) -> Result<Self, MockError> {
+        read::read(Documents::open(path, root)?).map_err(|cause| MockError::in_file(path, cause))
+    }
+
+    pub(crate) fn routes(&self) -> impl Iterator<Item = String> {
+        self.operations.iter().map(Operation::title)
+    }
+
+    /// The operations of the best path that has the method. There are several only if they
+    /// differ in no more than their parameters.
+    pub(crate) fn targets<'a>(&'a self, method: &Method, path: &'a str) -> Vec<Target<'a>> {
+        let mut targets = Vec::new();
+        self.search(path, &mut |operations, values| {
+            let with = |method| {
+                operations
+                    .iter()
+                    .filter(move |&&(index, _)| self.operations[index].method == method)
+            };
+            let method = if method == Method::HEAD && with(method).next().is_none() {
+                &Method::GET
+            } else {
+                method
+            };
+            targets.extend(with(method).map(|(operation, names)| Target {
+                operation: *operation,
+                captures: names.iter().map(|name| &**name).zip(values.iter().cloned()).collect(),
+            }));
+            !targets.is_empty()
+        });
+        targets
+    }
+
+    fn search<'a>(&'a self, path: &'a str, found: &mut router::Visitor<'a, '_>) {
+        let inside = self.bases.iter().filter_map(|base| path.strip_prefix(base));
+        inside
+            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
+            .any(|rest| self.router.search(rest, found));
+    }
+
+    /// Answers as the first of `targets` that the request fits.
+    pub(crate) fn answer(
+        &self,
+        targets: &[Target<'_>],
+        request: &Parts,
+        body: &[u8],
+        manner: Manner,
+    ) -> Result<Response<Bytes>, Problem> {
+        let mut first_problem = None;
+        for target in targets {
+            let checks = manner.validate || targets.len() > 1;
+            match checks.then(|| self.check(target, request, body)) {
+                Some(Err(problem)) => _ = first_problem.get_or_insert(problem),
+                _ => return self.reply(target, request, manner),
+            }
+        }
+        match targets.first() {
+            Some(target) if !manner.validate => self.reply(target, request, manner),
+            _ => Err(first_problem.unwrap_or_else(|| Problem::new(StatusCode::NOT_FOUND, ""))),
+        }
+    }
+
+    /// A 405, if the path is there for other methods.
+    pub(crate) fn wrong_method(&self, request: &Parts) -> Option<Problem> {
+        let mut methods = Vec::new();
+        self.search(request.uri.path(), &mut |operations, _| {
+            methods.extend(
+                operations.iter().map(|(index, _)| self.operations[*index].method.as_str()),
+            );
+            false
+        });
+        methods.sort_unstable();
+        methods.dedup();
+        let allowed = Some(methods.join(", ")).filter(|allowed| !allowed.is_empty())?;
+        let detail =
+            format!("{} takes {allowed}, not {}", excerpt(request.uri.path()), request.method);
+        let problem = Problem::new(StatusCode::METHOD_NOT_ALLOWED, detail);
+        Some(problem.with_header(header::ALLOW, HeaderValue::try_from(allowed).ok()?))
+    }
+
+    /// The operation most like the request, and how far off it is.
+    pub(crate) fn nearest(&self, request: &Parts) -> Option<(f64, String)> {
+        let path = request.uri.path();
+        let scored = self.operations.iter().map(|operation| {
+            let path = path.strip_prefix(&*operation.base).unwrap_or(path);
+            let other_method = f64::from(u8::from(operation.method != request.method));
+            (crate::miss::path_distance(&operation.path, path) + other_method / 4.0, operation)
+        });
+        let (distance, operation) = scored.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        Some((distance, operation.title()))
+    }
+}
+
+impl Operation {
+    fn title(&self) -> String {
+        excerpt(&format!("{} {}{}", self.method, self.base, self.path))
+    }
+}

@@ -1,0 +1,110 @@
+//! Parameters and form fields, which travel as text, read as the types that their schemas name.
+
+use std::sync::Arc;
+
+use crate::json::{Json, Map};
+use crate::schema::{Direction, Id, Schemas, Types, Validator};
+
+const DEEPEST: usize = 16;
+
+/// Fields named like `card[address][city]` or `tags[]`, as nested values. A repeat makes a list.
+pub(super) fn nest<K: AsRef<str>, V: AsRef<str>>(pairs: impl Iterator<Item = (K, V)>) -> Json {
+    #[derive(Default)]
+    struct Branch {
+        values: Vec<Json>,
+        children: Map<Branch>,
+    }
+    fn finish(mut branch: Branch) -> Json {
+        match branch.values.len() {
+            1 if branch.children.is_empty() => branch.values.remove(0),
+            2.. if branch.children.is_empty() => branch.values.into_iter().collect(),
+            _ => branch
+                .children
+                .into_iter()
+                .map(|(name, child)| (name, finish(child)))
+                .collect::<Map>()
+                .into(),
+        }
+    }
+    let mut root = Branch::default();
+    for (key, value) in pairs {
+        let steps = key.as_ref().splitn(DEEPEST, '[').map(|step| step.trim_end_matches(']'));
+        let branch =
+            steps.fold(&mut root, |branch, step| branch.children.entry(step.into()).or_default());
+        branch.values.push(value.as_ref().into());
+    }
+    finish(root)
+}
+
+pub(super) struct Reader<'a> {
+    schemas: &'a Schemas,
+    pub(super) validator: Validator<'a>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(schemas: &'a Schemas) -> Self {
+        Self { schemas, validator: Validator::new(schemas, Direction::Request) }
+    }
+
+    /// `raw` with each string read as what the schema takes there.
+    pub(super) fn typed(&mut self, raw: &Json, schema: Id) -> Json {
+        let types = self.schemas.named_types(schema);
+        let is_index = |name: &Arc<str>| name.bytes().all(|byte| byte.is_ascii_digit());
+        match raw {
+            Json::String(text) => self.text(text, schema, types),
+            Json::Array(items) => self.list(items.iter(), schema),
+            Json::Object(fields) if types.has(Types::ARRAY) && fields.keys().all(is_index) => {
+                let items = fields.values().flat_map(|value| match value {
+                    Json::Array(items) => items,
+                    _ => std::slice::from_ref(value),
+                });
+                self.list(items, schema)
+            }
+            _ => {
+                let fields = raw.fields().map(|(name, value)| {
+                    let mut objects =
+                        self.schemas.family(schema).filter_map(|schema| schema.object.as_ref());
+                    let field = self
+                        .schemas
+                        .property(schema, name)
+                        .or_else(|| objects.find_map(|rules| rules.field(name).next()));
+                    (name.clone(), self.typed(value, field.unwrap_or(Id::ANYTHING)))
+                });
+                fields.collect::<Map>().into()
+            }
+        }
+    }
+
+    fn list<'v>(&mut self, items: impl Iterator<Item = &'v Json>, schema: Id) -> Json {
+        let schema = self.schemas.items(schema).unwrap_or(Id::ANYTHING);
+        let types = self.schemas.named_types(schema);
+        items
+            .map(|item| match item {
+                Json::String(text) => self.scalar(text, schema, types),
+                _ => self.typed(item, schema),
+            })
+            .collect()
+    }
+
+    fn text(&mut self, text: &str, schema: Id, types: Types) -> Json {
+        let scalar = self.scalar(text, schema, types);
+        if !types.has(Types::ARRAY) || self.validator.accepts(schema, &scalar) {
+            return scalar;
+        }
+        self.list([Json::from(text)].iter(), schema)
+    }
+
+    fn scalar(&mut self, text: &str, schema: Id, types: Types) -> Json {
+        let as_text = Json::from(text);
+        let wants_text = types == Types::NONE || types.has(Types::STRING);
+        if wants_text && self.validator.accepts(schema, &as_text) {
+            return as_text;
+        }
+        let parsed = (text.parse::<i64>().ok().map(Json::from))
+            .or_else(|| text.to_ascii_lowercase().parse().ok().map(Json::Bool))
+            .or_else(|| Json::parse(text.as_bytes()).ok().filter(|value| value.as_str().is_none()));
+        let fits =
+            |value: &Json| types.has(Types::of(value)) || self.validator.accepts(schema, value);
+        parsed.filter(fits).unwrap_or(as_text)
+    }
+}

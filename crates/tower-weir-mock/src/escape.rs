@@ -1,0 +1,27 @@
+//! Text made safe for where it is written.
+
+use http::HeaderValue;
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+
+/// For XML or HTML, in an element or an attribute.
+pub(crate) fn markup(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '&' => escaped.push_str("&amp;"),
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '"' => escaped.push_str("&quot;"),
+            '\'' => escaped.push_str("&#39;"),
+            '\t' | '\n' | '\r' => escaped.push(c),
+            _ => escaped.push(if c.is_control() { char::REPLACEMENT_CHARACTER } else { c }),
+        }
+    }
+    escaped
+}
+
+/// Line breaks and whatever else a header cannot hold are percent-encoded.
+pub(crate) fn header(text: &str) -> HeaderValue {
+    let encoded = utf8_percent_encode(text.trim(), CONTROLS).to_string();
+    HeaderValue::try_from(encoded).unwrap_or(HeaderValue::from_static(""))
+}

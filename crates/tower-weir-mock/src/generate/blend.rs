@@ -1,0 +1,219 @@
+//! All the schemas that one attempt at a value must satisfy.
+
+use indexmap::IndexSet;
+
+use super::{Generator, Place};
+use crate::json::{Json, Text};
+use crate::schema::{ArrayRules, Choice, Id, ObjectRules, Schema, Schemas, Types};
+
+const MOST_BRANCHES_TRIED: usize = 12;
+
+/// How an attempt treats optional fields. Each is tried with every branch before the next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Style {
+    Full,
+    Bare,
+    Some,
+    /// In full, and told apart from the other branches of a `oneOf` by force.
+    LastResort,
+}
+
+const STYLES: [Style; 6] =
+    [Style::Full, Style::Bare, Style::Some, Style::Some, Style::Some, Style::LastResort];
+
+pub(super) struct Blend<'a> {
+    schemas: &'a Schemas,
+    ids: IndexSet<Id, foldhash::fast::RandomState>,
+    /// The branches of a `oneOf` that were not taken, and so must not match.
+    pub(super) rivals: Vec<Id>,
+    /// How many ways there are to take the choices.
+    ways: usize,
+    attempt: usize,
+}
+
+impl<'a> Generator<'a> {
+    pub(super) fn blend(&mut self, ids: &[Id], place: Place<'_>, attempt: usize) -> Blend<'a> {
+        let schemas = self.schemas;
+        let mut blend =
+            Blend { schemas, ids: IndexSet::default(), rivals: Vec::new(), ways: 1, attempt };
+        ids.iter().for_each(|&id| blend.include(id));
+        let mut next = 0;
+        while let Some(&id) = blend.ids.get_index(next) {
+            for choice in &schemas[id].choices {
+                self.choose(choice, place, &mut blend);
+            }
+            if let Some(logic) =
+                schemas[id].logic.as_ref().filter(|logic| logic.condition.is_some())
+            {
+                let taken = match blend.turn(2) {
+                    0 => [logic.condition, logic.then],
+                    _ => [logic.otherwise, None],
+                };
+                taken.into_iter().flatten().for_each(|id| blend.include(id));
+            }
+            next += 1;
+        }
+        self.validator.steps += blend.ids.len();
+        blend
+    }
+
+    fn choose(&mut self, choice: &Choice, place: Place<'_>, blend: &mut Blend<'a>) {
+        let schemas = self.schemas;
+        self.validator.steps += choice.branches.len();
+        let mut branches = choice.branches.clone();
+        // Whoever asked for a child that extends its parent has chosen among the children.
+        let chosen = branches.iter().position(|&branch| {
+            matches!(schemas[branch].all_of[..], [target] if blend.ids.contains(&target))
+                && schemas[branch].object.is_none()
+        });
+        let taken = chosen.unwrap_or_else(|| {
+            if self.wish.varied || place.fresh || blend.attempt >= MOST_BRANCHES_TRIED {
+                self.rng.shuffle(&mut branches);
+            }
+            branches.sort_by_key(|&branch| {
+                let height = if place.lean { schemas[branch].height.max(1) } else { 0 };
+                (height, schemas[branch].types == Some(Types::NULL))
+            });
+            blend.turn(branches.len())
+        });
+        blend.include(branches.swap_remove(taken));
+        if choice.exclusive {
+            blend.rivals.append(&mut branches);
+        }
+    }
+}
+
+impl<'a> Blend<'a> {
+    /// Adds a schema after those that it extends, so that inherited fields come first.
+    fn include(&mut self, id: Id) {
+        let mut pending = vec![id];
+        while let Some(id) = pending.pop() {
+            if self.ids.insert(id) {
+                pending.extend(self.schemas[id].all_of.iter().rev());
+            }
+        }
+    }
+
+    /// Which of `options` this attempt takes. Attempts count through all the choices like the
+    /// digits of a number.
+    fn turn(&mut self, options: usize) -> usize {
+        let turn = self.attempt / self.ways % options;
+        self.ways = self.ways.saturating_mul(options);
+        turn
+    }
+
+    pub(super) fn attempts(&self) -> usize {
+        let is_container = matches!(self.kind(), Types::OBJECT | Types::ARRAY);
+        let styles = if self.needs_check() || !is_container { STYLES.len() } else { 1 };
+        self.ways.min(MOST_BRANCHES_TRIED) * styles
+    }
+
+    pub(super) fn style(&self) -> Style {
+        STYLES[(self.attempt / self.ways.min(MOST_BRANCHES_TRIED)).min(STYLES.len() - 1)]
+    }
+
+    pub(super) fn is_first_round(&self) -> bool {
+        self.style() == Style::Full
+    }
+
+    pub(super) fn is_last_resort(&self) -> bool {
+        self.style() == Style::LastResort
+    }
+
+    pub(super) fn parts(&self) -> impl Iterator<Item = &'a Schema> + Clone {
+        self.ids.iter().map(|&id| &self.schemas[id])
+    }
+
+    pub(super) fn objects(&self) -> impl Iterator<Item = &'a ObjectRules> + Clone {
+        self.parts().filter_map(|schema| schema.object.as_deref())
+    }
+
+    pub(super) fn arrays(&self) -> impl Iterator<Item = &'a ArrayRules> + Clone {
+        self.parts().filter_map(|schema| schema.array.as_deref())
+    }
+
+    pub(super) fn format(&self) -> &'a str {
+        self.parts().find_map(|schema| schema.format.as_deref()).unwrap_or_default()
+    }
+
+    pub(super) fn name(&self) -> Option<&'a Text> {
+        self.parts().find_map(|schema| schema.name.as_ref())
+    }
+
+    /// The shortest `enum`.
+    pub(super) fn allowed(&self) -> Option<&'a [Json]> {
+        self.parts()
+            .filter_map(|schema| schema.allowed.as_deref())
+            .min_by_key(|values| values.len())
+    }
+
+    /// Whether some constraint is not met by construction.
+    pub(super) fn needs_check(&self) -> bool {
+        !self.rivals.is_empty()
+            || self.types() == Types::NONE
+            || self.parts().any(|schema| schema.logic.is_some() || schema.allowed.is_some())
+            || self.arrays().any(|array| array.contains.is_some())
+            || self.objects().any(|object| {
+                object.unevaluated.is_some()
+                    || object.names.is_some()
+                    || !object.dependents.is_empty()
+            })
+    }
+
+    fn types(&self) -> Types {
+        self.parts().filter_map(|schema| schema.types).fold(Types::ALL, |all, types| all & types)
+    }
+
+    /// The one type to make: what the keywords suggest, if `type` allows it.
+    pub(super) fn kind(&self) -> Types {
+        let types = match self.types() {
+            Types::NONE => self.parts().find_map(|schema| schema.types).unwrap_or(Types::ALL),
+            types => types,
+        };
+        let listed = self.allowed().and_then(<[Json]>::first).map(Types::of);
+        let hints = [
+            (Types::OBJECT, self.objects().next().is_some()),
+            (Types::ARRAY, self.arrays().next().is_some()),
+            (Types::STRING, self.parts().any(|schema| schema.string.is_some())),
+            (Types::FRACTION, self.parts().any(|schema| schema.number.is_some())),
+            (Types::INTEGER, self.format().starts_with("int")),
+            (Types::STRING, !self.format().is_empty()),
+        ];
+        let hinted = hints.into_iter().filter_map(|(kind, hinted)| hinted.then_some(kind));
+        let others = [
+            Types::OBJECT,
+            Types::ARRAY,
+            Types::STRING,
+            Types::FRACTION,
+            Types::INTEGER,
+            Types::BOOLEAN,
+        ];
+        let mut kinds =
+            listed.into_iter().chain(hinted).chain(others).filter(|&kind| types.has(kind));
+        // What `not` or a rival forbids may be a whole type.
+        let turn = if types == Types::ALL && self.objects().next().is_none() {
+            self.attempt / self.ways
+        } else {
+            0
+        };
+        kinds.clone().nth(turn).or(kinds.next()).unwrap_or(Types::NULL)
+    }
+
+    /// The discriminator's field, and the value that names the chosen schema.
+    pub(super) fn tag(&self) -> Option<(&'a Text, &'a Text)> {
+        let (owner, discriminator) =
+            self.ids.iter().find_map(|&id| Some((id, self.schemas[id].discriminator.as_ref()?)))?;
+        let mut mapping = discriminator.mapping.iter();
+        let mapped =
+            mapping.find(|&(_, id)| *id != owner && self.ids.contains(id)).map(|(tag, _)| tag);
+        let own = || discriminator.mapping.iter().find(|(_, id)| **id == owner).map(|(tag, _)| tag);
+        let child = || {
+            self.ids
+                .iter()
+                .filter(|&&id| id != owner)
+                .find_map(|&id| self.schemas[id].name.as_ref())
+        };
+        let tag = mapped.or_else(child).or_else(own).or(self.schemas[owner].name.as_ref())?;
+        Some((&discriminator.property, tag))
+    }
+}

@@ -1,0 +1,77 @@
+//! Strings of the right length and pattern.
+
+use super::blend::Blend;
+use super::{Generator, Place, TooLarge, words};
+use crate::schema::{Count, Pattern};
+
+const TRIES: usize = 64;
+const USUAL_LENGTH: usize = 10;
+
+impl Generator<'_> {
+    pub(super) fn text(&mut self, blend: &Blend<'_>, place: Place<'_>) -> Result<String, TooLarge> {
+        let rules = blend.parts().filter_map(|schema| schema.string.as_deref());
+        let length = rules.clone().fold(Count::ANY, |length, rules| length.and(rules.length));
+        let patterns: Vec<&Pattern> = rules.filter_map(|rules| rules.pattern.as_deref()).collect();
+        self.make_room(
+            patterns.iter().map(|pattern| pattern.shortest()).fold(length.min, usize::max),
+        )?;
+        let fits = |text: &str| {
+            length.contains(text.chars().count())
+                && patterns.iter().all(|pattern| pattern.matches(text))
+        };
+
+        let mut text = words::text(blend.format(), place.name, place.owner, &mut self.rng);
+        if place.fresh && place.in_array && blend.format().is_empty() && self.rng.bool() {
+            text.insert_str(0, &words::token(3, &mut self.rng));
+        }
+        text = self.resized(text, blend.format(), length);
+        for turn in 0..if patterns.is_empty() { 0 } else { TRIES } {
+            if fits(&text) {
+                break;
+            }
+            let wanted = length.nearest(if turn < 4 {
+                USUAL_LENGTH
+            } else {
+                self.rng.usize(..4 * USUAL_LENGTH)
+            });
+            let steps;
+            (text, steps) = patterns[turn % patterns.len()].sample(wanted, turn < 8, &mut self.rng);
+            self.validator.steps += steps;
+            self.make_room(text.len())?;
+            // A pattern with an open end matches more than its samples.
+            let padding =
+                words::token(length.min.saturating_sub(text.chars().count()), &mut self.rng);
+            text.insert_str(if turn % 2 == 0 { text.len() } else { 0 }, &padding);
+        }
+        Ok(text)
+    }
+
+    /// Cuts or pads ASCII text where its format can bear it.
+    fn resized(&mut self, mut text: String, format: &str, length: Count) -> String {
+        let wanted = length.nearest(text.len());
+        if wanted == text.len() {
+            return text;
+        }
+        let (head, tail) = match format {
+            "email" | "idn-email" => ("", "@a.test"),
+            "uri" | "url" | "iri" => ("https://a.test/", ""),
+            "byte" => {
+                return words::token(
+                    length.nearest(wanted.next_multiple_of(4)) / 4 * 4,
+                    &mut self.rng,
+                );
+            }
+            _ if wanted < text.len() => {
+                text.truncate(wanted);
+                ("", "")
+            }
+            _ => ("", ""),
+        };
+        if head.is_empty() && tail.is_empty() {
+            text.truncate(text.trim_end().len());
+            return text.clone() + &words::token(wanted - text.len(), &mut self.rng);
+        }
+        let middle = words::token(wanted.saturating_sub(head.len() + tail.len()), &mut self.rng);
+        format!("{head}{middle}{tail}")
+    }
+}

@@ -1,0 +1,211 @@
+//! Believable values, going by a field's format and name.
+//!
+//! Hosts, addresses and phone numbers come from the ranges reserved for examples.
+
+use fastrand::Rng;
+
+const FIRST_NAMES: &str =
+    "Ada Ben Chloe Dev Elena Farid Grace Hugo Ines Jonas Keiko Liam Maya Noor";
+const LAST_NAMES: &str =
+    "Abara Berg Costa Dubois Evans Fischer Garcia Haddad Ito Jensen Khan Lopez";
+const ADJECTIVES: &str =
+    "amber bright calm coastal early gentle golden northern quiet rapid silver";
+const NOUNS: &str = "river meadow harbor bridge garden lantern orchard summit willow canyon delta";
+const VERBS: &str = "follows crosses shelters overlooks joins borders reaches";
+const CITIES: &str = "Lisbon Oslo Kyoto Nairobi Toronto Melbourne Lima Dublin Denver";
+
+/// The lower-case words of `homeURL`, `home_url` or `home-url`, each in the singular.
+fn words(name: &str) -> Vec<String> {
+    let mut words = vec![String::new()];
+    let mut after_lower = false;
+    for c in name.chars().take(64) {
+        if !c.is_alphabetic() || c.is_uppercase() && after_lower {
+            words.push(String::new());
+        }
+        after_lower = c.is_lowercase();
+        if let Some(word) = words.last_mut().filter(|_| c.is_alphabetic()) {
+            word.push(c.to_ascii_lowercase());
+        }
+    }
+    words.retain(|word| !word.is_empty());
+    for word in &mut words {
+        if word.len() > 2 && word.ends_with('s') && !word.ends_with("ss") && !word.ends_with("us") {
+            word.pop();
+        }
+    }
+    words
+}
+
+/// The last two words of a name; the last says what kind of thing it is.
+fn ending(words: &[String]) -> (&str, &str) {
+    let mut backwards = words.iter().rev().map(String::as_str);
+    let last = backwards.next().unwrap_or_default();
+    (backwards.next().unwrap_or_default(), last)
+}
+
+pub(super) fn is_id(name: &str) -> bool {
+    ending(&words(name)).1 == "id"
+}
+
+/// Whether two names differ only as `pet_id` and `petId` do.
+pub(super) fn same_name(a: &str, b: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = u8> {
+        name.bytes().filter(|byte| !b"_-".contains(byte)).map(|byte| byte.to_ascii_lowercase())
+    }
+    letters(a).eq(letters(b))
+}
+
+fn pick(list: &'static str, rng: &mut Rng) -> &'static str {
+    list.split(' ').nth(rng.usize(..list.split(' ').count())).unwrap_or(list)
+}
+
+pub(super) fn token(length: usize, rng: &mut Rng) -> String {
+    (0..length).map(|_| rng.digit(36)).collect()
+}
+
+fn hex(length: usize, rng: &mut Rng) -> String {
+    (0..length).map(|_| rng.digit(16)).collect()
+}
+
+fn capitalized(word: &str) -> String {
+    word[..1].to_uppercase() + &word[1..]
+}
+
+/// A distinct key of a map for each index.
+pub(super) fn key(index: usize) -> String {
+    NOUNS.split(' ').nth(index).map_or_else(|| format!("key{index}"), str::to_owned)
+}
+
+pub(super) fn flag(name: &str, rng: &mut Rng) -> bool {
+    matches!(name, "ok" | "success") || rng.bool()
+}
+
+pub(super) fn text(format: &str, name: &str, owner: &str, rng: &mut Rng) -> String {
+    by_format(format, rng).unwrap_or_else(|| by_name(name, owner, rng))
+}
+
+fn by_format(format: &str, rng: &mut Rng) -> Option<String> {
+    Some(match format {
+        "date" => format!("{}-{:02}-{:02}", rng.u32(2020..2026), rng.u32(1..13), rng.u32(1..29)),
+        "time" => format!("{:02}:{:02}:{:02}Z", rng.u32(..24), rng.u32(..60), rng.u32(..60)),
+        "date-time" => format!("{}T{}", by_format("date", rng)?, by_format("time", rng)?),
+        "duration" => format!("PT{}M", rng.u32(1..60)),
+        "email" | "idn-email" => {
+            format!("{}.{}@example.com", pick(FIRST_NAMES, rng), pick(LAST_NAMES, rng))
+                .to_lowercase()
+        }
+        "hostname" | "idn-hostname" => format!("{}.example.com", pick(NOUNS, rng)),
+        "ipv4" | "ip" => format!("192.0.2.{}", rng.u8(1..255)),
+        "ipv6" => format!("2001:db8::{:x}", rng.u16(1..)),
+        "uri" | "url" | "iri" | "uri-reference" | "iri-reference" | "uri-template" => {
+            format!("https://example.com/{}/{}", pick(NOUNS, rng), rng.u32(1..1000))
+        }
+        "uuid" | "guid" => {
+            let [a, b, c, d, e] = [8, 4, 3, 3, 12].map(|length| hex(length, rng));
+            format!("{a}-{b}-4{c}-a{d}-{e}")
+        }
+        "byte" | "base64" => (0..16).map(|_| rng.alphanumeric()).collect(),
+        "password" => token(12, rng),
+        "json-pointer" => format!("/{}", pick(NOUNS, rng)),
+        "relative-json-pointer" => format!("0/{}", pick(NOUNS, rng)),
+        "regex" => "^[a-z]+$".to_owned(),
+        "int32" | "int64" | "uint32" | "uint64" | "snowflake" => rng.u32(1..1_000_000).to_string(),
+        "decimal" | "double" | "float" => format!("{}.{:02}", rng.u32(1..500), rng.u32(..100)),
+        _ => return None,
+    })
+}
+
+fn by_name(name: &str, owner: &str, rng: &mut Rng) -> String {
+    let name = words(name);
+    let is_person = |word: &str| {
+        "user customer person author owner contact employee member full display profile"
+            .split(' ')
+            .any(|person| word == person)
+    };
+    let format = match ending(&name) {
+        (_, "email" | "mail") | ("email", "address") => "email",
+        (_, "url" | "uri" | "href" | "link" | "website" | "homepage" | "avatar" | "image") => "uri",
+        (_, "uuid" | "guid") => "uuid",
+        (_, "ip") | ("ip", "address") => "ipv4",
+        (_, "host" | "hostname" | "domain") => "hostname",
+        (_, "date" | "birthday" | "dob") => "date",
+        (_, "at" | "time" | "timestamp" | "created" | "updated" | "modified") => "date-time",
+        (_, "amount" | "price" | "total" | "balance") => "decimal",
+        (_, "password" | "secret") => "password",
+        _ => "",
+    };
+    if let Some(text) = by_format(format, rng) {
+        return text;
+    }
+    let [first, last, adjective, noun] =
+        [FIRST_NAMES, LAST_NAMES, ADJECTIVES, NOUNS].map(|list| pick(list, rng));
+    match ending(&name) {
+        ("first" | "given" | "middle", "name") | (_, "firstname") => first.to_owned(),
+        ("last" | "family", "name") | (_, "lastname" | "surname") => last.to_owned(),
+        ("user", "name") | (_, "username" | "login" | "nickname" | "handle") => {
+            format!("{}{}", first.to_lowercase(), rng.u32(10..100))
+        }
+        ("file", "name") | (_, "filename" | "file") => format!("{noun}.pdf"),
+        (whose, "name") if is_person(whose) || words(owner).iter().any(|word| is_person(word)) => {
+            format!("{first} {last}")
+        }
+        (_, "name" | "title" | "label" | "subject" | "company") => {
+            format!("{} {}", capitalized(adjective), capitalized(noun))
+        }
+        (_, "description" | "summary" | "message" | "text" | "body" | "comment" | "note")
+        | (_, "detail" | "reason" | "content" | "bio") => {
+            format!("The {adjective} {noun} {} the {}.", pick(VERBS, rng), pick(NOUNS, rng))
+        }
+        (_, "phone" | "mobile" | "telephone" | "fax") | ("phone", "number") => {
+            format!("+120255501{:02}", rng.u32(..100))
+        }
+        (_, "address" | "street" | "line") => {
+            format!("{} {} Street", rng.u32(1..200), capitalized(noun))
+        }
+        (_, "city" | "town") => pick(CITIES, rng).to_owned(),
+        (_, "zip" | "zipcode" | "postcode") | ("postal" | "zip", "code") => {
+            rng.u32(10_000..99_999).to_string()
+        }
+        (_, "country") | ("country", "code") => pick("US GB DE FR JP BR", rng).to_owned(),
+        (_, "currency") | ("currency", "code") => pick("USD EUR GBP JPY", rng).to_owned(),
+        (_, "language" | "lang" | "locale") => pick("en-US en-GB de-DE fr-FR", rng).to_owned(),
+        (_, "timezone") | ("time", "zone") => pick("Europe/Lisbon Asia/Tokyo", rng).to_owned(),
+        (_, "color" | "colour") => format!("#{}", hex(6, rng)),
+        (_, "status" | "state") => pick("active pending complete", rng).to_owned(),
+        (_, "version") => format!("{}.{}.{}", rng.u32(1..5), rng.u32(..20), rng.u32(..10)),
+        (_, "slug") => format!("{adjective}-{noun}"),
+        (_, "path") => format!("/{adjective}/{noun}"),
+        (_, "sha" | "hash" | "digest" | "checksum" | "fingerprint") => hex(40, rng),
+        (_, "id" | "token" | "cursor" | "etag") => token(12, rng),
+        (_, "code" | "sku" | "number") => token(6, rng).to_uppercase(),
+        _ => noun.to_owned(),
+    }
+}
+
+pub(super) struct Range {
+    pub(super) from: f64,
+    pub(super) to: f64,
+    /// Whether it is whole even where the schema allows fractions.
+    pub(super) whole: bool,
+}
+
+pub(super) fn number_range(name: &str, format: &str) -> Range {
+    const RECENT_SECONDS: (f64, f64, bool) = (1.6e9, 1.75e9, true);
+    let (from, to, whole) = match ending(&words(name)) {
+        _ if format == "unix-time" => RECENT_SECONDS,
+        (_, "at" | "timestamp" | "created" | "updated") => RECENT_SECONDS,
+        (_, "id") => (1.0, 100_000.0, true),
+        (_, "age") => (18.0, 80.0, true),
+        (_, "year") => (1990.0, 2025.0, true),
+        (_, "month") => (1.0, 12.0, true),
+        (_, "day") => (1.0, 28.0, true),
+        (_, "port") => (1024.0, 9999.0, true),
+        (_, "count" | "quantity" | "page" | "limit" | "size") => (1.0, 50.0, true),
+        (_, "latitude" | "lat") => (-90.0, 90.0, false),
+        (_, "longitude" | "lng" | "lon") => (-180.0, 180.0, false),
+        (_, "rating" | "score") => (1.0, 5.0, false),
+        (_, "percent" | "percentage") => (0.0, 100.0, false),
+        _ => (1.0, 1000.0, false),
+    };
+    Range { from, to, whole }
+}

@@ -1,0 +1,97 @@
+//! A mock in front of a real client or server.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::request::Parts;
+use http::{Request, Response};
+use http_body::Body;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use crate::body::BoxError;
+use crate::mock::BoxFuture;
+use crate::{Mock, MockBody};
+
+type Predicate = dyn Fn(&Parts) -> bool + Send + Sync;
+
+/// Answers the calls that a [`Mock`] matches, and passes the rest to the inner service.
+///
+/// The inner service takes a [`MockBody`], which replays whatever was read to match a rule.
+#[derive(Clone)]
+pub struct MockLayer {
+    mock: Mock,
+    skip: Option<Arc<Predicate>>,
+}
+
+impl MockLayer {
+    /// A layer that answers from `mock`.
+    pub fn new(mock: Mock) -> Self {
+        Self { mock, skip: None }
+    }
+
+    /// Passes these requests through even if the mock matches them, such as calls to other hosts.
+    #[must_use]
+    pub fn skip(self, predicate: impl Fn(&Parts) -> bool + Send + Sync + 'static) -> Self {
+        Self { skip: Some(Arc::new(predicate)), ..self }
+    }
+}
+
+impl<S> Layer<S> for MockLayer {
+    type Service = Mocked<S>;
+
+    fn layer(&self, inner: S) -> Mocked<S> {
+        Mocked { layer: self.clone(), inner }
+    }
+}
+
+impl fmt::Debug for MockLayer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MockLayer").finish_non_exhaustive()
+    }
+}
+
+/// The service that [`MockLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Mocked<S> {
+    layer: MockLayer,
+    inner: S,
+}
+
+impl<S, B, R> Service<Request<B>> for Mocked<S>
+where
+    S: Service<Request<MockBody<B>>, Response = Response<R>, Future: Send> + Clone + Send + 'static,
+    B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static,
+    R: Send,
+{
+    type Response = Response<MockBody<R>>;
+    type Error = S::Error;
+    type Future = BoxFuture<Result<Self::Response, S::Error>>;
+
+    /// A mocked call must not wait for a server that may not exist, so a call that passes through
+    /// readies the inner service itself.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let (head, body) = request.into_parts();
+        let is_skipped = self.layer.skip.as_ref().is_some_and(|skip| skip(&head));
+        let request = Request::from_parts(head, body);
+        let (script, mut inner) = (self.layer.mock.script(), self.inner.clone());
+        Box::pin(async move {
+            let request = match is_skipped {
+                true => request.map(MockBody::passing),
+                false => match script.play(request).await {
+                    Ok(answer) => return Ok(answer),
+                    Err(missed) => missed,
+                },
+            };
+            poll_fn(|cx| inner.poll_ready(cx)).await?;
+            Ok(inner.call(request).await?.map(MockBody::passing))
+        })
+    }
+}

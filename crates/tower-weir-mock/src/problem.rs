@@ -1,0 +1,42 @@
+//! The mock's own complaints, as `application/problem+json`.
+
+use bytes::Bytes;
+use http::{HeaderName, HeaderValue, Response, StatusCode, header};
+
+use crate::json::Json;
+
+pub(crate) struct Problem {
+    status: StatusCode,
+    detail: String,
+    extension: Option<(&'static str, Json)>,
+    header: Option<Box<(HeaderName, HeaderValue)>>,
+}
+
+impl Problem {
+    pub(crate) fn new(status: StatusCode, detail: impl Into<String>) -> Self {
+        Self { status, detail: detail.into(), extension: None, header: None }
+    }
+
+    pub(crate) fn with_field(self, name: &'static str, value: Json) -> Self {
+        Self { extension: Some((name, value)), ..self }
+    }
+
+    pub(crate) fn with_header(self, name: HeaderName, value: HeaderValue) -> Self {
+        Self { header: Some(Box::new((name, value))), ..self }
+    }
+
+    pub(crate) fn into_response(self) -> Response<Bytes> {
+        let fields = [
+            ("title", self.status.canonical_reason().unwrap_or("Error").into()),
+            ("status", i64::from(self.status.as_u16()).into()),
+            ("detail", self.detail.into()),
+        ];
+        let body = Json::object(fields.into_iter().chain(self.extension));
+        let mut response = Response::new(body.to_vec().into());
+        *response.status_mut() = self.status;
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        headers.extend(self.header.map(|header| *header));
+        response
+    }
+}

@@ -1,0 +1,267 @@
+//! A schema's `pattern`: checking text against it, and writing text that matches it.
+
+use std::sync::OnceLock;
+
+use fancy_regex::{Regex, RegexBuilder};
+use fastrand::Rng;
+use regex_syntax::ParserBuilder;
+use regex_syntax::hir::{Class, ClassUnicodeRange, Hir, HirKind};
+
+use crate::json::excerpt;
+
+const LONGEST_PATTERN: usize = 16 << 10;
+/// Looking around can take quadratic time, so longer text is not held to such a pattern.
+const LONGEST_BACKTRACKED_TEXT: usize = 4 << 10;
+const MOST_SAMPLING_STEPS: usize = 1 << 20;
+
+pub(crate) struct Pattern {
+    source: String,
+    translated: String,
+    /// The pattern without look-arounds and back-references. Samples are drawn from it.
+    outline: Hir,
+    backtracks: bool,
+    /// Compiled at first use: most patterns of a large description never are.
+    regex: OnceLock<Option<Regex>>,
+}
+
+impl Pattern {
+    pub(super) fn new(source: &str) -> Result<Self, String> {
+        let flaw = |cause| format!("the pattern `{}` {cause}", excerpt(source));
+        if source.len() > LONGEST_PATTERN {
+            return Err(flaw("is too long"));
+        }
+        let Translation { full, outline, .. } = Translation::of(source);
+        let hir = ParserBuilder::new().nest_limit(64).build().parse(&outline);
+        Ok(Self {
+            source: excerpt(source),
+            outline: hir.map_err(|_| flaw("is not a regular expression"))?,
+            backtracks: full != outline,
+            translated: full,
+            regex: OnceLock::new(),
+        })
+    }
+
+    pub(super) fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// What is too costly to decide counts as a match.
+    pub(crate) fn matches(&self, text: &str) -> bool {
+        let regex = self.regex.get_or_init(|| {
+            let mut builder = RegexBuilder::new(&self.translated);
+            builder.backtrack_limit(20_000).delegate_size_limit(4 << 20).build().ok()
+        });
+        let affordable = !self.backtracks || text.len() <= LONGEST_BACKTRACKED_TEXT;
+        regex
+            .as_ref()
+            .filter(|_| affordable)
+            .is_none_or(|regex| regex.is_match(text).unwrap_or(true))
+    }
+
+    /// The length of the shortest match.
+    pub(crate) fn shortest(&self) -> usize {
+        self.outline.properties().minimum_len().unwrap_or(0)
+    }
+
+    /// Text that probably matches and is near `length`. `plain` keeps to letters and digits
+    /// where the pattern allows. Returns the steps taken too.
+    pub(crate) fn sample(&self, length: usize, plain: bool, rng: &mut Rng) -> (String, usize) {
+        let spare = length.saturating_sub(self.shortest());
+        let mut sampler = Sampler { text: String::new(), spare, plain, steps: 0, rng };
+        sampler.write(&self.outline);
+        (sampler.text, sampler.steps)
+    }
+}
+
+/// An ECMAScript pattern in the syntax of Rust's regex crates.
+#[derive(Default)]
+struct Translation {
+    full: String,
+    outline: String,
+    /// For each open group, whether it is a look-around or inside one.
+    groups: Vec<bool>,
+    in_class: bool,
+}
+
+impl Translation {
+    fn of(source: &str) -> Self {
+        let mut translation = Self::default();
+        // Some descriptions keep the slashes of a JavaScript literal.
+        let literal = source.strip_prefix('/').and_then(|rest| rest.strip_suffix('/'));
+        let mut rest = literal.filter(|inner| inner.starts_with('^')).unwrap_or(source);
+        while let Some(first) = rest.chars().next() {
+            rest = &rest[first.len_utf8()..];
+            let taken = match first {
+                '\\' => translation.escape(rest),
+                _ if translation.in_class => translation.class_member(first, rest),
+                _ => translation.operator(first, rest),
+            };
+            rest = &rest[taken..];
+        }
+        translation
+    }
+
+    fn push(&mut self, text: &str) {
+        self.full.push_str(text);
+        if self.groups.last() != Some(&true) {
+            self.outline.push_str(text);
+        }
+    }
+
+    /// This and the next two return how many bytes of `rest` they took.
+    fn operator(&mut self, first: char, rest: &str) -> usize {
+        match first {
+            '[' if rest.starts_with("^]") => {
+                self.push("(?s:.)");
+                return 2;
+            }
+            '[' => {
+                self.in_class = true;
+                self.push("[");
+            }
+            '(' => {
+                let looks = ["?=", "?!", "?<=", "?<!"].iter().any(|start| rest.starts_with(start));
+                self.groups.push(looks || self.groups.last() == Some(&true));
+                self.push("(");
+            }
+            ')' => {
+                self.push(")");
+                self.groups.pop();
+            }
+            '{' => {
+                let counts = rest.split_once('}').map(|(counts, _)| counts);
+                let repeats = counts.is_some_and(|counts| {
+                    counts.starts_with(|c: char| c.is_ascii_digit())
+                        && counts.chars().all(|c| c.is_ascii_digit() || c == ',')
+                });
+                self.push(if repeats { "{" } else { r"\{" });
+            }
+            _ => self.push(first.encode_utf8(&mut [0; 4])),
+        }
+        0
+    }
+
+    fn class_member(&mut self, first: char, rest: &str) -> usize {
+        self.in_class = first != ']';
+        let before_set = [r"\w", r"\d", r"\s", r"\p"].iter().any(|set| rest.starts_with(set));
+        // Rust nests classes, and reads doubled `&`, `~` and `-` as operations on them.
+        if "[&~".contains(first) || first == '-' && (before_set || self.full.ends_with('-')) {
+            self.push(r"\");
+        }
+        self.push(first.encode_utf8(&mut [0; 4]));
+        0
+    }
+
+    fn escape(&mut self, rest: &str) -> usize {
+        let Some(escaped) = rest.chars().next() else { return 0 };
+        let mut taken = escaped.len_utf8();
+        let text = match escaped {
+            'd' => "[0-9]",
+            'D' => "[^0-9]",
+            'w' => "[0-9A-Za-z_]",
+            'W' => "[^0-9A-Za-z_]",
+            '0' => r"\x00",
+            'Z' => r"\z",
+            '1'..='9' if !self.in_class => {
+                self.full.extend(['\\', escaped]);
+                return taken;
+            }
+            // Half of a surrogate pair is no character; the nearest ones keep a range in order.
+            'u' => match rest.get(1..5).and_then(|code| u16::from_str_radix(code, 16).ok()) {
+                Some(0xD800..=0xDFFF) => {
+                    taken = 5;
+                    r"\uD7FF"
+                }
+                _ => r"\u",
+            },
+            'p' | 'P' | 'x' if rest[1..].starts_with('{') => {
+                taken = rest.find('}').map_or(rest.len(), |end| end + 1);
+                &format!(r"\{}", &rest[..taken])
+            }
+            _ if "sSbBnrtfvxpPAz".contains(escaped) => &format!(r"\{escaped}"),
+            _ => &regex_syntax::escape(&rest[..taken]),
+        };
+        self.push(text);
+        if self.in_class && "dDwWsS".contains(escaped) && rest[taken..].starts_with('-') {
+            self.push(r"\");
+        }
+        taken
+    }
+}
+
+struct Sampler<'a> {
+    text: String,
+    /// How much longer than the shortest match the text should still become.
+    spare: usize,
+    plain: bool,
+    steps: usize,
+    rng: &'a mut Rng,
+}
+
+impl Sampler<'_> {
+    fn write(&mut self, hir: &Hir) {
+        self.steps += 1;
+        match hir.kind() {
+            HirKind::Literal(literal) => {
+                self.steps += literal.0.len();
+                self.text.push_str(&String::from_utf8_lossy(&literal.0));
+            }
+            HirKind::Class(Class::Unicode(class)) => {
+                let member = self.member(class.ranges());
+                self.text.extend(member);
+            }
+            HirKind::Capture(capture) => self.write(&capture.sub),
+            HirKind::Concat(parts) => parts.iter().for_each(|part| self.write(part)),
+            HirKind::Alternation(branches) => {
+                let branch = &branches[self.rng.usize(..branches.len())];
+                self.spare =
+                    self.spare.saturating_sub(shortest(branch).saturating_sub(shortest(hir)));
+                self.write(branch);
+            }
+            HirKind::Repetition(repetition) => {
+                let each = shortest(&repetition.sub).max(1);
+                let allowed = repetition.max.unwrap_or(u32::MAX) - repetition.min;
+                let most = (allowed as usize).min(self.spare / each);
+                let extra = if self.rng.bool() { most } else { self.rng.usize(most / 2..=most) };
+                self.spare -= extra * each;
+                for _ in 0..repetition.min as usize + extra {
+                    if self.steps > MOST_SAMPLING_STEPS {
+                        break;
+                    }
+                    self.write(&repetition.sub);
+                }
+            }
+            HirKind::Empty | HirKind::Look(_) | HirKind::Class(Class::Bytes(_)) => {}
+        }
+    }
+
+    /// A character of the class, as ordinary as it allows.
+    fn member(&mut self, ranges: &[ClassUnicodeRange]) -> Option<char> {
+        let tiers: [&[(char, char)]; 4] = [
+            &[('0', '9'), ('a', 'z')],
+            &[('0', '9'), ('A', 'Z')],
+            &[(' ', '~')],
+            &[('\0', '\u{d7ff}')],
+        ];
+        let has_letters = |from, to| ranges.iter().any(|r| r.start() <= to && from <= r.end());
+        let first_tier = match self.plain {
+            true => usize::from(!has_letters('a', 'z')),
+            false => 2,
+        };
+        let member = tiers[first_tier..].iter().find_map(|tier| {
+            let spans = tier.iter().flat_map(|&(from, to)| {
+                let near = ranges.iter().take_while(move |range| range.start() <= to);
+                near.map(move |range| {
+                    u32::from(range.start().max(from))..u32::from(range.end().min(to)) + 1
+                })
+            });
+            let count: usize = spans.clone().map(|span| span.len()).sum();
+            char::from_u32(spans.flatten().nth(self.rng.usize(..count.max(1)))?)
+        });
+        member.or(ranges.first().map(ClassUnicodeRange::start))
+    }
+}
+
+fn shortest(hir: &Hir) -> usize {
+    hir.properties().minimum_len().unwrap_or(0)
+}
