@@ -6,7 +6,7 @@ use std::task::{Context, Poll};
 
 use http::{HeaderMap, request, response};
 
-use crate::{Fallback, Gauges, Outcome, Priority, Refusal, Reply, Upload};
+use crate::{Direction, Fallback, Gauges, Outcome, Pace, Priority, Refusal, Reply, Upload};
 
 /// Decides which requests reach the inner service.
 ///
@@ -118,13 +118,16 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
         None
     }
 
-    /// Whether [`on_upload`](Self::on_upload) should be called.
+    /// Whether the permit needs to hear [`on_upload`](Self::on_upload).
     fn watches_upload(&self) -> bool {
         false
     }
 
     /// The request has a body still to arrive, which `upload` follows.
     fn on_upload(&mut self, _upload: &Upload) {}
+
+    /// Adds whatever must slow one of the call's bodies down.
+    fn pace(&mut self, _direction: Direction, _paces: &mut Vec<Box<dyn Pace>>) {}
 
     /// Whether other tasks should run once before the inner future is first polled.
     fn yields(&self) -> bool {

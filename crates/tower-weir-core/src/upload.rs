@@ -1,12 +1,16 @@
 //! Telling a caller that sends slowly, or breaks off, from a service that is slow or broken.
 
-use std::any::Any;
-use std::sync::Arc;
+use std::any::{Any, type_name};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 
-use http::Request;
+use bytes::Bytes;
+use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{HeaderMap, Request};
+use http_body_util::Full;
 
-use crate::{Clock, Nanos};
+use crate::pace::Throttle;
+use crate::{Clock, Direction, Nanos, Permit};
 
 /// The progress of a request's body.
 ///
@@ -35,56 +39,81 @@ impl Upload {
     pub fn is_broken(&self) -> bool {
         self.0.as_ref().is_some_and(|progress| progress.broken.load(Relaxed))
     }
+}
 
-    /// Starts to follow the request's body, unless all of it is here already.
-    #[inline]
-    #[cfg_attr(not(any(feature = "axum", feature = "tonic")), expect(unused_variables))]
-    pub(crate) fn follow<B: 'static>(request: &mut Request<B>, clock: &Clock) -> Option<Self> {
-        let announced = |request: &Request<B>| {
-            let length = request.headers().get(http::header::CONTENT_LENGTH);
-            length.is_some_and(|length| length != "0")
-        };
-        #[cfg(feature = "axum")]
-        if (request.body() as &dyn Any).is::<axum::body::Body>() {
-            let announced = announced(request);
-            return watched::wrap(request.body_mut(), announced, clock, axum::body::Body::new);
-        }
-        #[cfg(feature = "tonic")]
-        if (request.body() as &dyn Any).is::<tonic::body::Body>() {
-            let announced = announced(request);
-            return watched::wrap(request.body_mut(), announced, clock, tonic::body::Body::new);
-        }
-        let in_memory = (request.body() as &dyn Any).is::<http_body_util::Full<bytes::Bytes>>();
-        let chunked = || request.headers().contains_key(http::header::TRANSFER_ENCODING);
-        (!in_memory && (announced(request) || chunked())).then_some(Self(None))
+/// Follows and paces the request's body, as far as the permit asks.
+#[inline(always)]
+pub(crate) fn attend<B: 'static>(
+    request: &mut Request<B>,
+    permit: &mut impl Permit,
+    clock: &Clock,
+) {
+    let throttle = Throttle::of(permit, Direction::Upload);
+    if throttle.is_none() && !permit.watches_upload() {
+        return;
+    }
+    #[cfg(feature = "axum")]
+    if let Some(request) = (request as &mut dyn Any).downcast_mut() {
+        return wrapped::attend(request, permit, clock, throttle, axum::body::Body::new);
+    }
+    #[cfg(feature = "tonic")]
+    if let Some(request) = (request as &mut dyn Any).downcast_mut() {
+        return wrapped::attend(request, permit, clock, throttle, tonic::body::Body::new);
+    }
+    let _ = clock;
+    if !announces_body(request.headers()) {
+        return;
+    }
+    if throttle.is_some() {
+        static LOGGED: Once = Once::new();
+        LOGGED.call_once(|| {
+            tracing::error!(
+                target: "tower_weir",
+                "uploads of type {} cannot be paced: map them to axum's or tonic's `Body` first",
+                type_name::<B>()
+            );
+        });
+    }
+    if !(request.body() as &dyn Any).is::<Full<Bytes>>() {
+        permit.on_upload(&Upload(None));
     }
 }
 
+#[inline]
+fn announces_body(headers: &HeaderMap) -> bool {
+    let length = headers.get(CONTENT_LENGTH);
+    length.is_some_and(|length| length != "0") || headers.contains_key(TRANSFER_ENCODING)
+}
+
 #[cfg(any(feature = "axum", feature = "tonic"))]
-mod watched {
+mod wrapped {
     use std::pin::Pin;
     use std::task::{Context, Poll};
 
     use http_body::{Body, Frame, SizeHint};
 
     use super::*;
+    use crate::pace::Paced;
 
     #[inline]
-    pub(super) fn wrap<B: Body + Default + 'static>(
-        body: &mut dyn Any,
-        length_announced: bool,
+    pub(super) fn attend<B: Body<Data = Bytes> + Default>(
+        request: &mut Request<B>,
+        permit: &mut impl Permit,
         clock: &Clock,
-        erase: fn(Watched<B>) -> B,
-    ) -> Option<Upload> {
-        let body = body.downcast_mut::<B>()?;
+        throttle: Option<Box<Throttle>>,
+        erase: fn(Watched<Paced<B>>) -> B,
+    ) {
+        let body = request.body();
         // A body from the network knows its size only from the header.
-        if body.is_end_stream() || (!length_announced && body.size_hint().exact().is_some()) {
-            return None;
+        let in_memory = || body.size_hint().exact().is_some() && !announces_body(request.headers());
+        if body.is_end_stream() || (throttle.is_none() && in_memory()) {
+            return;
         }
         let progress = Arc::new(Progress { last_read: 0.into(), broken: false.into() });
-        let inner = std::mem::take(body);
-        *body = erase(Watched { inner, progress: progress.clone(), clock: clock.clone() });
-        Some(Upload(Some(progress)))
+        let inner = Paced::new(std::mem::take(request.body_mut()), throttle);
+        *request.body_mut() =
+            erase(Watched { inner, progress: progress.clone(), clock: clock.clone() });
+        permit.on_upload(&Upload(Some(progress)));
     }
 
     pub(super) struct Watched<B> {

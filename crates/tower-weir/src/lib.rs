@@ -15,6 +15,12 @@ pub use tower_weir_mock::{Mock, MockBody, MockBuilder, MockError, MockLayer, Moc
 pub use tower_weir_monitor::{
     Alert, Condition, Monitor, Source as MonitorSource, Webhook, WebhookFormat,
 };
+pub use tower_weir_rate::{
+    Algorithm, Bandwidth, BandwidthBuilder, BandwidthGuard, BandwidthHandle, BandwidthLayer,
+    ByteRate, Charge, Fields, KeyedRateLimiter, Limit, Limits, Meter, ParseRateError, Plan, Rate,
+    RateLimit, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer, RateLimiter,
+    RateLimiterBuilder, Standing,
+};
 pub use tower_weir_shed::{
     LoadShed, LoadShedBuilder, LoadShedGuard, LoadShedHandle, LoadShedLayer, LoadShedPermit,
     LoadShedder,

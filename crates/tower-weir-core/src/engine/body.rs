@@ -11,7 +11,8 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
 use crate::outcome::Verdict;
-use crate::{Outcome, Permit};
+use crate::pace::{Paced, Throttle};
+use crate::{Direction, Outcome, Permit};
 
 pin_project! {
     /// The body of a guarded service's response: the inner service's, or a refusal's.
@@ -24,7 +25,7 @@ pin_project! {
 pin_project! {
     #[project = KindProjection]
     enum Kind<B, P: Permit> {
-        Inner { #[pin] body: B, watch: Watch<P> },
+        Inner { #[pin] body: Paced<B>, watch: Watch<P> },
         Local { body: Whole },
     }
 }
@@ -104,7 +105,9 @@ impl<B: Body, P: Permit> ResponseBody<B, P> {
         let (mut head, body) = response.into_parts();
         let mut watch =
             Watch { permit, verdict: Verdict::Promising, midway: false, unsent: u64::MAX };
+        let mut throttle = None;
         if let Some(permit) = &mut watch.permit {
+            throttle = Throttle::of(permit, Direction::Download);
             watch.verdict = Verdict::of_head(&head, permit);
             if !permit.on_head(&mut head, watch.verdict.so_far()) {
                 watch.settle(|verdict, _| verdict.so_far());
@@ -114,7 +117,10 @@ impl<B: Body, P: Permit> ResponseBody<B, P> {
                 watch.unsent = declared_length(&head.headers).unwrap_or(u64::MAX);
             }
         }
-        Response::from_parts(head, Self { kind: Kind::Inner { body, watch } })
+        Response::from_parts(
+            head,
+            Self { kind: Kind::Inner { body: Paced::new(body, throttle), watch } },
+        )
     }
 }
 

@@ -85,11 +85,7 @@ where
         let reporter = handle.reporter();
         let (mut stopwatch, mut must_yield) = (None, false);
         if let Some(permit) = &mut permit {
-            if permit.watches_upload()
-                && let Some(upload) = M::follow_upload(&mut request, reporter.clock())
-            {
-                permit.on_upload(&upload);
-            }
+            M::attend_upload(&mut request, permit, reporter.clock());
             must_yield = permit.yields();
             stopwatch = reporter.measures_latency().then(|| Stopwatch::start(reporter));
         }

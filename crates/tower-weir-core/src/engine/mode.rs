@@ -12,7 +12,7 @@ use http_body::Body;
 
 use super::ResponseBody;
 use super::answer::{Answer, answer};
-use crate::{Clock, Denial, Error, Outcome, Permit, Refusal, Reply, Upload};
+use crate::{Clock, Denial, Error, Outcome, Permit, Refusal, Reply, upload};
 
 /// HTTP, where a refusal is a response and the inner error type is kept.
 #[derive(Debug)]
@@ -37,7 +37,7 @@ pub trait Handles<Req, Res, E, P>: Mode {
     type Error;
 
     fn inspect<T>(request: Req, look: impl FnOnce(&Parts) -> T) -> (Req, T);
-    fn follow_upload(request: &mut Req, clock: &Clock) -> Option<Upload>;
+    fn attend_upload(request: &mut Req, permit: &mut P, clock: &Clock);
     fn respond(response: Res, permit: Option<P>) -> Self::Response;
     fn fail(error: E) -> Self::Error;
     fn refuse(request: Req, denial: Denial) -> Self::Refusing;
@@ -65,8 +65,8 @@ macro_rules! reads_http {
         }
 
         #[inline(always)]
-        fn follow_upload(request: &mut Request<B>, clock: &Clock) -> Option<Upload> {
-            Upload::follow(request, clock)
+        fn attend_upload(request: &mut Request<B>, permit: &mut P, clock: &Clock) {
+            upload::attend(request, permit, clock);
         }
 
         #[inline(always)]
@@ -153,9 +153,7 @@ impl<Req, Res: Any, E, P: Permit> Handles<Req, Res, E, P> for AsErrors {
         (request, look(&EMPTY))
     }
 
-    fn follow_upload(_: &mut Req, _: &Clock) -> Option<Upload> {
-        None
-    }
+    fn attend_upload(_: &mut Req, _: &mut P, _: &Clock) {}
 
     fn respond(response: Res, permit: Option<P>) -> Res {
         if let Some(permit) = permit {

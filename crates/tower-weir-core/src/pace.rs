@@ -1,0 +1,108 @@
+//! A body that gives its bytes no faster than it is allowed to.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use pin_project_lite::pin_project;
+
+/// One of a call's two bodies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// The request's.
+    Upload,
+    /// The response's.
+    Download,
+}
+
+/// Hands out the right to send bytes.
+pub trait Pace: Send + Sync + 'static {
+    /// Waits until some bytes may go, and says how many. `ready` bytes are at hand.
+    fn poll_credit(&mut self, cx: &mut Context<'_>, ready: usize) -> Poll<usize>;
+
+    /// This many bytes of the credit have gone.
+    fn spend(&mut self, bytes: usize);
+}
+
+pin_project! {
+    pub(crate) struct Paced<B> {
+        #[pin]
+        inner: B,
+        throttle: Option<Box<Throttle>>,
+    }
+}
+
+pub(crate) struct Throttle {
+    paces: Vec<Box<dyn Pace>>,
+    /// What is left of the last frame, which is cut up without copying.
+    held: Bytes,
+}
+
+impl Throttle {
+    #[inline]
+    pub(crate) fn of(permit: &mut impl crate::Permit, direction: Direction) -> Option<Box<Self>> {
+        let mut paces = Vec::new();
+        permit.pace(direction, &mut paces);
+        (!paces.is_empty()).then(|| Box::new(Self { paces, held: Bytes::new() }))
+    }
+
+    fn poll_release(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
+        let mut allowed = self.held.len();
+        for pace in &mut self.paces {
+            allowed = allowed.min(ready!(pace.poll_credit(cx, allowed)));
+        }
+        self.paces.iter_mut().for_each(|pace| pace.spend(allowed));
+        Poll::Ready(self.held.split_to(allowed))
+    }
+}
+
+impl<B> Paced<B> {
+    #[inline]
+    pub(crate) fn new(inner: B, throttle: Option<Box<Throttle>>) -> Self {
+        Self { inner, throttle }
+    }
+
+    #[inline]
+    fn held(&self) -> u64 {
+        self.throttle.as_ref().map_or(0, |throttle| throttle.held.len() as u64)
+    }
+}
+
+impl<B: Body<Data = Bytes>> Body for Paced<B> {
+    type Data = Bytes;
+    type Error = B::Error;
+
+    #[inline]
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
+        let this = self.project();
+        let Some(throttle) = this.throttle else { return this.inner.poll_frame(cx) };
+        if throttle.held.is_empty() {
+            match ready!(this.inner.poll_frame(cx)) {
+                Some(Ok(frame)) if frame.data_ref().is_some_and(|data| !data.is_empty()) => {
+                    throttle.held = frame.into_data().unwrap_or_default();
+                }
+                other => return Poll::Ready(other),
+            }
+        }
+        throttle.poll_release(cx).map(|data| Some(Ok(Frame::data(data))))
+    }
+
+    #[inline]
+    fn is_end_stream(&self) -> bool {
+        self.held() == 0 && self.inner.is_end_stream()
+    }
+
+    #[inline]
+    fn size_hint(&self) -> SizeHint {
+        let (inner, mut hint) = (self.inner.size_hint(), SizeHint::new());
+        hint.set_lower(inner.lower().saturating_add(self.held()));
+        if let Some(upper) = inner.upper() {
+            hint.set_upper(upper.saturating_add(self.held()));
+        }
+        hint
+    }
+}
