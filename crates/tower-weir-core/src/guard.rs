@@ -134,6 +134,12 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
         false
     }
 
+    /// The inner future is about to be polled.
+    fn before_poll(&mut self) {}
+
+    /// The inner future has just been polled.
+    fn after_poll(&mut self) {}
+
     /// The response head has arrived, with `outcome` so far. Returns whether to stay until the
     /// body ends; if not, the permit is settled now.
     fn on_head(&mut self, _head: &mut response::Parts, _outcome: Outcome) -> bool {

@@ -19,6 +19,19 @@ pub enum Outcome {
     Neither,
 }
 
+impl Outcome {
+    /// The default outcome of a response, as far as its head tells.
+    pub fn of_head(head: &Parts) -> Self {
+        struct Judge;
+        impl Permit for Judge {
+            fn judges(&self) -> bool {
+                true
+            }
+        }
+        Verdict::of_head(head, &Judge).so_far()
+    }
+}
+
 /// Something that a service gave back, for a user's classifier to judge.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]

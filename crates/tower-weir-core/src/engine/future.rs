@@ -46,15 +46,17 @@ struct Waiting<G: Guard, S, Req> {
 struct Stopwatch {
     reporter: Arc<Reporter>,
     started: Nanos,
+    stands_for: u32,
 }
 
 impl Stopwatch {
-    fn start(reporter: &Arc<Reporter>) -> Self {
-        Self { reporter: reporter.clone(), started: reporter.clock().now() }
+    fn start(reporter: &Arc<Reporter>, stands_for: u32) -> Self {
+        Self { reporter: reporter.clone(), started: reporter.clock().now(), stands_for }
     }
 
     fn stop(self) {
-        self.reporter.record_latency(self.reporter.clock().now().saturating_sub(self.started));
+        let latency = self.reporter.clock().now().saturating_sub(self.started);
+        self.reporter.record_latencies(latency, self.stands_for);
     }
 }
 
@@ -87,7 +89,7 @@ where
         if let Some(permit) = &mut permit {
             M::attend_upload(&mut request, permit, reporter.clock());
             must_yield = permit.yields();
-            stopwatch = reporter.measures_latency().then(|| Stopwatch::start(reporter));
+            stopwatch = reporter.pick_for_timing().map(|n| Stopwatch::start(reporter, n));
         }
         let future = readied.call(request);
         Self { state: State::Running { future, permit, stopwatch, must_yield } }
@@ -146,7 +148,9 @@ where
                     }
                     JUST_REFUSED.set(false);
                     let on_panic = FailOnPanic(permit);
+                    on_panic.0.iter_mut().for_each(Permit::before_poll);
                     let result = future.poll(cx);
+                    on_panic.0.iter_mut().for_each(Permit::after_poll);
                     std::mem::forget(on_panic);
                     let result = ready!(result);
                     if let Some(stopwatch) = stopwatch.take() {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 
@@ -34,6 +34,8 @@ pub struct Reporter {
     pub(crate) lever: Lever,
     counters: Counters,
     listeners: ArcSwap<Vec<Listener>>,
+    change_listeners: ArcSwap<Vec<Listener>>,
+    timed_one_in: AtomicU32,
     next_log: AtomicU64,
 }
 
@@ -47,6 +49,8 @@ impl Reporter {
             lever: Lever::default(),
             counters: Counters::default(),
             listeners: ArcSwap::default(),
+            change_listeners: ArcSwap::default(),
+            timed_one_in: AtomicU32::new(1),
             next_log: AtomicU64::new(0),
         }
     }
@@ -108,6 +112,25 @@ impl Reporter {
         self.listeners.rcu(|listeners| [listeners, std::slice::from_ref(listener)].concat());
     }
 
+    /// Adds a listener for changes of state alone, which costs refusals and delays nothing.
+    pub fn on_change(&self, listener: impl Fn(&Event) + Send + Sync + 'static) {
+        let added = [Arc::new(listener) as Listener];
+        self.change_listeners.rcu(|listeners| [&listeners[..], &added].concat());
+    }
+
+    /// Measures the latency of one request in `n`, picked at random, and counts it `n` times.
+    pub fn time_one_in(&self, n: u32) {
+        self.timed_one_in.store(n.max(1), Relaxed);
+        self.set(Switch::Timed, true);
+    }
+
+    /// How many requests the next one stands for, if it is to be timed.
+    #[inline]
+    pub(crate) fn pick_for_timing(&self) -> Option<u32> {
+        let n = self.measures_latency().then(|| self.timed_one_in.load(Relaxed))?;
+        (fastrand::u32(..n) == 0).then_some(n)
+    }
+
     /// The counts so far, beside the guard's gauges.
     pub fn stats(&self, now: Gauges) -> Stats {
         self.counters.sum(now)
@@ -127,7 +150,11 @@ impl Reporter {
 
     /// Adds one time to the latency histogram.
     pub fn record_latency(&self, latency: Nanos) {
-        self.counters.record_latency(latency);
+        self.record_latencies(latency, 1);
+    }
+
+    pub(crate) fn record_latencies(&self, latency: Nanos, count: u32) {
+        self.counters.record_latency(latency, count.into());
     }
 
     /// Logs and announces a change of state. Call it outside any lock.
@@ -137,7 +164,10 @@ impl Reporter {
         } else {
             tracing::info!(target: "tower_weir", layer = self.name(), "{change}");
         }
-        self.tell_listeners(|| change);
+        let event = Event { layer: self.label.name.clone(), kind: change };
+        for listeners in [&self.listeners, &self.change_listeners] {
+            listeners.load().iter().for_each(|listener| listener(&event));
+        }
     }
 
     /// Signs, counts and announces a refusal. Returns whether it stands: in shadow mode it does not.

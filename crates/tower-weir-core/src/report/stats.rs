@@ -124,11 +124,11 @@ impl Counters {
         self.0.get_or_default()
     }
 
-    pub(super) fn record_latency(&self, latency: Nanos) {
+    pub(super) fn record_latency(&self, latency: Nanos, count: u64) {
         let bucket = Latencies::BOUNDS.iter().take_while(|&&bound| latency > nanos(bound)).count();
         let local = self.local();
-        local.latencies[bucket].add(1);
-        local.latency_micros.add((latency + 500) / 1_000);
+        local.latencies[bucket].add(count);
+        local.latency_micros.add(latency.saturating_mul(count).saturating_add(500) / 1_000);
     }
 
     pub(super) fn sum(&self, now: Gauges) -> Stats {
