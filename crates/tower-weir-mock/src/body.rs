@@ -43,9 +43,9 @@ impl<B> MockBody<B> {
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> MockBody<B> {
     /// Reads ahead to the end, or to the limit, and returns the whole body. Nothing is lost.
     pub(crate) async fn whole(&mut self) -> Result<Bytes, Problem> {
-        let mut read = BytesMut::new();
+        let mut read = BytesMut::from(mem::take(&mut self.data));
         while let Some(rest) = &mut self.rest {
-            let known = (self.data.len() + read.len()) as u64 + rest.size_hint().lower();
+            let known = rest.size_hint().lower().saturating_add(read.len() as u64);
             if known > MOST_REQUEST_BYTES as u64 {
                 break;
             }
@@ -58,9 +58,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> MockBody<B> {
                 None => self.rest = None,
             }
         }
-        if !read.is_empty() {
-            self.data = read.freeze();
-        }
+        self.data = read.freeze();
         match (&self.rest, self.ending.as_deref()) {
             (Some(_), _) => {
                 let detail =

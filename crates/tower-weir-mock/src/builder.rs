@@ -1,9 +1,14 @@
-//! What a mock is made from.
+//! What a mock is made from, at the start and after each change.
 
-use std::path::PathBuf;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
+use tower_weir_config::{MockSource, PolicyFile, WatchList};
+
 use crate::api::{Api, Manner};
+use crate::rules::Rules;
 use crate::script::Script;
 use crate::{Mock, MockError};
 
@@ -13,12 +18,25 @@ use crate::{Mock, MockError};
 pub struct MockBuilder {
     description: Option<PathBuf>,
     root: Option<PathBuf>,
+    rules: Option<String>,
+    rules_file: Option<PathBuf>,
+    /// A policy that its owner watches.
+    policy: Option<Arc<PolicyFile>>,
     manner: Manner,
+    watch: bool,
 }
 
 impl Default for MockBuilder {
     fn default() -> Self {
-        Self { description: None, root: None, manner: Manner { validate: true, vary: false } }
+        Self {
+            description: None,
+            root: None,
+            rules: None,
+            rules_file: None,
+            policy: None,
+            watch: true,
+            manner: Manner { validate: true, vary: false },
+        }
     }
 }
 
@@ -27,6 +45,37 @@ impl MockBuilder {
     pub fn description(mut self, path: impl Into<PathBuf>) -> Self {
         self.description = Some(path.into());
         self
+    }
+
+    /// `[[mock]]` rules, as TOML text. They come before the description.
+    pub fn rules(mut self, text: impl Into<String>) -> Self {
+        self.rules = Some(text.into());
+        self
+    }
+
+    /// A policy file, for its `[[mock]]` rules. They come after those of [`rules`](Self::rules).
+    pub fn rules_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.rules_file = Some(path.into());
+        self
+    }
+
+    /// A file of rules if its name ends in `.toml`, or else a description.
+    pub fn file(self, path: impl Into<PathBuf>) -> Self {
+        let path = path.into();
+        match path.extension() {
+            Some(extension) if extension.eq_ignore_ascii_case("toml") => self.rules_file(path),
+            _ => self.description(path),
+        }
+    }
+
+    pub(crate) fn for_route(MockSource(settings): &MockSource, policy: &PolicyFile) -> Self {
+        let mut builder = Self::default();
+        if let Some(file) = &settings.file {
+            builder = builder.file(policy.source.resolve(file));
+        }
+        builder.policy = Some(Arc::new(policy.clone()));
+        builder.root = settings.root.as_ref().map(|root| policy.source.resolve(root));
+        builder.validate(settings.validate != Some(false)).vary(settings.vary == Some(true))
     }
 
     /// The folder that the description's references may reach. By default, its own.
@@ -47,9 +96,64 @@ impl MockBuilder {
         self
     }
 
+    /// Whether to read the files again when they change. On by default.
+    pub fn watch(mut self, watch: bool) -> Self {
+        self.watch = watch;
+        self
+    }
+
     /// Reads the files.
     pub fn build(self) -> Result<Mock, MockError> {
-        let api = self.description.as_ref().map(|path| Api::open(path, self.root.as_deref()));
-        Ok(Mock::new(Script { api: api.transpose()?.map(Arc::new), manner: self.manner }))
+        let mut files = WatchList::default();
+        let script = Arc::new(ArcSwap::from_pointee(self.load(&mut files)?));
+        let current = Arc::clone(&script);
+        let watcher = self.watch.then(|| files.watch(move |files| self.reload(files, &current)));
+        let watcher = watcher
+            .transpose()
+            .map_err(|cause| MockError::new(format!("cannot watch: {cause}")))?;
+        Ok(Mock { script, _watcher: watcher.map(Arc::new) })
+    }
+
+    fn load(&self, files: &mut WatchList) -> Result<Script, MockError> {
+        let mut used = HashSet::new();
+        let mut on_read = |path: &Path| {
+            if self.watch && used.insert(path.to_owned()) {
+                files.add(path);
+            }
+        };
+        let (mut policy_from_text, mut policy_from_file, mut api) = (None, None, None);
+        if let Some(text) = &self.rules {
+            policy_from_text = Some(text.parse::<PolicyFile>()?);
+        }
+        if let Some(path) = &self.rules_file {
+            on_read(path);
+            policy_from_file = Some(PolicyFile::read_again(path)?);
+        }
+        let policies =
+            [policy_from_text.as_ref(), policy_from_file.as_ref(), self.policy.as_deref()];
+        let policies: Vec<_> = policies.into_iter().flatten().collect();
+        let rules = Rules::new(&policies, &mut on_read)?;
+        if let Some(path) = &self.description {
+            on_read(path);
+            let described = api.insert(Api::open(path, self.root.as_deref())?);
+            described.files.iter().for_each(|path| on_read(path));
+        } else if policies.is_empty() {
+            return Err(MockError::new("a mock needs a description or rules"));
+        }
+        files.retain(|path| used.contains(path));
+        Ok(Script { rules, api, manner: self.manner })
+    }
+
+    fn reload(&self, files: &mut WatchList, current: &ArcSwap<Script>) {
+        let loaded = self.load(files);
+        match loaded {
+            _ if files.is_being_written() => {}
+            Ok(script) => {
+                script.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+                tracing::info!(routes = script.routes().len(), "reloaded the mock");
+                current.store(Arc::new(script));
+            }
+            Err(error) => tracing::error!("the mock keeps its last good files: {error}"),
+        }
     }
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::path::Path;
 
+use tower_weir_config::PolicyError;
+
 /// A description or a rule that cannot be used. The message names the file and the cause.
 #[derive(Clone, Debug)]
 pub struct MockError(String);
@@ -14,6 +16,12 @@ impl MockError {
 
     pub(crate) fn in_file(file: &Path, cause: impl fmt::Display) -> Self {
         Self(format!("{}: {cause}", file.display()))
+    }
+}
+
+impl From<PolicyError> for MockError {
+    fn from(error: PolicyError) -> Self {
+        Self::new(error)
     }
 }
 

@@ -14,6 +14,7 @@ use tower_service::Service;
 
 use crate::body::BoxError;
 use crate::mock::BoxFuture;
+use crate::script::Played;
 use crate::{Mock, MockBody};
 
 type Predicate = dyn Fn(&Parts) -> bool + Send + Sync;
@@ -86,8 +87,8 @@ where
             let request = match is_skipped {
                 true => request.map(MockBody::passing),
                 false => match script.play(request).await {
-                    Ok(answer) => return Ok(answer),
-                    Err(missed) => missed,
+                    Played::Answered(answer) => return Ok(answer),
+                    Played::Missed(request) => request,
                 },
             };
             poll_fn(|cx| inner.poll_ready(cx)).await?;

@@ -19,8 +19,10 @@ mod layer;
 mod miss;
 mod mock;
 mod problem;
+mod rules;
 mod schema;
 mod script;
+mod syntax;
 
 pub use body::MockBody;
 pub use builder::MockBuilder;

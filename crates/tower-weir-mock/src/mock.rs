@@ -12,9 +12,10 @@ use bytes::Bytes;
 use http::{Request, Response};
 use http_body::Body;
 use tower_service::Service;
+use tower_weir_config::{MockSource, PolicyFile, Watcher};
 
 use crate::body::BoxError;
-use crate::script::Script;
+use crate::script::{Played, Script};
 use crate::{MockBody, MockBuilder, MockError};
 
 pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -25,13 +26,14 @@ pub(crate) type BoxFuture<T> = Pin<Box<dyn Future<Output = T> + Send>>;
 /// on, use [`MockLayer`](crate::MockLayer). Clones are one mock.
 #[derive(Clone)]
 pub struct Mock {
-    script: Arc<ArcSwap<Script>>,
+    pub(crate) script: Arc<ArcSwap<Script>>,
+    pub(crate) _watcher: Option<Arc<Watcher>>,
 }
 
 impl Mock {
     /// A mock of the description in this file, or of the rules if its name ends in `.toml`.
     pub fn open(path: impl Into<PathBuf>) -> Result<Self, MockError> {
-        Self::builder().description(path).build()
+        Self::builder().file(path).build()
     }
 
     /// A mock with other than the default settings.
@@ -39,18 +41,24 @@ impl Mock {
         MockBuilder::default()
     }
 
-    pub(crate) fn new(script: Script) -> Self {
-        Self { script: Arc::new(ArcSwap::from_pointee(script)) }
+    /// A mock of these `[[mock]]` rules.
+    pub fn from_rules(text: impl Into<String>) -> Result<Self, MockError> {
+        Self::builder().rules(text).build()
+    }
+
+    /// The mock that a route of `policy` names, under the policy's rules.
+    pub fn from_policy(source: &MockSource, policy: &PolicyFile) -> Result<Self, MockError> {
+        MockBuilder::for_route(source, policy).build()
     }
 
     /// What it answers, such as `GET /pets/{id}`: the rules, then the description's operations.
     pub fn routes(&self) -> Vec<String> {
-        self.script().api.iter().flat_map(|api| api.routes()).collect()
+        self.script().routes()
     }
 
     /// The flaws of the description, each with the operation that it is in.
     pub fn warnings(&self) -> Vec<String> {
-        self.script().api.iter().flat_map(|api| api.warnings.clone()).collect()
+        self.script().warnings()
     }
 
     pub(crate) fn script(&self) -> Arc<Script> {
@@ -73,10 +81,10 @@ where
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let script = self.script();
         Box::pin(async move {
-            Ok(script
-                .play(request)
-                .await
-                .unwrap_or_else(|missed| script.miss(&missed.into_parts().0)))
+            Ok(match script.play(request).await {
+                Played::Answered(response) => response,
+                Played::Missed(request) => script.miss(request).await,
+            })
         })
     }
 }

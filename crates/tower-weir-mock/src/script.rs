@@ -1,6 +1,4 @@
-//! One version of everything that a mock answers from.
-
-use std::sync::Arc;
+//! One version of all that a mock answers from, and the way of a request through it.
 
 use bytes::Bytes;
 use http::request::Parts;
@@ -12,54 +10,105 @@ use crate::body::{BoxError, MockBody};
 use crate::cors;
 use crate::json::excerpt;
 use crate::problem::Problem;
+use crate::rules::{Call, Outcome, Rules};
 
 pub(crate) struct Script {
-    pub(crate) api: Option<Arc<Api>>,
+    pub(crate) rules: Rules,
+    pub(crate) api: Option<Api>,
     pub(crate) manner: Manner,
 }
 
+pub(crate) enum Played<B, R> {
+    Answered(Response<MockBody<R>>),
+    /// It is for nothing that is mocked.
+    Missed(Request<MockBody<B>>),
+}
+
 impl Script {
-    /// Answers the request, or gives it back if it is for nothing that is mocked.
-    pub(crate) async fn play<B, R>(
-        &self,
-        request: Request<B>,
-    ) -> Result<Response<MockBody<R>>, Request<MockBody<B>>>
+    pub(crate) fn routes(&self) -> Vec<String> {
+        self.rules.routes().chain(self.api.iter().flat_map(Api::routes)).collect()
+    }
+
+    pub(crate) fn warnings(&self) -> Vec<String> {
+        match &self.api {
+            Some(api) => api.warnings.clone(),
+            None if self.rules.routes().next().is_some() => Vec::new(),
+            None => vec!["there is no `[[mock]]` rule, so nothing is answered".to_owned()],
+        }
+    }
+
+    pub(crate) async fn play<B, R>(&self, request: Request<B>) -> Played<B, R>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     {
         let (head, body) = request.into_parts();
         let mut body = MockBody::passing(body);
-        let Some(api) = &self.api else { return Err(Request::from_parts(head, body)) };
-        let preflight = cors::preflight_for(&head);
-        let targets = api.targets(preflight.as_ref().unwrap_or(&head.method), head.uri.path());
-        if targets.is_empty() {
-            drop(targets);
-            return Err(Request::from_parts(head, body));
+        match self.outcome(&head, &mut body).await {
+            Some(Outcome::Answer(response)) => Played::Answered(finish(&head, response)),
+            Some(Outcome::Drop) => {
+                // The status shows only where the head goes out before the body is asked for.
+                let mut response = Response::new(MockBody::dropped());
+                *response.status_mut() = StatusCode::BAD_GATEWAY;
+                Played::Answered(response)
+            }
+            None => Played::Missed(Request::from_parts(head, body)),
         }
+    }
+
+    async fn outcome<B>(&self, head: &Parts, body: &mut MockBody<B>) -> Option<Outcome>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+    {
+        let preflight = cors::preflight_for(head);
+        let method = preflight.as_ref().unwrap_or(&head.method);
+        let targets = self.api.as_ref().map(|api| api.targets(method, head)).unwrap_or_default();
         if preflight.is_some() {
-            return Ok(finish(&head, cors::preflight_answer(&head.headers)));
+            let is_ours = !targets.is_empty() || self.rules.cover_path(head);
+            return is_ours.then(|| Outcome::Answer(cors::preflight_answer(&head.headers)));
         }
-        let answer =
-            body.whole().await.and_then(|body| api.answer(&targets, &head, &body, self.manner));
-        Ok(finish(&head, answer.unwrap_or_else(Problem::into_response)))
+        let is_wanted = !targets.is_empty() || self.rules.need_body(head);
+        let body = if is_wanted { body.whole().await } else { Ok(Bytes::new()) };
+        let call = Call::new(head, body.as_deref().unwrap_or_default());
+        if let Some(outcome) = self.rules.apply(&call).await {
+            return Some(
+                body.map_or_else(|unread| Outcome::Answer(unread.into_response()), |_| outcome),
+            );
+        }
+        let api = self.api.as_ref().filter(|_| !targets.is_empty())?;
+        let answer = body.and_then(|body| api.answer(&targets, head, &body, self.manner));
+        Some(Outcome::Answer(answer.unwrap_or_else(Problem::into_response)))
     }
 
     /// The answer to a request that is for nothing: what it came nearest to.
-    pub(crate) fn miss(&self, request: &Parts) -> Response<MockBody> {
+    pub(crate) async fn miss<B>(&self, request: Request<MockBody<B>>) -> Response<MockBody>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+    {
+        let (head, mut body) = request.into_parts();
         // A page can read the complaint only if its preflight passes.
-        if cors::preflight_for(request).is_some() {
-            return finish(request, cors::preflight_answer(&request.headers));
+        if cors::preflight_for(&head).is_some() {
+            return finish(&head, cors::preflight_answer(&head.headers));
         }
-        let api = self.api.as_deref();
-        let problem = api.and_then(|api| api.wrong_method(request)).unwrap_or_else(|| {
-            let mut detail =
-                format!("nothing is mocked for {} {}", request.method, excerpt(request.uri.path()));
-            if let Some((_, nearest)) = api.and_then(|api| api.nearest(request)) {
-                detail = format!("{detail}; the nearest is {nearest}");
+        let api = self.api.as_ref();
+        let problem = match (body.whole().await, api.and_then(|api| api.wrong_method(&head))) {
+            (_, Some(problem)) | (Err(problem), _) => problem,
+            (Ok(body), None) => {
+                let misses = [
+                    self.rules.nearest(&Call::new(&head, &body)),
+                    api.and_then(|api| api.nearest(&head)),
+                ];
+                let nearest = misses.into_iter().flatten().min_by(|a, b| a.0.total_cmp(&b.0));
+                let hint = nearest
+                    .map_or_else(String::new, |(_, nearest)| format!("; the nearest is {nearest}"));
+                let detail = format!(
+                    "nothing is mocked for {} {}{hint}",
+                    head.method,
+                    excerpt(head.uri.path())
+                );
+                Problem::new(StatusCode::NOT_FOUND, detail)
             }
-            Problem::new(StatusCode::NOT_FOUND, detail)
-        });
-        finish(request, problem.into_response())
+        };
+        finish(&head, problem.into_response())
     }
 }
 

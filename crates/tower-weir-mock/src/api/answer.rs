@@ -7,7 +7,6 @@ use http::request::Parts;
 use http::{Response, StatusCode, header};
 
 use super::cache::Key;
-use super::media::Syntax;
 use super::prefer::Prefer;
 use super::{Api, Content, Manner, Operation, Reply, Target};
 use crate::escape;
@@ -15,6 +14,7 @@ use crate::generate::{TooLarge, Wish, generate};
 use crate::json::{Json, excerpt};
 use crate::problem::Problem;
 use crate::schema::{Id, Types};
+use crate::syntax::Syntax;
 
 const LONGEST_HEADER: usize = 8 << 10;
 
@@ -83,7 +83,10 @@ impl Api {
             return Ok(response);
         };
         let syntax = content.media.syntax();
-        let wish = Wish { name: if syntax == Syntax::Text { "text" } else { "" }, ..wish };
+        let wish = Wish {
+            name: if matches!(syntax, Syntax::Text | Syntax::Html) { "text" } else { "" },
+            ..wish
+        };
         let value = self.value(content, key.example, &wish).map_err(|cause| cause.to_string())?;
         let value = value
             .unwrap_or_else(|| if syntax == Syntax::Json { Json::object([]) } else { "".into() });

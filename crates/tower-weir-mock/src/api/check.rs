@@ -6,12 +6,12 @@ use http::request::Parts;
 use http::{Method, StatusCode, header};
 
 use super::answer::listed;
-use super::media::{Syntax, essence};
 use super::wire::{Reader, nest};
 use super::{Api, Location, Parameter, RequestBody, Target};
 use crate::json::{Json, excerpt};
 use crate::problem::Problem;
 use crate::schema::{Direction, Id, Types, Violation};
+use crate::syntax::{Syntax, essence};
 
 type Pairs<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 

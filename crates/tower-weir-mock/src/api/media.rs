@@ -5,6 +5,7 @@ use http::{HeaderMap, HeaderValue, header};
 use super::xml;
 use crate::json::Json;
 use crate::schema::{Id, Schemas};
+use crate::syntax::{Syntax, essence};
 
 /// A media type or a range of them, as a description declares it.
 pub(super) struct MediaType {
@@ -12,17 +13,6 @@ pub(super) struct MediaType {
     pub(super) essence: String,
     /// What to send. Never a range.
     pub(super) header: HeaderValue,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Syntax {
-    Json,
-    JsonLines,
-    Xml,
-    Form,
-    Multipart,
-    Events,
-    Text,
 }
 
 impl MediaType {
@@ -99,31 +89,7 @@ impl MediaType {
     }
 }
 
-pub(super) fn essence(media_type: &str) -> &str {
-    media_type.split(';').next().unwrap_or_default().trim()
-}
-
 impl Syntax {
-    pub(super) fn of(media_type: &str) -> Self {
-        let essence = essence(media_type).as_bytes();
-        let ends = |end: &str| {
-            essence[essence.len().saturating_sub(end.len())..].eq_ignore_ascii_case(end.as_bytes())
-        };
-        let endings = [
-            ("ndjson", Self::JsonLines),
-            ("jsonl", Self::JsonLines),
-            ("json", Self::Json),
-            ("json-1.0", Self::Json),
-            ("json-1.1", Self::Json),
-            ("/xml", Self::Xml),
-            ("+xml", Self::Xml),
-            ("x-www-form-urlencoded", Self::Form),
-            ("form-data", Self::Multipart),
-            ("event-stream", Self::Events),
-        ];
-        endings.into_iter().find(|(end, _)| ends(end)).map_or(Self::Text, |(_, syntax)| syntax)
-    }
-
     pub(super) fn write(self, value: &Json, schemas: &Schemas, schema: Id) -> Vec<u8> {
         let records =
             if let Json::Array(items) = value { items } else { std::slice::from_ref(value) };

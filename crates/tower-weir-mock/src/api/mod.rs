@@ -111,9 +111,9 @@ impl Api {
 
     /// The operations of the best path that has the method. There are several only if they
     /// differ in no more than their parameters.
-    pub(crate) fn targets<'a>(&'a self, method: &Method, path: &'a str) -> Vec<Target<'a>> {
+    pub(crate) fn targets<'a>(&'a self, method: &Method, request: &'a Parts) -> Vec<Target<'a>> {
         let mut targets = Vec::new();
-        self.search(path, &mut |operations, values| {
+        self.search(request.uri.path(), &mut |operations, values| {
             let with = |method| {
                 operations
                     .iter()
@@ -130,6 +130,7 @@ impl Api {
             }));
             !targets.is_empty()
         });
+        targets.sort_by_key(|target| self.operations[target.operation].marker_rank(request));
         targets
     }
 
@@ -194,6 +195,20 @@ impl Api {
 }
 
 impl Operation {
+    /// A path such as `/files?upload` or `/#Action=Send` is first for a request with that query
+    /// parameter or header, and last for any other.
+    fn marker_rank(&self, request: &Parts) -> u8 {
+        let Some((_, marker)) = self.path.split_once(['?', '#']) else { return 1 };
+        let query = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
+        let is_marked = form_urlencoded::parse(marker.as_bytes()).all(|(name, wanted)| {
+            query
+                .into_iter()
+                .any(|(key, value)| key == name && (wanted.is_empty() || value == wanted))
+                || request.headers.get(&*name).is_some_and(|value| value == &*wanted)
+        });
+        if is_marked { 0 } else { 2 }
+    }
+
     fn title(&self) -> String {
         excerpt(&format!("{} {}{}", self.method, self.base, self.path))
     }

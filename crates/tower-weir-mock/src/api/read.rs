@@ -6,11 +6,12 @@ use http::{HeaderName, Method};
 use indexmap::{IndexMap, IndexSet};
 
 use super::answer::status_of;
-use super::media::{MediaType, Syntax};
+use super::media::MediaType;
 use super::{Api, Cache, Content, Location, Operation, Parameter, Reply, RequestBody, Router};
 use crate::document::{Documents, Node};
 use crate::json::{Json, Text, excerpt};
 use crate::schema::{Compiler, Id};
+use crate::syntax::{Syntax, essence};
 
 const METHODS: [&str; 9] =
     ["get", "put", "post", "delete", "options", "head", "patch", "trace", "query"];
@@ -415,7 +416,7 @@ impl Reader {
             types.insert("application/json".into());
         }
         let contents = types.iter().map(|media| {
-            let example = examples.child(media).or(examples.child(super::media::essence(media)));
+            let example = examples.child(media).or(examples.child(essence(media)));
             let examples =
                 Vec::from_iter(example.map(|example| ("default".into(), example.clone())));
             Content { media: MediaType::new(media), schema, examples }

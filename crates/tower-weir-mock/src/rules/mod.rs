@@ -1,0 +1,210 @@
+//! The `[[mock]]` rules of a policy file.
+
+mod answer;
+mod condition;
+mod template;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use http::request::Parts;
+use http::{HeaderValue, StatusCode, header};
+use tower_weir_concurrency::{ConcurrencyLayer, ConcurrencyLimiter, ConcurrencyPermit};
+use tower_weir_config::{
+    Delay, Located, Matcher, MockRule, PolicyError, PolicyFile, Share, Source,
+};
+
+use self::answer::Answer;
+pub(crate) use self::answer::Outcome;
+pub(crate) use self::condition::Call;
+use self::condition::Condition;
+use crate::miss::path_distance;
+use crate::problem::Problem;
+
+/// Hears of each file just before it is read.
+pub(crate) type OnRead<'a> = &'a mut dyn FnMut(&Path);
+
+pub(crate) struct Rules {
+    rules: Vec<Rule>,
+    matcher: Matcher,
+}
+
+struct Rule {
+    title: String,
+    condition: Condition,
+    answers: Vec<Answer>,
+    cycle: bool,
+    answered: AtomicUsize,
+    delay: Option<Delay>,
+    error: Option<Answer>,
+    error_share: f64,
+    drop_share: f64,
+    capacity: Option<ConcurrencyLimiter>,
+}
+
+impl Rules {
+    pub(crate) fn new(policies: &[&PolicyFile], on_read: OnRead<'_>) -> Result<Self, PolicyError> {
+        let tables = policies
+            .iter()
+            .flat_map(|policy| policy.mock.iter().map(|table| (table, &policy.source)));
+        let rules = tables.map(|(table, source)| Rule::new(table, source, on_read));
+        let rules = rules.collect::<Result<Vec<_>, _>>()?;
+        Ok(Self { matcher: rules.iter().map(|rule| rule.condition.head.clone()).collect(), rules })
+    }
+
+    pub(crate) fn routes(&self) -> impl Iterator<Item = String> {
+        self.rules.iter().map(|rule| rule.title.clone())
+    }
+
+    /// The rules that match as far as the request's head can tell.
+    fn candidates(&self, request: &Parts) -> impl Iterator<Item = &Rule> {
+        let indices = self.matcher.exactly(request);
+        indices.map(|index| &self.rules[index]).filter(|rule| rule.condition.takes_query(request))
+    }
+
+    /// Whether the body has to be read, to match a rule or because one is going to answer.
+    pub(crate) fn need_body(&self, request: &Parts) -> bool {
+        self.candidates(request)
+            .any(|rule| rule.answers() || rule.condition.reads_body() || rule.error.is_some())
+    }
+
+    /// Whether a rule may answer the request that this preflight is for.
+    pub(crate) fn cover_path(&self, request: &Parts) -> bool {
+        let path = request.uri.path();
+        let heads =
+            self.rules.iter().filter(|rule| rule.answers()).map(|rule| &rule.condition.head);
+        heads.into_iter().any(|head| head.patterns().is_empty() || head.pattern_of(path).is_some())
+    }
+
+    /// Waits out the delays of the rules that match, and says what they do, if anything.
+    pub(crate) async fn apply(&self, call: &Call<'_>) -> Option<Outcome> {
+        let matching = || self.candidates(call.head).filter(|rule| rule.condition.takes_body(call));
+        let troubles = matching().filter(|rule| !rule.answers());
+        let rules: Vec<&Rule> = troubles.chain(matching().find(|rule| rule.answers())).collect();
+        let mut slots = Vec::new();
+        for rule in rules {
+            match rule.take_slot().await {
+                Ok(slot) => slots.extend(slot),
+                Err(problem) => return Some(Outcome::Answer(problem.into_response())),
+            }
+            // The turn is taken before the delay, so that a sequence follows the order of arrival.
+            let (luck, faults) = (fastrand::f64(), rule.drop_share + rule.error_share);
+            let answer = if luck < faults { rule.error.as_ref() } else { rule.next_answer() };
+            answer::pause(rule.delay).await;
+            match answer {
+                _ if luck < rule.drop_share => return Some(Outcome::Drop),
+                Some(answer) => return Some(answer.give(call, &rule.condition.head).await),
+                None => {}
+            }
+        }
+        None
+    }
+
+    /// The rule most like the request, how far off it is, and how it differs.
+    pub(crate) fn nearest(&self, call: &Call<'_>) -> Option<(f64, String)> {
+        let scored = self.rules.iter().filter(|rule| rule.answers()).map(|rule| {
+            let head = &rule.condition.head;
+            let path = call.head.uri.path();
+            let paths = head.patterns().iter().filter(|_| head.pattern_of(path).is_none());
+            let off_path =
+                paths.map(|pattern| path_distance(&pattern.to_string(), path)).reduce(f64::min);
+            let misses = rule.condition.misses(call);
+            let others = misses.len().saturating_sub(usize::from(off_path.is_some()));
+            (off_path.unwrap_or(0.0) + others as f64 / 16.0, rule, misses)
+        });
+        let (distance, rule, misses) = scored.min_by(|a, b| a.0.total_cmp(&b.0))?;
+        Some((distance, format!("{}, but {}", rule.title, misses.join(" and "))))
+    }
+}
+
+impl Rule {
+    fn new(
+        table: &Located<MockRule>,
+        source: &Source,
+        on_read: OnRead<'_>,
+    ) -> Result<Self, PolicyError> {
+        let invalid = |key: &str, problem: &str| source.error_in(table, key, problem);
+        let condition = Condition::new(table).map_err(|problem| invalid("json", &problem))?;
+        let mut answer = |key, answer, status| {
+            Answer::new(answer, status, &condition.head, source, on_read)
+                .map_err(|problem| invalid(key, &problem))
+        };
+        let answers =
+            table.respond.iter().map(|written| answer("respond", written, StatusCode::OK));
+        let answers = answers.collect::<Result<Vec<_>, _>>()?;
+        let error = table
+            .error
+            .as_ref()
+            .map(|written| answer("error", written, StatusCode::INTERNAL_SERVER_ERROR));
+        let [error_share, drop_share] = [table.error_share, table.drop_share]
+            .map(|share| share.map_or(0.0, |Share(share)| share));
+
+        let has_effect = table.delay.is_some()
+            || table.capacity.is_some()
+            || table.error_share.or(table.drop_share).is_some();
+        match table {
+            _ if error.is_some() && table.error_share.is_none() => Err(invalid("error", "say how often, with `error_share`")),
+            _ if error_share + drop_share > 1.0 + 1e-9 => Err(invalid("drop_share", "with `error_share` it is over 100%")),
+            _ if answers.is_empty() && !has_effect => Err(source.error(table, "the rule does nothing: give it `respond`, a `delay`, a share of faults or a `capacity`")),
+            _ => Ok(Self {
+                title: title(table),
+                condition,
+                answers,
+                cycle: table.cycle,
+                answered: AtomicUsize::new(0),
+                delay: table.delay,
+                error: error.transpose()?.or_else(|| table.error_share.map(|_| Answer::failure())),
+                error_share,
+                drop_share,
+                capacity: capacity(table).map_err(|(key, problem)| invalid(key, &problem))?,
+            }),
+        }
+    }
+
+    fn answers(&self) -> bool {
+        !self.answers.is_empty()
+    }
+
+    fn next_answer(&self) -> Option<&Answer> {
+        let last = self.answers.len().checked_sub(1)?;
+        let turn = if last == 0 { 0 } else { self.answered.fetch_add(1, Ordering::Relaxed) };
+        self.answers.get(if self.cycle { turn % self.answers.len() } else { turn.min(last) })
+    }
+
+    async fn take_slot(&self) -> Result<Option<ConcurrencyPermit>, Problem> {
+        let Some(capacity) = &self.capacity else { return Ok(None) };
+        capacity.acquire().await.map(Some).map_err(|refusal| {
+            let problem =
+                Problem::new(StatusCode::SERVICE_UNAVAILABLE, refusal.reason().describe());
+            problem.with_header(header::RETRY_AFTER, HeaderValue::from_static("1"))
+        })
+    }
+}
+
+fn capacity(table: &MockRule) -> Result<Option<ConcurrencyLimiter>, (&'static str, String)> {
+    let Some(capacity) = table.capacity else {
+        let stray = table.queue.map(|_| "queue").or(table.wait.map(|_| "wait"));
+        return stray
+            .map_or(Ok(None), |key| Err((key, "it needs a `capacity` to wait for".into())));
+    };
+    let mut builder = ConcurrencyLayer::builder(capacity as usize).name("mock");
+    if let Some(queue) = table.queue {
+        builder = builder.queue(queue as usize);
+    }
+    if let Some(wait) = table.wait {
+        builder = builder.wait(wait.0);
+    }
+    let layer = builder.build().map_err(|error| (error.setting(), error.problem().to_owned()))?;
+    Ok(Some(layer.limiter()))
+}
+
+/// Such as `POST /pets (rule "create")`.
+fn title(table: &MockRule) -> String {
+    let listed = |items: Vec<String>, none: &str| {
+        if items.is_empty() { none.to_owned() } else { items.join(",") }
+    };
+    let methods = listed(table.method.iter().map(|method| method.0.to_string()).collect(), "ANY");
+    let paths = listed(table.matching().patterns().iter().map(ToString::to_string).collect(), "/*");
+    let name = table.name.as_ref().map_or_else(String::new, |name| format!(" {name:?}"));
+    format!("{methods} {paths} (rule{name})")
+}

@@ -1,0 +1,213 @@
+//! Text that quotes the request. Each quotation is escaped for the place where it stands.
+
+use std::borrow::Cow;
+
+use http::HeaderName;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use serde::de::IgnoredAny;
+use tower_weir_config::{Match, nearest};
+
+use super::Call;
+use super::condition::query_values;
+use crate::escape;
+use crate::json::Json;
+use crate::syntax::Syntax;
+
+const SOURCES: [&str; 7] = ["method", "url", "path", "query", "header", "body", "json"];
+/// What would end a cookie, a link, a quoted string or a part of a URL inside a header.
+const DELIMITERS: &AsciiSet = &CONTROLS
+    .add(b'"')
+    .add(b';')
+    .add(b',')
+    .add(b'\\')
+    .add(b'<')
+    .add(b'>')
+    .add(b'&')
+    .add(b'#')
+    .add(b'?')
+    .add(b'/')
+    .add(b'%');
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Context {
+    Text,
+    /// Outside any string, where a whole value is wanted.
+    Json,
+    JsonString,
+    Markup,
+    Form,
+    /// Inside a header that has other text too.
+    Header,
+}
+
+impl Context {
+    pub(super) fn of(media_type: &str) -> Self {
+        match Syntax::of(media_type) {
+            Syntax::Json | Syntax::JsonLines | Syntax::Events | Syntax::Yaml => Self::Json,
+            Syntax::Xml | Syntax::Html => Self::Markup,
+            Syntax::Form => Self::Form,
+            Syntax::Multipart | Syntax::Text => Self::Text,
+        }
+    }
+
+    /// The context at the end of `text`.
+    fn after(mut self, text: &str) -> Result<Self, String> {
+        let mut bytes = text.bytes();
+        while let Some(byte) = bytes.next() {
+            match (self, byte) {
+                (Self::Json, b'"') => self = Self::JsonString,
+                (Self::JsonString, b'"') => self = Self::Json,
+                (Self::JsonString, b'\\') => _ = bytes.next().ok_or("a `\\` stands before `{{`")?,
+                _ => {}
+            }
+        }
+        Ok(self)
+    }
+}
+
+pub(super) struct Template {
+    /// Each quotation, after the text that leads up to it.
+    pieces: Vec<(String, Quotation, Context)>,
+    end: String,
+}
+
+enum Quotation {
+    Method,
+    Url,
+    Path,
+    Body,
+    Parameter(String),
+    Query(String),
+    Header(HeaderName),
+    Json(Vec<String>),
+}
+
+impl Template {
+    /// `None` if the text quotes nothing.
+    pub(super) fn parse(
+        mut text: &str,
+        mut context: Context,
+        head: &Match,
+    ) -> Result<Option<Self>, String> {
+        let mut pieces = Vec::new();
+        while let Some((before, name, after)) = next_quotation(text) {
+            let quotation = Quotation::parse(name, head)
+                .map_err(|problem| format!("`{{{{{name}}}}}` {problem}"))?;
+            context = context.after(before)?;
+            let stands_alone = pieces.is_empty() && before.is_empty() && after.is_empty();
+            let is_encoded = matches!(quotation, Quotation::Url | Quotation::Path);
+            let as_it_is = context == Context::Header && (stands_alone || is_encoded);
+            pieces.push((
+                before.to_owned(),
+                quotation,
+                if as_it_is { Context::Text } else { context },
+            ));
+            text = after;
+        }
+        Ok((!pieces.is_empty()).then(|| Self { pieces, end: text.to_owned() }))
+    }
+
+    /// Whether the text is JSON once its quotations are filled in.
+    pub(super) fn is_json(mut text: &str) -> bool {
+        let mut filled = String::new();
+        while let Some((before, _, after)) = next_quotation(text) {
+            filled.extend([before, "0"]);
+            text = after;
+        }
+        serde_json::from_str::<IgnoredAny>(&(filled + text)).is_ok()
+    }
+
+    pub(super) fn fill(&self, call: &Call<'_>, head: &Match) -> String {
+        let mut filled = String::new();
+        for (before, quotation, context) in &self.pieces {
+            filled.push_str(before);
+            let value = quotation.value(call, head);
+            let text = || if value.is_null() { "".into() } else { value.to_text() };
+            match context {
+                Context::Text => filled.push_str(&text()),
+                Context::Json => filled.push_str(&quotation.as_json(&value).to_string()),
+                Context::JsonString => {
+                    let quoted = Json::String(text()).to_string();
+                    filled.push_str(&quoted[1..quoted.len() - 1]);
+                }
+                Context::Markup => filled.push_str(&escape::markup(&text())),
+                Context::Form => filled.extend(form_urlencoded::byte_serialize(text().as_bytes())),
+                Context::Header => filled.extend(utf8_percent_encode(&text(), DELIMITERS)),
+            }
+        }
+        filled + &self.end
+    }
+}
+
+/// The text before the first `{{name}}`, the name, and the text after. Braces around anything
+/// but a name are text.
+fn next_quotation(text: &str) -> Option<(&str, &str, &str)> {
+    let mut starts = text.match_indices('{').filter(|(at, _)| text[at + 1..].starts_with('{'));
+    starts.find_map(|(at, _)| {
+        let inside = text[at + 2..].trim_start_matches(' ');
+        let length = inside.find(|c: char| !c.is_alphanumeric() && !"._-$@[]".contains(c))?;
+        let after = inside[length..].trim_start_matches(' ').strip_prefix("}}")?;
+        inside.starts_with(char::is_alphabetic).then(|| (&text[..at], &inside[..length], after))
+    })
+}
+
+impl Quotation {
+    fn parse(text: &str, head: &Match) -> Result<Self, String> {
+        let (source, name) = text.split_once('.').unwrap_or((text, ""));
+        let has_parameter =
+            || head.patterns().iter().any(|path| path.names().any(|known| known == name));
+        Ok(match (source, name) {
+            ("method", "") => Self::Method,
+            ("url", "") => Self::Url,
+            ("path", "") => Self::Path,
+            ("body", "") => Self::Body,
+            ("query" | "header", "") => return Err(format!("needs a name, as in `{source}.NAME`")),
+            ("path", _) if has_parameter() => Self::Parameter(name.to_owned()),
+            ("path", _) => return Err(format!("needs `{{{name}}}` in the rule's `path`")),
+            ("query", _) => Self::Query(name.to_owned()),
+            ("header" | "headers", _) => Self::Header(name.parse().map_err(|_| "names no header")?),
+            ("json" | "body", _) => {
+                let steps = name.split(['.', '[', ']']).filter(|step| !step.is_empty());
+                Self::Json(steps.map(str::to_owned).collect())
+            }
+            _ => {
+                let meant = nearest(source, SOURCES).unwrap_or("path`, `query`, `header` or `json");
+                return Err(format!(
+                    "is no part of a request: start it with `{meant}`, or set `quote = false`"
+                ));
+            }
+        })
+    }
+
+    /// Null if the request does not have it.
+    fn value(&self, call: &Call<'_>, head: &Match) -> Json {
+        let request = call.head;
+        let text: Option<Cow<'_, str>> = match self {
+            Self::Method => Some(request.method.as_str().into()),
+            Self::Url => request.uri.path_and_query().map(|url| url.as_str().into()),
+            Self::Path => Some(request.uri.path().into()),
+            Self::Body => Some(String::from_utf8_lossy(call.body)),
+            Self::Parameter(name) => head.param(request.uri.path(), name),
+            Self::Query(name) => query_values(request, name).next(),
+            Self::Header(name) => {
+                request.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()))
+            }
+            Self::Json(steps) => {
+                let value = call
+                    .json()
+                    .and_then(|body| steps.iter().try_fold(body, |value, step| value.child(step)));
+                return value.cloned().unwrap_or_default();
+            }
+        };
+        text.map_or(Json::Null, |text| Json::from(&*text))
+    }
+
+    /// Where a whole value is wanted, text that is one number or one boolean goes as such.
+    fn as_json(&self, value: &Json) -> Json {
+        let text = value.as_str().filter(|_| !matches!(self, Self::Json(_)));
+        let parsed = text.and_then(|text| Json::parse(text.as_bytes()).ok());
+        parsed
+            .filter(|parsed| matches!(parsed, Json::Number(_) | Json::Bool(_)))
+            .unwrap_or_else(|| value.clone())
+    }
+}
