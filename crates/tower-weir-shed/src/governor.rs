@@ -60,7 +60,7 @@ pub struct Ticket {
     pub(crate) ending: Ending,
     /// Handlers that never await keep their backlog in the executor, where only a yield shows it.
     pub(crate) yields: bool,
-    /// The nanoseconds spent in its polls.
+    /// The microseconds spent in its polls.
     pub(crate) busy: u32,
 }
 
@@ -167,7 +167,7 @@ impl Regulator for Governor {
     }
 
     fn ended(&mut self, load: Load, ticket: Ticket) {
-        let busy = Nanos::from(ticket.busy).min(LONGEST_POLL);
+        let busy = (1_000 * Nanos::from(ticket.busy)).min(LONGEST_POLL);
         self.mean_busy = (self.mean_busy * (BUSY_MEMORY - 1) + busy) / BUSY_MEMORY;
         self.controller.passive = self.reporter.is_shadow();
         self.controller.end(moment(load), ticket.followed, ticket.ending);

@@ -91,6 +91,15 @@ impl LoadShedPermit {
         }
     }
 
+    /// Subtracting the time before each poll and adding it after leaves the time spent inside.
+    #[inline]
+    fn time_poll(&mut self, apply: fn(u32, u32) -> u32) {
+        if let Some(slot @ Slot { ticket: Some(_), .. }) = &mut self.0 {
+            let micros = (slot.clock().now() / 1_000) as u32;
+            slot.ticket.iter_mut().for_each(|ticket| ticket.busy = apply(ticket.busy, micros));
+        }
+    }
+
     #[inline]
     fn ticket(&self) -> Option<&Ticket> {
         self.0.as_ref()?.ticket.as_ref()
@@ -113,6 +122,16 @@ impl Permit for LoadShedPermit {
     #[inline]
     fn yields(&self) -> bool {
         self.ticket().is_some_and(|ticket| ticket.yields)
+    }
+
+    #[inline]
+    fn before_poll(&mut self) {
+        self.time_poll(u32::wrapping_sub);
+    }
+
+    #[inline]
+    fn after_poll(&mut self) {
+        self.time_poll(u32::wrapping_add);
     }
 
     // Letting go here keeps streams from looking like overload.

@@ -18,10 +18,6 @@ impl Backoff {
         Self::after(1)
     }
 
-    pub(super) fn rarely() -> Self {
-        Self::after(RAREST)
-    }
-
     pub(super) fn doubled(self) -> Self {
         Self::after((2 * self.interval).clamp(2, RAREST))
     }

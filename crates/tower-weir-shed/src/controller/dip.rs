@@ -1,27 +1,17 @@
 //! Cutting the limit for a round, to see whether latency falls and to measure the baseline.
 
-use super::{Backoff, Controller, Hold, Moment, Phase, Verdict};
+use super::{Backoff, Controller, Footing, Hold, Moment, Phase, Verdict};
 use crate::measure::Reading;
 
 /// The limit while a service works off requests whose callers have left.
 pub(super) const TRICKLE: f64 = 2.0;
 /// A latency ratio that counts as a change.
 pub(super) const CHANGED: f64 = 1.2;
-/// With more than this share of requests lost, the service may be busy with work that we no longer
-/// count, so a dip that brings no relief shows little.
-const MURKY: f64 = 0.15;
-
-#[derive(Debug, Default, Clone, Copy)]
-pub(super) struct Dip {
-    /// When next to ask whether it is worth finishing.
-    review_at: f64,
-    is_retry: bool,
-}
 
 impl Controller {
     pub(super) fn dip(&mut self, limit: f64) {
         self.knee.stretched = None;
-        self.start(Phase::Dip(Dip::default()), limit);
+        self.start(Phase::Dip { is_retry: false }, limit);
     }
 
     pub(super) fn dip_from_crowd(&mut self, moment: Moment) {
@@ -32,25 +22,27 @@ impl Controller {
 
     /// Ends a dip as soon as its requests, by their ages alone, are as slow as the crowd's were.
     /// The service is slower but not overloaded, and every moment of the dip delays its callers.
-    pub(super) fn abandon_dip_if_hopeless(&mut self, now: f64) {
-        let Phase::Dip(Dip { review_at, .. }) = &mut self.phase else { return };
-        if self.verdict != Verdict::Healthy || now < *review_at {
-            return;
-        }
-        *review_at = now + self.baseline.mean / 4.0;
-        if let Some(dip) = self.meter.round().reading(now)
+    pub(super) fn abandon_dip_if_hopeless(&mut self, dip: &Reading, now: f64) {
+        if self.verdict == Verdict::Healthy
             && let Some(crowd) = self.meter.previous().reading(now)
-            && crowd.lost < MURKY
+            && !self.is_murky()
             && dip.latency.samples >= 4.0
             && dip.latency.ratio_to(&crowd.latency) > 0.7
             && dip.latency.exceeds(1.4, &self.baseline)
         {
-            self.baseline = crowd.latency;
+            (self.baseline, self.footing) = (crowd.latency, Footing::CrowdedRound);
             self.reopen(crowd.level);
         }
     }
 
-    pub(super) fn end_dip(&mut self, state: Dip, dip: Reading, moment: Moment) {
+    /// Whether the service may be busy with so much abandoned work that a dip brings no relief.
+    /// That is worth one more try: callers of a slow but healthy service give up too.
+    fn is_murky(&self) -> bool {
+        self.meter.lost_this_round() as f64 > self.limit
+            && !matches!(self.phase, Phase::Dip { is_retry: true })
+    }
+
+    pub(super) fn end_dip(&mut self, dip: Reading, moment: Moment) {
         let crowd = self.meter.previous().reading(moment.now).unwrap_or(dip);
         let slower = dip.latency.exceeds(CHANGED, &self.baseline);
         let faster = self.baseline.exceeds(1.05, &dip.latency);
@@ -63,29 +55,36 @@ impl Controller {
             return self.dip(self.limit);
         }
         if self.verdict == Verdict::Healthy && slower && !relieved {
-            if crowd.lost > MURKY && can_halve && !state.is_retry {
-                let retry = Dip { is_retry: true, ..Dip::default() };
-                return self.start(Phase::Dip(retry), self.limit / 2.0);
+            if self.is_murky() {
+                return self.start(Phase::Dip { is_retry: true }, self.limit);
             }
             self.baseline = dip.latency;
             return self.reopen(crowd.level);
         }
+        // A dip that got much less done than the round before it left the service idle at times.
+        let may_have_queued =
+            self.verdict == Verdict::Healthy || dip.throughput() > 0.7 * crowd.throughput();
+        let in_doubt = slower || faster || self.footing != Footing::QuietRound;
         if self.verdict == Verdict::Healthy {
             self.verdict = Verdict::Relieved { demand: moment.demand() };
+        } else if slower {
+            self.knee.throughput = self.knee.throughput.min(crowd.throughput());
         }
-        self.knee.throughput = self.knee.throughput.max(dip.throughput());
         if faster {
             self.baseline = dip.latency;
         }
-        if (slower || faster) && relieved && can_halve {
-            // The baseline is not confirmed, and the service may still have a queue.
+        let throughput = dip.throughput().min(dip.level / self.baseline.mean);
+        self.knee.throughput = self.knee.throughput.max(throughput);
+        if in_doubt && relieved && may_have_queued && can_halve {
             return self.dip(self.limit / 2.0);
         }
+        self.footing = Footing::QuietRound;
         self.update_baseline(&dip, slower || faster);
         if slower {
             self.verdict = Verdict::Relieved { demand: moment.demand() };
             self.cause = "the service has become slower at any concurrency, so the proof is stale";
         }
+        self.knee.best_since_dip = if self.is_shedding() { self.knee.throughput } else { 0.0 };
         let proving = matches!(self.verdict, Verdict::Relieved { .. });
         self.hold_as(Hold { follows_proving_dip: proving, ..self.next_hold() });
     }
@@ -95,9 +94,7 @@ impl Controller {
             (self.baseline, self.dips) = (dip.latency, Backoff::soon());
             return;
         }
-        let by_samples = dip.latency.samples / (dip.latency.samples + self.baseline.samples);
-        let least = if self.is_shedding() { 0.25 } else { 0.5 };
-        self.baseline.blend(&dip.latency, by_samples.max(least));
+        self.baseline.blend(&dip.latency, if self.is_shedding() { 0.25 } else { 0.5 });
         self.dips = self.dips.doubled();
     }
 }

@@ -2,7 +2,7 @@
 
 use super::dip::{CHANGED, TRICKLE};
 use super::{Backoff, Controller, Moment, Phase, Verdict};
-use crate::measure::Reading;
+use crate::measure::{Latency, Reading};
 
 /// The limit over the knee while nothing is refused: far enough for the slowdown to be clear.
 const PROVING_GAIN: f64 = 2.5;
@@ -28,6 +28,8 @@ pub(super) struct Hold {
 pub(super) struct Yield {
     throughput: f64,
     slowdown: f64,
+    /// The share of its work that callers were still there for.
+    useful: f64,
 }
 
 /// What is known of the service's capacity.
@@ -36,18 +38,26 @@ pub(super) struct Knee {
     pub(super) throughput: f64,
     /// A round at a higher limit, to be compared with the holds around it.
     pub(super) stretched: Option<Yield>,
+    pub(super) best_since_dip: f64,
     gain: f64,
     stretches: Backoff,
 }
 
 impl Knee {
     pub(super) fn unknown() -> Self {
-        Self { throughput: 0.0, stretched: None, gain: GAINS.0, stretches: Backoff::soon() }
+        Self {
+            throughput: 0.0,
+            stretched: None,
+            best_since_dip: 0.0,
+            gain: GAINS.0,
+            stretches: Backoff::soon(),
+        }
     }
 
     /// Moves the gain by what a stretch added to the throughput of the holds around it.
-    fn learn_from(&mut self, stretched: Yield, held: f64) {
-        let benefit = 2.0 * stretched.throughput / (self.throughput + held);
+    fn learn_from(&mut self, stretched: Yield, held: Yield) {
+        let around = self.throughput.midpoint(held.throughput);
+        let benefit = stretched.throughput * stretched.useful / (around * held.useful.max(0.01));
         // With no benefit the gain drifts down. A stretch that met no queue says only that the
         // knee was set too low.
         let gain = self.gain * (benefit / 1.02).powi(2).min(STRETCH);
@@ -58,7 +68,7 @@ impl Knee {
         } else if benefit > 0.92 {
             Backoff::after(2)
         } else {
-            Backoff::rarely()
+            self.stretches.doubled().doubled()
         };
     }
 }
@@ -87,6 +97,13 @@ impl Controller {
         (gain * self.knee()).max(self.knee() + 1.0)
     }
 
+    /// Whether a round is much slower than its queue alone would make it.
+    pub(super) fn is_far_too_slow(&self, round: &Reading) -> bool {
+        let Latency { mean, spread, samples, .. } = round.latency;
+        let expected = self.baseline.mean * (self.limit / self.knee()).max(1.0);
+        samples >= 12.0 && mean > expected * (1.25 + 3.0 * (spread / samples).sqrt())
+    }
+
     pub(super) fn end_hold(&mut self, hold: Hold, held: Reading, moment: Moment) {
         if held.is_failing() {
             self.knee.throughput /= 2.0;
@@ -112,9 +129,11 @@ impl Controller {
             self.knee.stretched = None;
             return self.hold();
         }
-        let collapsed = self.update_knee(hold, &held);
+        self.update_knee(hold, &held);
+        // Either capacity has shrunk or the baseline is out of date, and only a dip can tell which.
+        let has_fallen = self.knee.throughput < 0.8 * self.knee.best_since_dip;
         let meets_no_queue = held.latency.ratio_to(&self.baseline) < 1.05;
-        if collapsed || ((is_slow || self.is_shedding()) && self.dips.tick()) {
+        if has_fallen || ((is_slow || self.is_shedding()) && self.dips.tick()) {
             self.dip(DIP_GAIN * self.knee().min(held.level));
         } else if self.is_shedding() && (self.knee.stretches.tick() || meets_no_queue) {
             self.start(Phase::Stretch, STRETCH * self.held_limit());
@@ -124,13 +143,13 @@ impl Controller {
         }
     }
 
-    /// Learns from a round in which the limit was binding, and tells whether throughput collapsed.
-    fn update_knee(&mut self, hold: Hold, held: &Reading) -> bool {
+    /// Learns from a round in which the limit was binding.
+    fn update_knee(&mut self, hold: Hold, held: &Reading) {
         let this = self.yield_of(held);
         let knee = &mut self.knee;
         let change = (this.throughput / knee.throughput).ln();
         let error = (held.latency.spread / held.latency.samples).sqrt();
-        let is_surprise = change.abs() > 0.15 + 3.0 * error && !hold.follows_proving_dip;
+        let is_surprise = change.abs() > 0.15 + 3.0 * error;
         knee.throughput = if hold.follows_proving_dip {
             // A service that thrashes did better in the dip.
             knee.throughput.max(this.throughput)
@@ -142,9 +161,9 @@ impl Controller {
         if hold.is_loose {
             knee.stretched = Some(this);
         } else if let Some(stretched) = knee.stretched.take() {
-            knee.learn_from(stretched, this.throughput);
+            knee.learn_from(stretched, this);
         }
-        is_surprise && change < -0.4
+        knee.best_since_dip = knee.best_since_dip.max(knee.throughput);
     }
 
     pub(super) fn end_stretch(&mut self, stretch: Reading) {
@@ -156,6 +175,10 @@ impl Controller {
         // A round that drew more costly requests than usual has a high mean, but is not slow.
         let by_mean = round.latency.mean / self.baseline.mean;
         let slowdown = by_mean.min(round.latency.ratio_to(&self.baseline).max(1.0));
-        Yield { throughput: round.throughput() * by_mean / slowdown, slowdown }
+        Yield {
+            throughput: round.throughput() * by_mean / slowdown,
+            slowdown,
+            useful: 1.0 - round.wasted,
+        }
     }
 }

@@ -15,7 +15,6 @@ mod hold;
 mod open;
 
 use self::backoff::Backoff;
-use self::dip::Dip;
 use self::hold::{Hold, Knee};
 use crate::measure::{Ending, Followed, Latency, Meter};
 
@@ -49,7 +48,9 @@ enum Phase {
     Open,
     /// Kept for a few admissions, to give a dip something to compare with.
     Crowded,
-    Dip(Dip),
+    Dip {
+        is_retry: bool,
+    },
     Hold(Hold),
     /// Raised, to see whether throughput follows.
     Stretch,
@@ -74,12 +75,14 @@ enum Verdict {
 }
 
 /// What the baseline rests on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Footing {
     Nothing,
     /// The first answers, which are quicker than most.
     FirstAnswers,
-    Rounds,
+    /// A round that may have met a queue inside the service.
+    CrowdedRound,
+    QuietRound,
 }
 
 /// The operator's bounds on the limit.
@@ -108,6 +111,8 @@ pub(crate) struct Controller {
     /// The last time that a request was answered, or that none was waiting.
     progress_at: f64,
     backlog_at: f64,
+    /// When next to look at a round that is not over.
+    review_at: f64,
 }
 
 impl Controller {
@@ -126,6 +131,7 @@ impl Controller {
             meter: Meter::new(),
             progress_at: 0.0,
             backlog_at: 0.0,
+            review_at: 0.0,
         }
     }
 
@@ -188,8 +194,18 @@ impl Controller {
         }
         self.backlog_at = moment.now;
         self.shed_if_growing(moment);
-        self.abandon_dip_if_hopeless(moment.now);
-        self.slots_with(self.allowance_for_silence(moment.now - self.progress_at))
+        if moment.now >= self.review_at {
+            self.review_at = moment.now + self.baseline.mean / 2.0;
+            self.cut_round_short_if_decided(moment);
+        }
+        let silence = moment.now - self.progress_at;
+        if self.is_expanding() {
+            self.slots_with(self.allowance_for_silence(silence))
+        } else if silence > self.longest_silence() {
+            self.slots().max(moment.in_flight + 1).min(self.range.greatest)
+        } else {
+            self.slots()
+        }
     }
 
     /// Follows a request that has taken a slot and stands for `weight` of its kind.
@@ -202,6 +218,9 @@ impl Controller {
                 self.hold();
             }
         }
+        if moment.in_flight > self.slots() && !self.is_expanding() {
+            self.send_scout(moment.now);
+        }
         let followed = self.meter.admit(moment.now, moment.in_flight, queued, weight);
         if matches!(self.phase, Phase::Crowded) && self.meter.round().is_full() {
             self.dip_from_crowd(moment);
@@ -213,12 +232,41 @@ impl Controller {
         if ending == Ending::Answered {
             self.progress_at = moment.now;
         }
-        let is_sample = self.meter.end(moment.now, request, ending, 2.0 * self.baseline.mean);
+        let is_sample = self.meter.end(moment.now, request, ending, &self.baseline);
         self.meter.park(moment.now);
         if is_sample && self.is_open() {
             self.follow_recent(moment);
         }
         if self.meter.round().is_over() {
+            self.end_round(moment);
+        }
+    }
+
+    /// When nothing is answered for this long, one request goes in beyond the limit. Every slot may
+    /// be held by a long poll, and only a new request can tell.
+    fn longest_silence(&self) -> f64 {
+        let gap = self.meter.recent().map_or(0.0, |recent| recent.latency.mean / recent.level);
+        (2.0 * self.baseline.mean).max(8.0 * gap)
+    }
+
+    fn send_scout(&mut self, now: f64) {
+        self.progress_at = now;
+        if matches!(self.phase, Phase::Dip { .. }) {
+            // If the scout is quick, those that the dip is waiting for can be parked.
+            self.meter.forget_recent();
+            self.meter.skip_one();
+        }
+    }
+
+    /// A round can show by the ages of its requests alone that its limit is doing harm.
+    fn cut_round_short_if_decided(&mut self, moment: Moment) {
+        if matches!(self.phase, Phase::Open | Phase::Crowded) {
+            return;
+        }
+        let Some(so_far) = self.meter.round().reading(moment.now) else { return };
+        if matches!(self.phase, Phase::Dip { .. }) {
+            self.abandon_dip_if_hopeless(&so_far, moment.now);
+        } else if self.is_far_too_slow(&so_far) {
             self.end_round(moment);
         }
     }
@@ -230,7 +278,7 @@ impl Controller {
         match self.phase {
             Phase::Open => self.end_open_round(reading, moment),
             Phase::Crowded => self.dip_from_crowd(moment),
-            Phase::Dip(dip) => self.end_dip(dip, reading, moment),
+            Phase::Dip { .. } => self.end_dip(reading, moment),
             Phase::Hold(hold) => self.end_hold(hold, reading, moment),
             Phase::Stretch => self.end_stretch(reading),
         }
@@ -279,7 +327,7 @@ impl Controller {
             (_, Verdict::Healthy | Verdict::Relieved { .. }) => {
                 (16.0 * (1.0 + spread)).min(4.0 * limit).max(12.0).max(limit / 2.0)
             }
-            (Phase::Dip(_), _) => (200.0 * spread).min(10.0 * limit).max(16.0).max(limit),
+            (Phase::Dip { .. }, _) => (200.0 * spread).min(10.0 * limit).max(16.0).max(limit),
             _ => (300.0 * spread).min(24.0 * limit).max(32.0).max(limit),
         }
     }

@@ -1,5 +1,6 @@
 //! The healthy state: a limit far enough above the traffic that it holds nobody back for long.
 
+use super::dip::CHANGED;
 use super::{Backoff, Controller, Footing, Knee, Moment, Phase, Verdict};
 use crate::measure::Reading;
 
@@ -18,7 +19,7 @@ const FIRST_ANSWERS: f64 = 4.0;
 const LONGEST_DOUBLING: f64 = 0.1;
 /// ...and this often before there is a baseline. These two keep a slow service from having to
 /// answer once before it may be sent more.
-const COLD_DOUBLING: f64 = 0.035;
+const COLD_DOUBLING: f64 = 0.03;
 
 impl Controller {
     /// Returns to the healthy state, with room to grow from `level`.
@@ -61,7 +62,7 @@ impl Controller {
     }
 
     fn begin_experiments(&mut self, moment: Moment) {
-        self.footing = Footing::Rounds;
+        self.footing = self.footing.max(Footing::CrowdedRound);
         self.knee = Knee::unknown();
         self.dips = Backoff::soon();
         self.backlog_at = moment.now;
@@ -69,8 +70,14 @@ impl Controller {
 
     pub(super) fn end_open_round(&mut self, round: Reading, moment: Moment) {
         let slowdown = round.latency.ratio_to(&self.baseline);
-        if self.footing != Footing::Rounds && (moment.backlog == 0 || slowdown < SUSPICIOUS) {
-            (self.baseline, self.footing) = (round.latency, Footing::Rounds);
+        if self.footing < Footing::CrowdedRound {
+            (self.baseline, self.footing) = (round.latency, Footing::CrowdedRound);
+        } else if self.footing == Footing::CrowdedRound
+            && round.waited == 0.0
+            && moment.backlog == 0
+        {
+            self.baseline.blend(&round.latency, 0.5);
+            self.footing = Footing::QuietRound;
         } else if !round.latency.exceeds(1.0, &self.baseline) {
             // Only an experiment may raise the baseline far, or a creeping overload would hide.
             self.baseline.blend(&round.latency, 0.25);
@@ -78,7 +85,9 @@ impl Controller {
             self.baseline = round.latency;
         } else if slowdown > 2.0 {
             // A limit earned in better days must not let in more than callers will wait for.
-            self.limit = self.limit.min(LEAST_LIMIT + 2.0 * round.level);
+            self.limit = self
+                .limit
+                .min(LEAST_LIMIT + 2.0 * round.level.max(self.meter.level(moment.in_flight)));
         }
         self.start(Phase::Open, self.limit);
     }
@@ -95,16 +104,16 @@ impl Controller {
             && self.meter.recent().is_some_and(|recent| self.is_slow(&recent))
     }
 
-    /// Extra slots for when requests wait and nothing is answered. Every slot may be held by a long
-    /// poll, or the service may have become much slower, and only new requests can tell.
+    /// Whether the limit is free to grow: there is no sign that the service is slowing.
+    pub(super) fn is_expanding(&self) -> bool {
+        let slowing = |recent: Reading| recent.latency.exceeds(CHANGED, &self.baseline);
+        self.is_open() && !self.meter.recent().is_some_and(slowing)
+    }
+
+    /// Extra slots for when requests wait and nothing is answered. They may be long polls, or the
+    /// service may be slow but wide.
     pub(super) fn allowance_for_silence(&self, silence: f64) -> f64 {
-        let recent = self.meter.recent().map_or(self.baseline, |recent| recent.latency);
-        if self.is_open() && (self.baseline().is_none() || !recent.exceeds(1.2, &self.baseline)) {
-            COLD_LIMIT * ((silence / self.doubling_time()).exp2() - 1.0)
-        } else {
-            // A quarter of one worker's throughput, which any service can bear.
-            silence / (4.0 * recent.mean)
-        }
+        COLD_LIMIT * ((silence / self.doubling_time()).exp2() - 1.0)
     }
 
     /// How soon silence alone can change the limit.

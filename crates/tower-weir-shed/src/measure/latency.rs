@@ -23,6 +23,11 @@ impl Latency {
         self.log_mean.exp()
     }
 
+    /// A latency that these samples make very unlikely.
+    pub(crate) fn improbable(&self) -> f64 {
+        (self.log_mean + 4.0 * self.log_variance.sqrt()).exp()
+    }
+
     /// How many times slower than `other` a typical request is.
     pub(crate) fn ratio_to(&self, other: &Self) -> f64 {
         (self.log_mean - other.log_mean).exp()
@@ -30,12 +35,15 @@ impl Latency {
 
     /// Whether this is `factor` times slower than `other` even after two standard errors.
     pub(crate) fn exceeds(&self, factor: f64, other: &Self) -> bool {
-        let variance = self.log_variance / self.samples + other.log_variance / other.samples;
+        // A small sample that missed the costly requests looks both quick and steady.
+        let other_variance = other.log_variance.max(self.log_variance);
+        let variance = self.log_variance / self.samples + other_variance / other.samples;
         self.log_mean - other.log_mean > factor.ln() + 2.0 * variance.sqrt()
     }
 
-    /// Moves towards `other` by `weight`, between 0 and 1.
-    pub(crate) fn blend(&mut self, other: &Self, weight: f64) {
+    /// Moves towards `other` by its share of the samples, and by at least `least_weight`.
+    pub(crate) fn blend(&mut self, other: &Self, least_weight: f64) {
+        let weight = (other.samples / (other.samples + self.samples)).max(least_weight);
         let mix = |old: f64, new: f64| old + weight * (new - old);
         *self = Self {
             mean: mix(self.mean, other.mean),

@@ -38,6 +38,8 @@ pub(crate) struct Meter {
     round: Round,
     /// The round that this one is compared with. Some of its members may still be running.
     previous: Round,
+    /// Requests lost since the round began, members or not.
+    lost: usize,
 }
 
 impl Meter {
@@ -47,6 +49,7 @@ impl Meter {
             recent: Recent::default(),
             round: Round::new(FIRST_ROUND),
             previous: Round::new(0),
+            lost: 0,
         }
     }
 
@@ -75,43 +78,61 @@ impl Meter {
 
     /// Records an ending, and tells whether it was a latency sample.
     ///
-    /// An unanswered request is a sample only if it ran for longer than `late`, and for longer than
+    /// An unanswered request is a sample only if it ran for twice the baseline, and for longer than
     /// it queued. So quick errors do not look like spare capacity, nor our own delays like a slow
     /// service.
-    pub(crate) fn end(&mut self, now: f64, followed: Followed, ending: Ending, late: f64) -> bool {
+    pub(crate) fn end(
+        &mut self,
+        now: f64,
+        followed: Followed,
+        ending: Ending,
+        baseline: &Latency,
+    ) -> bool {
         let Followed { number, weight } = followed;
         let Some(request) = self.parking.end(number, weight) else { return false };
         let latency = (now - request.since).max(0.0);
-        let lost = ending == Ending::Unanswered && latency > late.max(request.queued);
+        let lost =
+            ending == Ending::Unanswered && latency > request.queued.max(2.0 * baseline.mean);
+        self.lost += usize::from(lost);
         let is_sample = lost || ending == Ending::Answered;
-        self.end_in_rounds(number, is_sample.then_some(latency), lost);
+        self.round.end(number, is_sample.then_some(latency), lost);
+        self.previous.end(number, is_sample.then_some(latency), lost);
         if is_sample {
             self.recent.add(latency, request.level, lost);
         }
         if ending == Ending::Answered {
-            self.parking.answered(number, latency);
+            self.parking.answered(number);
+            if baseline.samples < 16.0
+                || self.recent().is_some_and(|recent| recent.latency.ratio_to(baseline) < 2.0)
+            {
+                self.parking.learn(latency);
+            }
         }
         is_sample
     }
 
     /// Parks the requests that are due. Their rounds count them at the time they held a slot.
     pub(crate) fn park(&mut self, now: f64) {
-        while let Some((number, age)) = self
-            .parking
-            .park_next(now, || self.recent.reading().map_or(0.0, |recent| recent.latency.typical()))
-        {
-            self.end_in_rounds(number, Some(age), false);
+        let typical =
+            || self.recent.reading().map_or(f64::INFINITY, |recent| recent.latency.typical());
+        while let Some((number, age)) = self.parking.park_next(now, typical) {
+            self.round.end(number, Some(age), false);
+            self.previous.end(number, Some(age), false);
         }
-    }
-
-    fn end_in_rounds(&mut self, number: u64, latency: Option<f64>, lost: bool) {
-        self.round.end(number, latency, lost);
-        self.previous.end(number, latency, lost);
     }
 
     /// The last few requests to have ended.
     pub(crate) fn recent(&self) -> Option<Reading> {
         self.recent.reading()
+    }
+
+    pub(crate) fn lost_this_round(&self) -> usize {
+        self.lost
+    }
+
+    /// Keeps the next admission out of the round, unless some members are already in.
+    pub(crate) fn skip_one(&mut self) {
+        self.round.skip_one();
     }
 
     pub(crate) fn forget_recent(&mut self) {
@@ -130,5 +151,6 @@ impl Meter {
     pub(crate) fn start_round(&mut self, size: usize, skip: usize) {
         std::mem::swap(&mut self.round, &mut self.previous);
         self.round.restart(size, skip);
+        self.lost = 0;
     }
 }

@@ -9,8 +9,9 @@ use super::latency::Samples;
 
 /// The age at which an overtaken request is parked, in mean latencies.
 const HORIZON: f64 = 10.0;
-/// The same in typical latencies, at most. It holds alone until the mean is known.
-const FARTHEST_HORIZON: f64 = 64.0;
+/// The same in typical latencies: until the mean is known, and at most.
+const FIRST_HORIZON: f64 = 64.0;
+const FARTHEST_HORIZON: f64 = 256.0;
 /// About how many answers those latencies are taken from.
 const MEMORY: f64 = 256.0;
 /// The most admissions followed behind the oldest open one.
@@ -35,13 +36,23 @@ pub(super) struct Parking {
     first: u64,
     parked: usize,
     answers: Samples,
+    typical: f64,
+    horizon: f64,
     youngest_answered: u64,
 }
 
 impl Parking {
     pub(super) fn new() -> Self {
         let followed = VecDeque::with_capacity(256);
-        Self { followed, first: 0, parked: 0, answers: Samples::default(), youngest_answered: 0 }
+        Self {
+            followed,
+            first: 0,
+            parked: 0,
+            answers: Samples::default(),
+            typical: 0.0,
+            horizon: f64::INFINITY,
+            youngest_answered: 0,
+        }
     }
 
     pub(super) fn parked(&self) -> usize {
@@ -63,15 +74,27 @@ impl Parking {
         self.followed[index as usize].take()
     }
 
-    pub(super) fn answered(&mut self, number: u64, latency: f64) {
+    pub(super) fn answered(&mut self, number: u64) {
         self.youngest_answered = self.youngest_answered.max(number);
+    }
+
+    /// Learns the horizon from a latency that is not swollen by queueing.
+    pub(super) fn learn(&mut self, latency: f64) {
         self.answers.fade(1.0 - 1.0 / MEMORY);
         self.answers.add(latency);
+        let Some(usual) = self.answers.latency() else { return };
+        self.typical = usual.typical();
+        // The first answers are the quick ones, so their mean would park all costly requests.
+        self.horizon = if usual.samples < MEMORY / 2.0 {
+            FIRST_HORIZON * self.typical
+        } else {
+            (HORIZON * usual.mean).max(usual.improbable()).min(FARTHEST_HORIZON * self.typical)
+        };
     }
 
     /// Parks the oldest open request if it is due, and returns its number and its age.
     ///
-    /// `typical_now` moves the horizon out while all requests are slow.
+    /// The horizon moves out with `typical_now`, since costly requests slow down with the rest.
     pub(super) fn park_next(
         &mut self,
         now: f64,
@@ -82,7 +105,9 @@ impl Parking {
         }
         let Open { since, weight, .. } = self.followed[0]?;
         let overtaken = self.first < self.youngest_answered;
-        let due = overtaken && now - since > self.horizon(typical_now());
+        let due = overtaken
+            && now - since > self.horizon
+            && now - since > self.horizon * typical_now() / self.typical;
         (due || self.followed.len() > LONGEST).then(|| {
             self.parked += usize::from(weight);
             (self.pop(), now - since)
@@ -93,13 +118,5 @@ impl Parking {
         self.followed.pop_front();
         self.first += 1;
         self.first - 1
-    }
-
-    fn horizon(&self, typical_now: f64) -> f64 {
-        let Some(usual) = self.answers.latency() else { return f64::INFINITY };
-        // The first answers are the quick ones, so their mean would park all costly requests.
-        let by_mean = if usual.samples < MEMORY / 2.0 { f64::INFINITY } else { usual.mean };
-        let typical = usual.typical();
-        (HORIZON * by_mean / typical).min(FARTHEST_HORIZON) * typical.max(typical_now)
     }
 }

@@ -25,6 +25,6 @@ impl Recent {
     pub(super) fn reading(&self) -> Option<Reading> {
         let latency = self.samples.latency()?;
         let (level, lost) = (self.levels / latency.samples, self.lost / latency.samples);
-        Some(Reading { latency, level, lost, waited: 0.0 })
+        Some(Reading { latency, level, lost, ..Reading::default() })
     }
 }

@@ -27,6 +27,8 @@ pub(crate) struct Reading {
     pub(crate) waited: f64,
     /// The share of members that were late and never answered.
     pub(crate) lost: f64,
+    /// Their share of the time for which members held slots.
+    pub(crate) wasted: f64,
 }
 
 impl Reading {
@@ -52,6 +54,7 @@ pub(crate) struct Round {
     waited: usize,
     ended: usize,
     lost: usize,
+    lost_time: f64,
     /// Requests that were admitted after the last member and have ended.
     overtakers: usize,
 }
@@ -72,6 +75,7 @@ impl Round {
             waited: 0,
             ended: 0,
             lost: 0,
+            lost_time: 0.0,
             overtakers: 0,
         }
     }
@@ -79,6 +83,10 @@ impl Round {
     pub(super) fn restart(&mut self, size: usize, skip: usize) {
         *self = Self::reusing(std::mem::take(&mut self.members), size.min(LARGEST));
         self.skip = skip;
+    }
+
+    pub(super) fn skip_one(&mut self) {
+        self.skip += usize::from(self.members.is_empty());
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -104,6 +112,7 @@ impl Round {
                 *member = latency.map_or(Member::Void, |latency| Member::Ended { latency });
                 self.ended += 1;
                 self.lost += usize::from(lost);
+                self.lost_time += latency.filter(|_| lost).unwrap_or(0.0);
             }
             None => self.overtakers += usize::from(latency.is_some()),
         }
@@ -131,6 +140,7 @@ impl Round {
             level: self.levels / admitted,
             waited: self.waited as f64 / admitted,
             lost: self.lost as f64 / latency.samples,
+            wasted: self.lost_time / (latency.mean * latency.samples),
         })
     }
 }
