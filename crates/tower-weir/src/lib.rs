@@ -1,5 +1,9 @@
 //! Overload protection for axum and tonic services.
 
+pub use tower_weir_breaker::{
+    BreakerPermit, BreakerRules, CircuitBreak, CircuitBreaker, CircuitBreakerBuilder,
+    CircuitBreakerGuard, CircuitBreakerHandle, CircuitBreakerLayer,
+};
 pub use tower_weir_concurrency::{
     Caller, Concurrency, ConcurrencyBuilder, ConcurrencyGuard, ConcurrencyHandle, ConcurrencyLayer,
     ConcurrencyLimiter, ConcurrencyPermit,
