@@ -36,7 +36,7 @@ pub use outcome::{Outcome, Reply};
 pub use pace::{Direction, Pace};
 pub use priority::Priority;
 pub use refusal::{Reason, Refusal};
-pub use report::{BreakerState, Event, EventKind, Gauges, Latencies, Reporter, Stats};
+pub use report::{BreakerState, Event, EventKind, Gauges, Latencies, Reporter, Stats, Stopwatch};
 pub use settings::Settings;
 pub use upload::Upload;
 

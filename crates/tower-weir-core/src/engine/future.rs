@@ -3,14 +3,13 @@
 use std::any::Any;
 use std::fmt;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::mode::{Handles, JUST_REFUSED, Mode};
-use crate::{Denial, Guard, Handle, Nanos, Outcome, Permit, Reply, Reporter, Wait};
+use crate::{Denial, Guard, Handle, Outcome, Permit, Reply, Stopwatch, Wait};
 
 pin_project! {
     /// The future of a [`Guarded`](crate::Guarded) service.
@@ -43,23 +42,6 @@ struct Waiting<G: Guard, S, Req> {
     request: Option<Req>,
 }
 
-struct Stopwatch {
-    reporter: Arc<Reporter>,
-    started: Nanos,
-    stands_for: u32,
-}
-
-impl Stopwatch {
-    fn start(reporter: &Arc<Reporter>, stands_for: u32) -> Self {
-        Self { reporter: reporter.clone(), started: reporter.clock().now(), stands_for }
-    }
-
-    fn stop(self) {
-        let latency = self.reporter.clock().now().saturating_sub(self.started);
-        self.reporter.record_latencies(latency, self.stands_for);
-    }
-}
-
 /// Fails the permit if it is dropped, which it is only when the inner future panics.
 struct FailOnPanic<'a, P: Permit>(&'a mut Option<P>);
 
@@ -89,7 +71,7 @@ where
         if let Some(permit) = &mut permit {
             M::attend_upload(&mut request, permit, reporter.clock());
             must_yield = permit.yields();
-            stopwatch = reporter.pick_for_timing().map(|n| Stopwatch::start(reporter, n));
+            stopwatch = reporter.stopwatch();
         }
         let future = readied.call(request);
         Self { state: State::Running { future, permit, stopwatch, must_yield } }

@@ -5,6 +5,7 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use http::request::Parts;
 use ipnet::IpNet;
 
 use super::client_ip::parse_networks;
@@ -15,6 +16,19 @@ use crate::handle::Predicate;
 /// Keys or networks for a builder's `allow`, from [`Key::one_of`] or [`ClientIp::within`].
 #[derive(Clone)]
 pub struct AllowList(pub(crate) Result<Predicate, BuildError>);
+
+impl AllowList {
+    /// Reports a bad key or network.
+    pub fn check(&self) -> Result<(), BuildError> {
+        self.0.as_ref().map(drop).map_err(Clone::clone)
+    }
+
+    /// Whether the request is listed. A list that fails its check has none.
+    #[inline]
+    pub fn contains(&self, request: &Parts) -> bool {
+        self.0.as_ref().is_ok_and(|listed| listed(request))
+    }
+}
 
 impl Key {
     /// The requests whose key is one of `values`: text for a header, cookie, query value or

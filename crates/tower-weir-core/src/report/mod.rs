@@ -4,9 +4,11 @@ mod event;
 mod label;
 mod reporter;
 mod stats;
+mod stopwatch;
 
 pub use event::{BreakerState, Event, EventKind};
 pub(crate) use label::Label;
 pub use reporter::Reporter;
 pub(crate) use reporter::{Listener, Switch};
 pub use stats::{Gauges, Latencies, Stats};
+pub use stopwatch::Stopwatch;
