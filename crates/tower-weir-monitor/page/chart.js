@@ -65,6 +65,9 @@ function canvas(axis) {
  * @param {Axis} axis
  */
 function figure(title, legend, drawing, scale, axis) {
+  for (let x = 60; x < axis.seconds; x += 60) {
+    drawing.prepend(shape("path", { class: "minute", d: `M${x - 1} 0V${HEIGHT}` }));
+  }
   if (axis.pointed !== null) {
     const x = axis.seconds - 1 - axis.pointed;
     drawing.append(shape("path", { class: "pointer", d: `M${x} 0V${HEIGHT}` }));
@@ -73,7 +76,8 @@ function figure(title, legend, drawing, scale, axis) {
     "figure",
     "",
     element("figcaption", "", element("h4", "", title), ...legend),
-    element("div", "plot", drawing, scale && element("span", "scale", scale)),
+    element("span", "scale", scale),
+    element("div", "plot", drawing),
   );
 }
 
@@ -133,7 +137,7 @@ function stateChart(rule, axis) {
   });
   const state = pointedAt(rule.history.state, axis, rule.state);
   const legend = element("span", `key ${state}`, element("b", "", state ?? "–"));
-  return figure("Worst breaker", [legend], drawing, "", axis);
+  return figure("Worst breaker", [legend], drawing, "open", axis);
 }
 
 /**
@@ -157,12 +161,16 @@ function charts(rule, axis) {
   const slots = [
     trace("inFlight", "running", "stack"),
     ...ifAny(trace("queued", "queued", "stack")),
-    ...(rule.history.limit.some((limit) => limit !== null) ? [trace("limit", "limit")] : []),
+    trace("limit", rule.now.keys === null ? "limit" : "limit a key"),
   ];
   const held = () => {
     if (rule.kind === "circuit_breaker") return stateChart(rule, axis);
     if (rule.now.inFlight !== null) return chart("In flight", slots, amount, rule, axis);
-    return chart("Delays a second", [trace("delayed", "delayed", "stack")], amount, rule, axis);
+    const delayed = trace("delayed", "delayed", "stack");
+    if (rule.now.keys !== null && ifAny(delayed).length === 0) {
+      return chart("Keys", [trace("keys", "in memory", "stack")], amount, rule, axis);
+    }
+    return chart("Delays a second", [delayed], amount, rule, axis);
   };
   return [
     chart("Requests a second", requests, amount, rule, axis),

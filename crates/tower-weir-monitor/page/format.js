@@ -24,12 +24,14 @@ function shape(tag, attributes) {
 }
 
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const SMALL = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
 const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 
 /** @param {number} value */
 function amount(value) {
-  return value < 10 ? SMALL.format(value) : COMPACT.format(Math.round(value));
+  if (value < 10) return SMALL.format(value);
+  return (value < 100_000 ? WHOLE : COMPACT).format(value);
 }
 
 /** @param {number} milliseconds */

@@ -105,12 +105,14 @@ function badge(rule) {
  * @param {Axis} axis
  */
 function ruleRow(rule, axis) {
-  const { limit, inFlight } = rule.now;
+  const { limit, inFlight, keys } = rule.now;
+  const unit = rule.kind === "bandwidth" ? " B" : "";
+  const rate = limit !== null && inFlight === null && perTime(limit, unit);
   const facts = [
     kindOf(rule),
     rule.isShadow && "shadow",
-    limit !== null && inFlight === null && perTime(limit, rule.kind === "bandwidth" ? "B" : ""),
-    rule.keys && counted(rule.keys, "key"),
+    rate && (keys === null ? rate : `${rate} a key`),
+    keys && counted(keys, rule.kind === "circuit_breaker" ? "breaker" : "key"),
     rule.storeUp !== null && `Redis ${rule.storeUp ? "up" : "down"}`,
   ];
   const about = element(
@@ -157,11 +159,11 @@ function showRules({ rules, ruleCount, matchingCount, at, seconds: longest }) {
 
 /** @param {Snapshot} snapshot */
 function showEvents({ events }) {
-  const items = events.map(({ at, rule, text, isTrouble }) => {
+  const items = events.map(({ at, rule, text, news }) => {
     const when = element("time", "muted", TIME.format(at));
     when.title = new Date(at).toString();
     const head = element("div", "", element("b", "", rule), when);
-    return element("li", isTrouble ? "trouble" : "fine", head, element("p", "", sentence(text)));
+    return element("li", news, head, element("p", "", sentence(text)));
   });
   update(part("events"), items.length > 0 ? items : [element("li", "note", "None so far.")]);
 }

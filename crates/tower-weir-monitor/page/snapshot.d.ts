@@ -3,7 +3,7 @@
 /** Rates are per second, and latencies in milliseconds. */
 type Series =
   | "admitted" | "refused" | "wouldRefuse" | "delayed"
-  | "p50" | "p99" | "inFlight" | "queued" | "limit";
+  | "p50" | "p99" | "inFlight" | "queued" | "limit" | "keys";
 
 type Values = Record<Series, number | null>;
 
@@ -15,7 +15,6 @@ interface Rule {
   isEnabled: boolean;
   state: string | null;
   storeUp: boolean | null;
-  keys: number | null;
   refusedInAll: number;
   /** Commonest first. */
   reasons: string[];
@@ -43,5 +42,5 @@ interface Snapshot {
   needy: Rule[];
   rules: ChartedRule[];
   reloadFailures: { source: string; cause: string }[];
-  events: { at: number; rule: string; text: string; isTrouble: boolean }[];
+  events: { at: number; rule: string; text: string; news: "bad" | "mixed" | "good" }[];
 }

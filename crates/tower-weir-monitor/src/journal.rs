@@ -6,18 +6,35 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use parking_lot::Mutex;
-use tower_weir_core::EventKind;
+use tower_weir_core::{BreakerState, EventKind};
 
 use crate::clipped;
 
 const KEPT: usize = 100;
+
+#[derive(Clone, Copy)]
+pub(crate) enum News {
+    Bad,
+    Mixed,
+    Good,
+}
+
+impl News {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Bad => "bad",
+            Self::Mixed => "mixed",
+            Self::Good => "good",
+        }
+    }
+}
 
 #[derive(Clone)]
 pub(crate) struct Entry {
     pub(crate) at: SystemTime,
     pub(crate) rule: Arc<str>,
     pub(crate) text: String,
-    pub(crate) is_trouble: bool,
+    pub(crate) news: News,
 }
 
 #[derive(Default)]
@@ -28,16 +45,16 @@ pub(crate) struct Journal {
 
 impl Journal {
     pub(crate) fn event(&self, at: SystemTime, rule: &Arc<str>, event: &EventKind) {
-        self.add(Entry {
-            at,
-            rule: rule.clone(),
-            text: clipped(event),
-            is_trouble: event.is_trouble(),
-        });
+        let news = match event {
+            EventKind::BreakerChanged { to: BreakerState::HalfOpen, .. } => News::Mixed,
+            _ if event.is_trouble() => News::Bad,
+            _ => News::Good,
+        };
+        self.add(Entry { at, rule: rule.clone(), text: clipped(event), news });
     }
 
-    pub(crate) fn note(&self, rule: &Arc<str>, text: String, is_trouble: bool) {
-        self.add(Entry { at: SystemTime::now(), rule: rule.clone(), text, is_trouble });
+    pub(crate) fn note(&self, rule: &Arc<str>, text: String, news: News) {
+        self.add(Entry { at: SystemTime::now(), rule: rule.clone(), text, news });
     }
 
     /// Logs, lists and counts alerts that will never reach `receiver`.
@@ -45,7 +62,7 @@ impl Journal {
         let text = clipped(format_args!("{count} not delivered to {receiver}: {cause}"));
         tracing::warn!(target: "tower_weir", "alerts: {text}");
         self.alerts_lost.fetch_add(count, Relaxed);
-        self.note(&"alerts".into(), text, true);
+        self.note(&"alerts".into(), text, News::Bad);
     }
 
     pub(crate) fn alerts_lost(&self) -> u64 {

@@ -8,10 +8,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tokio::time::timeout;
 use tower_weir::{Condition, EventKind, Monitor, Webhook, WebhookFormat};
 
-use crate::support::{PATIENCE, drive, fetch, limit, program, serve, start, until_it_has};
+use crate::support::{PATIENCE, drive, fetch, limit, next, program, serve, start, until_it_has};
 
 /// A webhook's far end. It answers with the statuses that it is given, and then with 200.
 struct Receiver {
@@ -40,10 +39,6 @@ impl Receiver {
         assert_eq!(headers["authorization"], "Basic b3BzOnMzY3JldA==");
         body
     }
-}
-
-async fn next<T>(channel: &mut UnboundedReceiver<T>) -> T {
-    timeout(PATIENCE, channel.recv()).await.expect("no alert came").unwrap()
 }
 
 fn failure(cause: &str) -> EventKind {

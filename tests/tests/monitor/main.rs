@@ -2,6 +2,8 @@
 
 mod alerts;
 mod browser;
+mod layers;
 mod metrics;
 mod page;
 mod support;
+mod tls;

@@ -4,15 +4,11 @@ use axum::Router;
 use axum::routing::get;
 use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::io::AsyncWriteExt;
-use tower_weir::{ConcurrencyLayer, EventKind, LoadShedLayer, Monitor};
+use tower_weir::{
+    CircuitBreakerLayer, ConcurrencyLayer, EventKind, LoadShedLayer, Monitor, Rate, RateLimitLayer,
+};
 
-use crate::support::{call, drive, fetch, limit, program, serve, start, until_it_has};
-
-fn assert_has(text: &str, lines: &[&str]) {
-    for line in lines {
-        assert!(text.lines().any(|it| it == *line), "no line {line} in:\n{text}");
-    }
-}
+use crate::support::{assert_has, call, drive, fetch, limit, program, serve, start, until_it_has};
 
 #[tokio::test]
 async fn counts_and_gauges_are_current_when_scraped() {
@@ -100,7 +96,11 @@ async fn series_follow_the_rules_of_a_source() {
 async fn promtool_finds_no_fault() {
     let monitor = Monitor::new();
     let odd = limit("a {b}, c='d' # e", 1);
-    monitor.watch(&odd).watch(&LoadShedLayer::new());
+    monitor
+        .watch(&odd)
+        .watch(&LoadShedLayer::new())
+        .watch(&CircuitBreakerLayer::new())
+        .watch(&RateLimitLayer::new(Rate::per_day(1)));
     drive(&odd, 3).await;
     let source = monitor.source("C:\\new \"wéir\"\n.toml");
     source.report(EventKind::ReloadFailed { cause: "line 1".into() });

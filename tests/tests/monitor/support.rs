@@ -8,8 +8,11 @@ use axum::routing::get;
 use http::{Request, Response, StatusCode};
 use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::net::TcpListener;
 use tokio::process::{Child, Command};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::timeout;
 use tower::ServiceExt;
 use tower_weir::ConcurrencyLayer;
 
@@ -17,8 +20,8 @@ use tower_weir::ConcurrencyLayer;
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A limit of `max` requests at once. With 0 it refuses everything.
-pub(crate) fn limit(name: &str, max: u32) -> ConcurrencyLayer {
-    ConcurrencyLayer::builder(max as _).name(name).build().unwrap()
+pub(crate) fn limit(name: &str, max: usize) -> ConcurrencyLayer {
+    ConcurrencyLayer::builder(max).name(name).build().unwrap()
 }
 
 /// Sends `count` requests through `layer`, one after another.
@@ -49,6 +52,16 @@ pub(crate) async fn fetch(url: &str) -> Response<String> {
     Response::from_parts(head, String::from_utf8(body.into()).unwrap())
 }
 
+pub(crate) fn assert_has(text: &str, lines: &[&str]) {
+    for line in lines {
+        assert!(text.lines().any(|it| it == *line), "no line {line} in:\n{text}");
+    }
+}
+
+pub(crate) async fn next<T>(channel: &mut UnboundedReceiver<T>) -> T {
+    timeout(PATIENCE, channel.recv()).await.expect("no alert came").unwrap()
+}
+
 /// Waits until `read` gives text that holds `wanted`, and returns that text.
 pub(crate) async fn until_it_has(wanted: &str, mut read: impl AsyncFnMut() -> String) -> String {
     let start = tokio::time::Instant::now();
@@ -74,8 +87,6 @@ pub(crate) fn program(name: &str) -> Command {
 
 /// Starts a server of the Prometheus family on a port of its choosing, which its log gives.
 pub(crate) async fn start(command: &mut Command) -> (Child, String) {
-    use tokio::io::{AsyncBufReadExt, BufReader};
-
     let mut child = command.arg("--web.listen-address=127.0.0.1:0").spawn().unwrap();
     let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
     let mut seen = String::new();

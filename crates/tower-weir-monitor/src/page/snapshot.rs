@@ -76,7 +76,7 @@ pub(super) fn snapshot(registry: &Registry, filter: &str) -> Value {
         Some(json!({ "source": &*group.name, "cause": group.reload_failure.as_ref()? }))
     });
     let events = registry.journal.newest_first().into_iter().map(|it| {
-        json!({ "at": millis(it.at), "rule": &*it.rule, "text": it.text, "isTrouble": it.is_trouble })
+        json!({ "at": millis(it.at), "rule": &*it.rule, "text": it.text, "news": it.news.as_str() })
     });
     json!({
         "host": *HOST,
@@ -105,7 +105,6 @@ fn summary(status: Status, rule: &Rule) -> Value {
         "isEnabled": reporter.is_enabled(),
         "state": gauges.state,
         "storeUp": gauges.store_up,
-        "keys": gauges.keys,
         "refusedInAll": rule.stats.refused,
         "reasons": Value::from_iter(reasons),
         "troubles": Value::from_iter(troubles),

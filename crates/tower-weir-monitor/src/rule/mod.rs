@@ -13,7 +13,7 @@ use tower_weir_core::{AnyHandle, EventKind, Gauges, Stats};
 pub(crate) use self::tally::{Point, Tally};
 pub(crate) use self::troubles::{Troubles, is_shedding};
 use crate::Condition;
-use crate::journal::Journal;
+use crate::journal::{Journal, News};
 
 /// The seconds that the charts show.
 pub(crate) const HISTORY: usize = 300;
@@ -21,6 +21,8 @@ pub(crate) const HISTORY: usize = 300;
 pub(crate) const RECENT: usize = 10;
 /// The most changes of state that are kept from one tick to the next.
 const INBOX: usize = 256;
+/// Enough for a 99th percentile, and few enough that timing them costs nothing to speak of.
+const TIMED_PER_SECOND: f64 = 1_000.0;
 
 type Inbox = Mutex<VecDeque<(SystemTime, EventKind)>>;
 
@@ -40,12 +42,7 @@ impl Rule {
     pub(crate) fn new(name: Arc<str>, handle: AnyHandle) -> Self {
         let inbox = Arc::<Inbox>::default();
         let mailbox = Arc::downgrade(&inbox);
-        handle.on_event(move |event| {
-            if let EventKind::Refused(_) | EventKind::WouldRefuse(_) | EventKind::Delayed =
-                event.kind
-            {
-                return;
-            }
+        handle.reporter().on_change(move |event| {
             let Some(inbox) = mailbox.upgrade() else { return };
             push_within(&mut inbox.lock(), INBOX, (SystemTime::now(), event.kind.clone()));
         });
@@ -90,6 +87,8 @@ impl Rule {
 
         let shed = self.troubles.lately().any(|it| it.condition == Condition::Shedding);
         let tally = Tally::between(&before, &self.stats, elapsed, shed);
+        let one_in = tally.per_second(tally.admitted) / TIMED_PER_SECOND;
+        self.handle.reporter().time_one_in(one_in as u32);
         push_within(&mut self.history, HISTORY, Point::new(&tally, &self.stats.now));
         push_within(&mut self.recent, RECENT, tally);
         self.note_refusals(before.refused, journal);
@@ -100,12 +99,20 @@ impl Rule {
         match (self.refusing_from, self.last(RECENT).reasons().first()) {
             (None, Some((reason, _))) => {
                 self.refusing_from = Some(refused_before);
-                journal.note(&self.name, format!("began refusing: {}", reason.describe()), true);
+                journal.note(
+                    &self.name,
+                    format!("began refusing: {}", reason.describe()),
+                    News::Mixed,
+                );
             }
             (Some(from), None) => {
                 self.refusing_from = None;
                 let count = self.stats.refused - from;
-                journal.note(&self.name, format!("stopped refusing, after {count} in all"), false);
+                journal.note(
+                    &self.name,
+                    format!("stopped refusing, after {count} in all"),
+                    News::Good,
+                );
             }
             _ => {}
         }

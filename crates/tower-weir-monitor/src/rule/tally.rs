@@ -88,7 +88,7 @@ pub(crate) struct Point {
 }
 
 impl Point {
-    pub(crate) const SERIES: [&str; 9] = [
+    pub(crate) const SERIES: [&str; 10] = [
         "admitted",
         "refused",
         "wouldRefuse",
@@ -98,6 +98,7 @@ impl Point {
         "inFlight",
         "queued",
         "limit",
+        "keys",
     ];
 
     pub(crate) fn new(tally: &Tally, gauges: &Gauges) -> Self {
@@ -111,6 +112,7 @@ impl Point {
             gauges.in_flight.map(|count| count as f64),
             gauges.queued.map(|count| count as f64),
             gauges.limit,
+            gauges.keys.map(|count| count as f64),
         ];
         Self { values: values.map(|value| value.unwrap_or(f64::NAN) as f32), state: gauges.state }
     }

@@ -80,7 +80,11 @@ impl Troubles {
             }
         }
 
-        let open = gauges.open_breakers.unwrap_or(0);
+        // A state that an operator has forced shows in `state`, and not in the count.
+        let open = match (gauges.open_breakers, gauges.state) {
+            (None, _) | (_, Some("closed")) => 0,
+            (Some(open), state) => open.max(state.is_some().into()),
+        };
         let named = self.present().filter(|trouble| trouble.route.is_some()).count() as u64;
         if open <= named {
             self.end(|it| {
