@@ -103,7 +103,11 @@ impl Api {
         wish: &Wish<'_>,
     ) -> Result<Option<Json>, TooLarge> {
         let Some(index) = example else {
-            return content.schema.map(|schema| generate(&self.schemas, schema, wish)).transpose();
+            let Some(schema) = content.schema else { return Ok(None) };
+            content.too_large.get().map_or(Ok(()), |known| Err(*known))?;
+            let value = generate(&self.schemas, schema, wish).map(Some);
+            return value
+                .inspect_err(|cause| _ = (!wish.varied).then(|| content.too_large.set(*cause)));
         };
         // Authors often paste a JSON example in as a block of text.
         let example = &content.examples[index].1;

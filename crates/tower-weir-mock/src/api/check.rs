@@ -30,7 +30,7 @@ impl Api {
         body: &[u8],
     ) -> Result<(), Problem> {
         let operation = &self.operations[target.operation];
-        let mut reader = Reader::new(&self.schemas);
+        let mut reader = Reader::new(&self.schemas, body.len());
         let query: Pairs<'_> =
             form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes()).collect();
         let mut breaches = Vec::new();

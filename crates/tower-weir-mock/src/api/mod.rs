@@ -11,6 +11,7 @@ mod wire;
 mod xml;
 
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use bytes::Bytes;
 use http::request::Parts;
@@ -21,6 +22,7 @@ use self::media::MediaType;
 use self::router::{Captures, Router};
 use crate::MockError;
 use crate::document::Documents;
+use crate::generate::TooLarge;
 use crate::json::{Json, Text, excerpt};
 use crate::problem::Problem;
 use crate::schema::{Id, Schemas};
@@ -92,6 +94,19 @@ struct Content {
     media: MediaType,
     schema: Option<Id>,
     examples: Vec<(Text, Json)>,
+    /// Set once its body has proved too large, which is costly to find out.
+    too_large: OnceLock<TooLarge>,
+}
+
+impl Content {
+    fn new(media: &str, schema: Option<Id>, examples: Vec<(Text, Json)>) -> Self {
+        Self {
+            media: MediaType::new(&excerpt(media)),
+            schema,
+            examples,
+            too_large: OnceLock::new(),
+        }
+    }
 }
 
 /// An operation that a request may be for.

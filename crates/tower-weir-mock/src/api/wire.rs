@@ -42,8 +42,10 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(schemas: &'a Schemas) -> Self {
-        Self { schemas, validator: Validator::new(schemas, Direction::Request) }
+    /// The work allowed grows with the request's size, and not with the description's.
+    pub(super) fn new(schemas: &'a Schemas, request_bytes: usize) -> Self {
+        let allowance = 100_000 + 4 * request_bytes;
+        Self { schemas, validator: Validator::new(schemas, Direction::Request, allowance) }
     }
 
     /// `raw` with each string read as what the schema takes there.

@@ -7,6 +7,9 @@ use crate::json::{Json, Text};
 use crate::schema::{ArrayRules, Choice, Id, ObjectRules, Schema, Schemas, Types};
 
 const MOST_BRANCHES_TRIED: usize = 12;
+/// A scalar is cheap to draw again.
+const SCALAR_ROUNDS: usize = 32;
+const MOST_DEPENDENCIES: usize = 256;
 
 /// How an attempt treats optional fields. Each is tried with every branch before the next.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,13 +32,20 @@ pub(super) struct Blend<'a> {
     /// How many ways there are to take the choices.
     ways: usize,
     attempt: usize,
+    distinct: bool,
 }
 
 impl<'a> Generator<'a> {
     pub(super) fn blend(&mut self, ids: &[Id], place: Place<'_>, attempt: usize) -> Blend<'a> {
         let schemas = self.schemas;
-        let mut blend =
-            Blend { schemas, ids: IndexSet::default(), rivals: Vec::new(), ways: 1, attempt };
+        let mut blend = Blend {
+            schemas,
+            ids: IndexSet::default(),
+            rivals: Vec::new(),
+            ways: 1,
+            attempt,
+            distinct: place.distinct,
+        };
         ids.iter().for_each(|&id| blend.include(id));
         let mut next = 0;
         while let Some(&id) = blend.ids.get_index(next) {
@@ -50,6 +60,13 @@ impl<'a> Generator<'a> {
                     _ => [logic.otherwise, None],
                 };
                 taken.into_iter().flatten().for_each(|id| blend.include(id));
+            }
+            for (name, &dependent) in schemas[id].object.iter().flat_map(|rules| &rules.dependents)
+            {
+                self.validator.steps += MOST_DEPENDENCIES / 16;
+                if blend.required().take(MOST_DEPENDENCIES).any(|required| required == name) {
+                    blend.include(dependent);
+                }
             }
             next += 1;
         }
@@ -71,8 +88,10 @@ impl<'a> Generator<'a> {
                 self.rng.shuffle(&mut branches);
             }
             branches.sort_by_key(|&branch| {
-                let height = if place.lean { schemas[branch].height.max(1) } else { 0 };
-                (height, schemas[branch].types == Some(Types::NULL))
+                // Null is the last resort, unless all else needs nesting and none is wanted.
+                let is_null = schemas[branch].types == Some(Types::NULL);
+                let height = schemas[branch].height.max(u8::from(is_null));
+                (if place.lean { height } else { 0 }, is_null)
             });
             blend.turn(branches.len())
         });
@@ -84,7 +103,7 @@ impl<'a> Generator<'a> {
 }
 
 impl<'a> Blend<'a> {
-    /// Adds a schema after those that it extends, so that inherited fields come first.
+    /// Adds a schema and all that it extends, in the order written.
     fn include(&mut self, id: Id) {
         let mut pending = vec![id];
         while let Some(id) = pending.pop() {
@@ -103,9 +122,13 @@ impl<'a> Blend<'a> {
     }
 
     pub(super) fn attempts(&self) -> usize {
-        let is_container = matches!(self.kind(), Types::OBJECT | Types::ARRAY);
-        let styles = if self.needs_check() || !is_container { STYLES.len() } else { 1 };
-        self.ways.min(MOST_BRANCHES_TRIED) * styles
+        let rounds = match self.kind() {
+            Types::OBJECT | Types::ARRAY if self.needs_check() => STYLES.len(),
+            Types::OBJECT | Types::ARRAY => 1,
+            _ if self.needs_check() => SCALAR_ROUNDS,
+            _ => 2,
+        };
+        self.ways.min(MOST_BRANCHES_TRIED) * rounds
     }
 
     pub(super) fn style(&self) -> Style {
@@ -126,6 +149,10 @@ impl<'a> Blend<'a> {
 
     pub(super) fn objects(&self) -> impl Iterator<Item = &'a ObjectRules> + Clone {
         self.parts().filter_map(|schema| schema.object.as_deref())
+    }
+
+    pub(super) fn required(&self) -> impl Iterator<Item = &'a Text> {
+        self.objects().flat_map(|rules| &rules.required)
     }
 
     pub(super) fn arrays(&self) -> impl Iterator<Item = &'a ArrayRules> + Clone {
@@ -177,7 +204,7 @@ impl<'a> Blend<'a> {
             (Types::STRING, self.parts().any(|schema| schema.string.is_some())),
             (Types::FRACTION, self.parts().any(|schema| schema.number.is_some())),
             (Types::INTEGER, self.format().starts_with("int")),
-            (Types::STRING, !self.format().is_empty()),
+            (Types::STRING, !self.format().is_empty() || self.distinct && types == Types::ALL),
         ];
         let hinted = hints.into_iter().filter_map(|(kind, hinted)| hinted.then_some(kind));
         let others = [

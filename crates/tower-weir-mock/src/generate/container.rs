@@ -22,7 +22,7 @@ impl Generator<'_> {
         let size = blend.objects().fold(Count::ANY, |size, rules| size.and(rules.size));
         self.make_room(size.min.saturating_mul(VALUE_WEIGHT))?;
         self.grow(VALUE_WEIGHT)?;
-        let required = required_names(blend);
+        let required: IndexSet<&Text> = blend.required().collect();
         let declared = blend.objects().flat_map(|rules| rules.properties.keys());
         let names: IndexSet<&Text> = declared.chain(required.iter().copied()).collect();
         self.validator.steps += names.len() * blend.objects().count();
@@ -84,7 +84,7 @@ impl Generator<'_> {
             name,
             owner: blend.name().map_or(object.name, |name| name),
             objects_above: object.objects_above + 1,
-            in_array: false,
+            arrays_above: 0,
             ..object
         };
         let known = self.known_values(name, blend, object);
@@ -109,7 +109,7 @@ impl Generator<'_> {
         let mut parameters = self.wish.parameters.iter().filter(|_| object.objects_above == 0);
         // `id` alone is the identity of the one thing asked for, never of the things in a list.
         let parameter = match name {
-            "id" if object.in_array => None,
+            "id" if object.arrays_above > 0 => None,
             "id" => parameters.next_back().filter(|(name, _)| words::is_id(name)),
             _ => parameters.find(|(parameter, _)| words::same_name(parameter, name)),
         };
@@ -176,6 +176,7 @@ impl Generator<'_> {
         let usual = match () {
             () if place.lean || blend.style() == Style::Bare => 0,
             () if tuple > 0 || !is_typed => tuple,
+            () if place.arrays_above > 2 => 1,
             () if self.wish.varied => self.rng.usize(1..=2 * USUAL_ITEMS - 1),
             () => USUAL_ITEMS,
         };
@@ -191,7 +192,7 @@ impl Generator<'_> {
                 .filter(|(_, count)| (tuple..tuple.saturating_add(count.min)).contains(&index));
             let own = blend.arrays().filter_map(|rules| rules.item(index));
             let ids: Conjunction = own.chain(wanted.map(|(id, _)| id)).collect();
-            let mut place = Place { in_array: true, ..place };
+            let mut place = Place { arrays_above: place.arrays_above + 1, ..place };
             let weight_before = self.weight;
             let mut draft = self.value(&ids, place)?;
             // The same item twice looks wrong even where it is allowed.
@@ -201,7 +202,7 @@ impl Generator<'_> {
                 if !seen.contains(&draft.value) {
                     break;
                 }
-                place.fresh = true;
+                (place.fresh, place.distinct) = (true, place.distinct || unique && required);
                 self.weight = weight_before;
                 draft = self.value(&ids, place)?;
             }
@@ -215,8 +216,4 @@ impl Generator<'_> {
         }
         Ok(Draft { valid: valid && length.contains(items.len()), value: Json::Array(items.into()) })
     }
-}
-
-fn required_names<'a>(blend: &Blend<'a>) -> IndexSet<&'a Text> {
-    blend.objects().flat_map(|rules| &rules.required).collect()
 }

@@ -7,6 +7,8 @@
 mod blend;
 mod container;
 mod number;
+#[cfg(test)]
+mod tests;
 mod text;
 mod words;
 
@@ -17,13 +19,13 @@ use smallvec::SmallVec;
 
 use self::blend::Blend;
 use crate::json::{Json, VALUE_WEIGHT};
-use crate::schema::{Direction, ENDLESS, Id, Schemas, Types, Validator};
+use crate::schema::{Direction, ENDLESS, Id, Schema, Schemas, Types, Validator};
 
 /// Optional parts go this many objects deep, or less if the body would be crowded.
 const RICH_LEVELS: [usize; 5] = [8, 4, 2, 1, 0];
 const CROWDED_WEIGHT: usize = 48 << 10;
 const MOST_WEIGHT: usize = 8 << 20;
-const MOST_STEPS: usize = 2_000_000;
+const MOST_STEPS: usize = 1_000_000;
 const DEEPEST: usize = 48;
 
 /// Schemas that all apply to one value.
@@ -58,7 +60,7 @@ pub(crate) fn generate(schemas: &Schemas, id: Id, wish: &Wish<'_>) -> Result<Jso
             schemas,
             wish,
             rng: Rng::with_seed(wish.seed),
-            validator: Validator::new(schemas, Direction::Response),
+            validator: Validator::new(schemas, Direction::Response, MOST_STEPS),
             ancestors: Vec::new(),
             hopeless: foldhash::HashSet::default(),
             rich_levels,
@@ -91,11 +93,14 @@ struct Place<'a> {
     /// What the object with that field is called.
     owner: &'a str,
     objects_above: usize,
-    in_array: bool,
+    /// Those inside the nearest object.
+    arrays_above: usize,
     /// Only what is required.
     lean: bool,
     /// Not the schema's example, which has been used already.
     fresh: bool,
+    /// Unlike the other items of its list, even at the cost of looking real.
+    distinct: bool,
 }
 
 struct Draft {
@@ -107,7 +112,11 @@ impl Generator<'_> {
     fn value(&mut self, ids: &[Id], mut place: Place<'_>) -> Result<Draft, TooLarge> {
         let repeats = self.repeats(ids);
         let too_deep = place.objects_above > self.rich_levels + 3;
-        if (repeats > 0 || too_deep) && self.accepts(ids, &Json::Null) {
+        let is_nullable = |&id| self.schemas.family(id).any(Schema::names_null);
+        if (repeats > 0 || too_deep)
+            && ids.iter().any(is_nullable)
+            && self.accepts(ids, &Json::Null)
+        {
             return self.finished(Json::Null, true);
         }
         let endless = ids.iter().any(|&id| self.schemas[id].height == ENDLESS);

@@ -7,24 +7,19 @@ use super::words;
 use crate::json::Json;
 use crate::schema::{Bound, Types};
 
-/// Whole numbers up to this are exact as floats, and so in every client.
-const EXACT: f64 = (1u64 << 53) as f64;
-
 pub(super) fn make(kind: Types, blend: &Blend<'_>, name: &str, rng: &mut Rng) -> Json {
     let rules = blend.parts().filter_map(|schema| schema.number.as_deref());
     let minimums = rules.clone().filter_map(|rules| rules.minimum);
     let maximums = rules.clone().filter_map(|rules| rules.maximum);
     let multiples: Vec<f64> = rules.filter_map(|rules| rules.multiple_of).collect();
     let usual = words::number_range(name, blend.format());
-    let whole = kind == Types::INTEGER || usual.whole;
 
     // The number is a count of steps; the first size of step with one in bounds is taken.
-    let product = multiples.iter().copied().reduce(|a, b| if a % b == 0.0 { a } else { a * b });
-    let steps = match product {
-        Some(step) if kind == Types::INTEGER => vec![whole_multiple(step)],
+    let integers = (kind == Types::INTEGER).then_some(1.0);
+    let steps = match multiples.iter().copied().chain(integers).reduce(common_multiple) {
         Some(step) => vec![step],
-        None if kind == Types::INTEGER => vec![1.0],
-        None => [1.0, 1e-2, 1e-4, 1e-8, 1e-14][usize::from(!whole)..].to_vec(),
+
+        None => [1.0, 1e-2, 1e-4, 1e-8, 1e-14][usize::from(!usual.whole)..].to_vec(),
     };
     let lowest =
         |step| minimums.clone().map(|bound| first_step(bound, step, 1.0)).fold(f64::MIN, f64::max);
@@ -32,7 +27,7 @@ pub(super) fn make(kind: Types, blend: &Blend<'_>, name: &str, rng: &mut Rng) ->
         maximums.clone().map(|bound| -first_step(bound, step, -1.0)).fold(f64::MAX, f64::min)
     };
     let Some(step) = steps.into_iter().find(|&step| lowest(step) <= highest(step)) else {
-        return minimums.chain(maximums).next().map_or(0.0, |bound| bound.value).into();
+        return as_json(minimums.chain(maximums).next().map_or(0.0, |bound| bound.value));
     };
 
     let (lowest, highest) = (lowest(step), highest(step));
@@ -50,8 +45,11 @@ pub(super) fn make(kind: Types, blend: &Blend<'_>, name: &str, rng: &mut Rng) ->
     let mut draw = || rounded((from + (rng.f64() * (to - from + 1.0)).floor()).min(to) * step);
     // Validators that divide floats take 0.3 for no multiple of 0.1, so prefer one that they take.
     let divides = |number: &f64| multiples.iter().all(|step| (number / step).fract() == 0.0);
-    let number = std::iter::repeat_with(&mut draw).take(32).find(divides).unwrap_or_else(draw);
-    if number.fract() == 0.0 && number.abs() < 1024.0 * EXACT {
+    as_json(std::iter::repeat_with(&mut draw).take(32).find(divides).unwrap_or_else(draw))
+}
+
+fn as_json(number: f64) -> Json {
+    if number.fract() == 0.0 && number.abs() < i64::MAX as f64 {
         (number as i64).into()
     } else {
         number.into()
@@ -65,9 +63,9 @@ fn first_step(bound: Bound, step: f64, inward: f64) -> f64 {
     if bound.exclusive { beyond } else { edge.ceil() }
 }
 
-fn whole_multiple(step: f64) -> f64 {
-    let mut multiples = (1..=1000).map(|times| rounded(step * f64::from(times)));
-    multiples.find(|multiple| multiple.fract() == 0.0).unwrap_or(1.0)
+fn common_multiple(a: f64, b: f64) -> f64 {
+    let mut multiples = (1..=1000).map(|times| rounded(a.max(b) * f64::from(times)));
+    multiples.find(|multiple| rounded(multiple / a.min(b)).fract() == 0.0).unwrap_or(a * b)
 }
 
 /// Without the noise that arithmetic leaves in the last digits.

@@ -21,12 +21,12 @@ impl Generator<'_> {
         };
 
         let mut text = words::text(blend.format(), place.name, place.owner, &mut self.rng);
-        if place.fresh && place.in_array && blend.format().is_empty() && self.rng.bool() {
+        if place.distinct && blend.format().is_empty() && self.rng.bool() {
             text.insert_str(0, &words::token(3, &mut self.rng));
         }
         text = self.resized(text, blend.format(), length);
         for turn in 0..if patterns.is_empty() { 0 } else { TRIES } {
-            if fits(&text) {
+            if fits(&text) && (turn > 0 || patterns.iter().all(|pattern| pattern.is_checked())) {
                 break;
             }
             let wanted = length.nearest(if turn < 4 {
@@ -47,30 +47,19 @@ impl Generator<'_> {
     }
 
     /// Cuts or pads ASCII text where its format can bear it.
-    fn resized(&mut self, mut text: String, format: &str, length: Count) -> String {
+    fn resized(&mut self, text: String, format: &str, length: Count) -> String {
         let wanted = length.nearest(text.len());
-        if wanted == text.len() {
-            return text;
-        }
         let (head, tail) = match format {
+            _ if wanted == text.len() => return text,
+            "date-time" | "time" if wanted > text.len() => {
+                let digits = wanted.max(text.len() + 2) - text.len() - 1;
+                return text.replace('Z', &format!(".{}Z", "0".repeat(digits)));
+            }
+            "byte" => return words::token(length.nearest(wanted + 3) / 4 * 4, &mut self.rng),
             "email" | "idn-email" => ("", "@a.test"),
             "uri" | "url" | "iri" => ("https://a.test/", ""),
-            "byte" => {
-                return words::token(
-                    length.nearest(wanted.next_multiple_of(4)) / 4 * 4,
-                    &mut self.rng,
-                );
-            }
-            _ if wanted < text.len() => {
-                text.truncate(wanted);
-                ("", "")
-            }
-            _ => ("", ""),
+            _ => (text[..wanted.min(text.len())].trim_end(), ""),
         };
-        if head.is_empty() && tail.is_empty() {
-            text.truncate(text.trim_end().len());
-            return text.clone() + &words::token(wanted - text.len(), &mut self.rng);
-        }
         let middle = words::token(wanted.saturating_sub(head.len() + tail.len()), &mut self.rng);
         format!("{head}{middle}{tail}")
     }

@@ -20,6 +20,7 @@ pub(crate) struct Compiler {
     known: foldhash::HashMap<*const Map, (Id, Json)>,
     queue: Vec<(Id, Node)>,
     patterns: HashMap<Text, Result<Arc<Pattern>, String>>,
+    pattern_budget: usize,
     /// Each schema, and one that uses it.
     uses: Vec<(Id, Id)>,
     current: Id,
@@ -34,6 +35,7 @@ impl Compiler {
             known: HashMap::default(),
             queue: Vec::new(),
             patterns: HashMap::new(),
+            pattern_budget: Pattern::BUDGET,
             uses: Vec::new(),
             current: Id::ANYTHING,
         }
@@ -180,7 +182,9 @@ impl Compiler {
 
     fn pattern(&mut self, source: &str) -> Option<Arc<Pattern>> {
         let known = self.patterns.entry(source.into());
-        let pattern = known.or_insert_with(|| Pattern::new(source).map(Arc::new)).clone();
+        let pattern = known
+            .or_insert_with(|| Pattern::new(source, &mut self.pattern_budget).map(Arc::new))
+            .clone();
         self.unless_flawed(pattern)
     }
 
@@ -286,7 +290,7 @@ impl Schemas {
     }
 
     fn least_height(&self, schema: &Schema) -> u8 {
-        if schema.nullable || schema.types.is_some_and(|types| types.has(Types::NULL)) {
+        if schema.names_null() {
             return 0;
         }
         let height = |id: &Id| self[*id].height;

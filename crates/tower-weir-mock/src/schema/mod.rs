@@ -99,6 +99,13 @@ pub(crate) struct Schema {
     pub(crate) flaw: Option<Text>,
 }
 
+impl Schema {
+    /// Whether it allows null in so many words.
+    pub(crate) fn names_null(&self) -> bool {
+        self.nullable || self.types.is_some_and(|types| types.has(Types::NULL))
+    }
+}
+
 /// The height of a schema that requires itself.
 pub(crate) const ENDLESS: u8 = 32;
 

@@ -12,6 +12,7 @@ use crate::json::excerpt;
 const LONGEST_PATTERN: usize = 16 << 10;
 /// Looking around can take quadratic time, so longer text is not held to such a pattern.
 const LONGEST_BACKTRACKED_TEXT: usize = 4 << 10;
+const MOST_STATES: usize = 100_000;
 const MOST_SAMPLING_STEPS: usize = 1 << 20;
 
 pub(crate) struct Pattern {
@@ -25,19 +26,27 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
-    pub(super) fn new(source: &str) -> Result<Self, String> {
+    /// What all the patterns of a description may cost, in states of their automata.
+    pub(super) const BUDGET: usize = 20_000_000;
+
+    pub(super) fn new(source: &str, budget: &mut usize) -> Result<Self, String> {
         let flaw = |cause| format!("the pattern `{}` {cause}", excerpt(source));
-        if source.len() > LONGEST_PATTERN {
-            return Err(flaw("is too long"));
+        if source.len() > LONGEST_PATTERN || *budget == 0 {
+            return Err(flaw("is past the limit on the size of patterns"));
         }
         let Translation { full, outline, .. } = Translation::of(source);
         let hir = ParserBuilder::new().nest_limit(64).build().parse(&outline);
+        let hir = hir.map_err(|_| flaw("is not a regular expression"))?;
+        let looking_around = 100 * (full.len() - outline.len());
+        let cost = states(&hir).saturating_add(looking_around + 100);
+        let is_checked = cost <= MOST_STATES;
+        *budget = budget.saturating_sub(if is_checked { cost } else { 200 * source.len() });
         Ok(Self {
             source: excerpt(source),
-            outline: hir.map_err(|_| flaw("is not a regular expression"))?,
+            outline: hir,
             backtracks: full != outline,
             translated: full,
-            regex: OnceLock::new(),
+            regex: if is_checked { OnceLock::new() } else { OnceLock::from(None) },
         })
     }
 
@@ -45,17 +54,23 @@ impl Pattern {
         &self.source
     }
 
-    /// What is too costly to decide counts as a match.
-    pub(crate) fn matches(&self, text: &str) -> bool {
+    fn regex(&self) -> Option<&Regex> {
         let regex = self.regex.get_or_init(|| {
             let mut builder = RegexBuilder::new(&self.translated);
             builder.backtrack_limit(20_000).delegate_size_limit(4 << 20).build().ok()
         });
+        regex.as_ref()
+    }
+
+    /// Whether it is small enough to check text against.
+    pub(crate) fn is_checked(&self) -> bool {
+        self.regex().is_some()
+    }
+
+    /// What is too costly to decide counts as a match.
+    pub(crate) fn matches(&self, text: &str) -> bool {
         let affordable = !self.backtracks || text.len() <= LONGEST_BACKTRACKED_TEXT;
-        regex
-            .as_ref()
-            .filter(|_| affordable)
-            .is_none_or(|regex| regex.is_match(text).unwrap_or(true))
+        self.regex().filter(|_| affordable).is_none_or(|regex| regex.is_match(text).unwrap_or(true))
     }
 
     /// The length of the shortest match.
@@ -259,6 +274,19 @@ impl Sampler<'_> {
             char::from_u32(spans.flatten().nth(self.rng.usize(..count.max(1)))?)
         });
         member.or(ranges.first().map(ClassUnicodeRange::start))
+    }
+}
+
+/// Roughly the size of the automaton.
+fn states(hir: &Hir) -> usize {
+    match hir.kind() {
+        HirKind::Literal(literal) => literal.0.len(),
+        HirKind::Class(Class::Unicode(class)) if !class.is_ascii() => 4 * class.ranges().len(),
+        HirKind::Repetition(repetition) => {
+            let copies = repetition.max.unwrap_or(repetition.min).max(1);
+            states(&repetition.sub).saturating_mul(copies as usize)
+        }
+        kind => kind.subs().iter().map(states).fold(1, usize::saturating_add),
     }
 }
 

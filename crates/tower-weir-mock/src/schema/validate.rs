@@ -7,9 +7,9 @@ use super::{
 };
 use crate::json::{Json, Map, excerpt};
 
-/// Past either of these the rest is taken as valid: a mock must answer.
+/// Past this, or past its allowance of steps, the rest is taken as valid: a mock must answer.
 const DEEPEST: usize = 300;
-const MOST_STEPS: usize = 5_000_000;
+
 const MOST_VIOLATIONS: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -34,6 +34,7 @@ pub(crate) struct Validator<'a> {
     violations: Option<Vec<Violation>>,
     pointer: String,
     pub(crate) steps: usize,
+    allowance: usize,
 }
 
 /// There is no need to look further.
@@ -41,9 +42,18 @@ struct Stop;
 type Checked = Result<(), Stop>;
 
 impl<'a> Validator<'a> {
-    pub(crate) fn new(schemas: &'a Schemas, direction: Direction) -> Self {
+    pub(crate) fn new(schemas: &'a Schemas, direction: Direction, allowance: usize) -> Self {
         let (active, pointer) = Default::default();
-        Self { schemas, direction, active, same_value: 0, violations: None, pointer, steps: 0 }
+        Self {
+            schemas,
+            direction,
+            active,
+            same_value: 0,
+            violations: None,
+            pointer,
+            steps: 0,
+            allowance,
+        }
     }
 
     pub(crate) fn accepts(&mut self, id: Id, value: &Json) -> bool {
@@ -54,10 +64,11 @@ impl<'a> Validator<'a> {
     }
 
     pub(crate) fn explain(&mut self, id: Id, value: &Json) -> Vec<Violation> {
+        let steps_before = self.steps;
         if self.accepts(id, value) {
             return Vec::new();
         }
-        self.steps = 0;
+        self.steps = steps_before;
         self.violations = Some(Vec::new());
         _ = self.check(id, value);
         self.violations.take().unwrap_or_default()
@@ -76,7 +87,7 @@ impl<'a> Validator<'a> {
         self.steps += 1;
         // A child that extends its parent, where the parent lists its children, is such a circle.
         let circles = self.active[self.same_value..].contains(&id);
-        if circles || self.active.len() > DEEPEST || self.steps > MOST_STEPS {
+        if circles || self.active.len() > DEEPEST || self.steps > self.allowance {
             return Ok(());
         }
         self.active.push(id);
@@ -247,7 +258,7 @@ impl<'a> Validator<'a> {
         let enough = if choice.exclusive { 2 } else { 1 };
         let matching = choice.branches.iter().filter(|&&branch| self.accepts(branch, value));
         let matching = matching.take(enough).count();
-        let gave_up = self.steps > MOST_STEPS;
+        let gave_up = self.steps > self.allowance;
         self.require(matching < 2 || gave_up, || {
             "matches more than one schema of `oneOf`".to_owned()
         })?;

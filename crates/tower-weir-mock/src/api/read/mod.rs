@@ -1,17 +1,18 @@
 //! Operations read from Swagger 2.0 and OpenAPI 3. A flaw in one becomes a warning.
 
+mod parameter;
+mod swagger;
+
 use std::cmp::Reverse;
 
 use http::{HeaderName, Method};
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 
 use super::answer::status_of;
-use super::media::MediaType;
-use super::{Api, Cache, Content, Location, Operation, Parameter, Reply, RequestBody, Router};
+use super::{Api, Cache, Content, Operation, Reply, RequestBody, Router};
 use crate::document::{Documents, Node};
 use crate::json::{Json, Text, excerpt};
 use crate::schema::{Compiler, Id};
-use crate::syntax::{Syntax, essence};
 
 const METHODS: [&str; 9] =
     ["get", "put", "post", "delete", "options", "head", "patch", "trace", "query"];
@@ -189,135 +190,12 @@ impl Reader {
         }
     }
 
-    /// The path's parameters and the operation's, which replace those of the same name.
-    fn declared_parameters(&mut self, item: &Node, source: &Node) -> Vec<Node> {
-        let mut declared = IndexMap::new();
-        for owner in [item, source] {
-            if owner.field("parameters").is_some_and(|list| !matches!(list.value, Json::Array(_))) {
-                self.flaws.push("`parameters` is not a list".to_owned());
-            }
-            for node in owner.items("parameters") {
-                if !self.has_room() {
-                    break;
-                }
-                if let Ok(node) = self.object(node, "a parameter") {
-                    declared.insert(
-                        [node.value.get("in").clone(), node.value.get("name").clone()],
-                        node,
-                    );
-                }
-            }
-        }
-        declared.into_values().collect()
-    }
-
-    fn parameter(&mut self, node: &Node, path: &str) -> Option<Parameter> {
-        let source = &node.value;
-        let place = source.get("in").as_str().unwrap_or_default();
-        let locations = [Location::Path, Location::Query, Location::Header, Location::Cookie];
-        let location =
-            locations.into_iter().find(|location| place.eq_ignore_ascii_case(location.name()));
-        let Some((location, name)) =
-            location.zip(node.field("name").filter(|name| !name.value.is_container()))
-        else {
-            if !(self.is_swagger && matches!(place, "body" | "formData")) {
-                self.flaws.push("a parameter has no `name`, or no `in` that is known".to_owned());
-            }
-            return None;
-        };
-        let name = name.value.to_text();
-        let is_ignored = match location {
-            Location::Header => ["accept", "content-type", "authorization"]
-                .iter()
-                .any(|own| name.eq_ignore_ascii_case(own)),
-            Location::Path => !path.contains(&format!("{{{name}")),
-            _ => false,
-        };
-        let style = source.get(if self.is_swagger { "collectionFormat" } else { "style" }).as_str();
-        let is_form = !self.is_swagger && matches!(location, Location::Query | Location::Cookie);
-        let explodes = node
-            .field("explode")
-            .map_or(is_form && style.is_none_or(|style| style == "form"), |flag| {
-                flag.value.is_true()
-            });
-        let separator = match style {
-            Some("multi") => None,
-            _ if is_form && explodes => None,
-            Some("label") if explodes => Some('.'),
-            Some("ssv" | "spaceDelimited") => Some(' '),
-            Some("pipes" | "pipeDelimited") => Some('|'),
-            Some("tsv") => Some('\t'),
-            _ => Some(','),
-        };
-        let prefix = style.and_then(|style| match style {
-            "matrix" => Some(';'),
-            "label" => Some('.'),
-            _ => None,
-        });
-        let schema = self.field_schema(node).unwrap_or(Id::ANYTHING);
-        let required = source.get("required").is_true() && location != Location::Path;
-        (!is_ignored).then_some(Parameter { name, location, required, schema, separator, prefix })
-    }
-
-    /// The schema of a parameter or a header. In Swagger they are schemas themselves.
-    fn field_schema(&mut self, node: &Node) -> Option<Id> {
-        let in_content = || node.entries("content").find_map(|(_, media)| media.field("schema"));
-        let schema = node
-            .field("schema")
-            .or_else(in_content)
-            .or_else(|| node.field("type").map(|_| node.clone()));
-        Some(self.compiler.add(schema?))
-    }
-
     fn body(&mut self, source: &Node) -> Option<RequestBody> {
         let body = self.object(source.field("requestBody")?, "`requestBody`").ok()?;
         Some(RequestBody {
             required: body.value.get("required").is_true(),
             content: self.contents(&body),
         })
-    }
-
-    fn swagger_body(&mut self, source: &Node, declared: &[Node]) -> Option<RequestBody> {
-        let within = |place| {
-            declared.iter().filter(move |node| node.value.get("in").as_str() == Some(place))
-        };
-        let mut required = within("body")
-            .chain(within("formData"))
-            .filter(|node| node.value.get("required").is_true());
-        let (schema, usual): (_, &[_]) = match within("body").next() {
-            Some(body) => (body.field("schema").unwrap_or_default(), &["application/json"]),
-            None => {
-                let fields = within("formData").filter_map(|node| {
-                    Some((node.value.get("name").as_str()?, node.value.clone()))
-                });
-                let names = required.clone().map(|node| node.value.get("name").clone()).collect();
-                let schema =
-                    Json::object([("properties", Json::object(fields)), ("required", names)]);
-                (
-                    within("formData").next()?.with(&schema),
-                    &["application/x-www-form-urlencoded", "multipart/form-data"],
-                )
-            }
-        };
-        let schema = Some(self.compiler.add(schema));
-        let mut types = self.swagger_types(source, "consumes");
-        // The description's `consumes` often says JSON even for the operations that take a form.
-        let is_form = |media: &Text| matches!(Syntax::of(media), Syntax::Form | Syntax::Multipart);
-        if types.is_empty() || usual.len() > 1 && !types.iter().any(is_form) {
-            types.extend(usual.iter().map(|&media| Text::from(media)));
-        }
-        let content = types.iter().map(|media| Content {
-            media: MediaType::new(media),
-            schema,
-            examples: Vec::new(),
-        });
-        Some(RequestBody { required: required.next().is_some(), content: content.collect() })
-    }
-
-    fn swagger_types(&mut self, source: &Node, keyword: &str) -> IndexSet<Text> {
-        let list = source.field(keyword).or_else(|| self.main.field(keyword)).unwrap_or_default();
-        let types = list.value.items().iter().take_while(|_| self.has_room());
-        types.filter_map(|media| Some(excerpt(media.as_str()?).into())).collect()
     }
 
     fn replies(&mut self, source: &Node) -> Vec<Reply> {
@@ -364,14 +242,7 @@ impl Reader {
                 .filter(|name| !RESERVED_HEADERS.contains(&name.as_str()))?;
             let header = self.object(header, "a header").ok()?;
             let schema = self.field_schema(&header);
-            Some((
-                name,
-                Content {
-                    media: MediaType::new("text/plain"),
-                    schema,
-                    examples: self.examples(&header),
-                },
-            ))
+            Some((name, Content::new("text/plain", schema, self.examples(&header))))
         });
         let headers = headers.collect();
         let content = if self.is_swagger {
@@ -390,38 +261,8 @@ impl Reader {
             }
             let node = self.object(node, "a media type").unwrap_or_default();
             let schema = node.field("schema").map(|schema| self.schema(schema));
-            contents.push(Content {
-                media: MediaType::new(&excerpt(media)),
-                schema,
-                examples: self.examples(&node),
-            });
+            contents.push(Content::new(media, schema, self.examples(&node)));
         }
-        contents.sort_by_key(|content| content.media.rank());
-        contents
-    }
-
-    fn swagger_contents(&mut self, response: &Node, operation: &Node) -> Vec<Content> {
-        let schema = response.field("schema").map(|schema| self.schema(schema));
-        let examples = response.value.get("examples");
-        let mut types = if schema.is_some() {
-            self.swagger_types(operation, "produces")
-        } else {
-            IndexSet::new()
-        };
-        let with_examples = examples.fields().take_while(|_| self.has_room());
-        types.extend(
-            with_examples.map(|(media, _)| media).filter(|media| media.contains('/')).cloned(),
-        );
-        if types.is_empty() && schema.is_some() {
-            types.insert("application/json".into());
-        }
-        let contents = types.iter().map(|media| {
-            let example = examples.child(media).or(examples.child(essence(media)));
-            let examples =
-                Vec::from_iter(example.map(|example| ("default".into(), example.clone())));
-            Content { media: MediaType::new(media), schema, examples }
-        });
-        let mut contents: Vec<_> = contents.collect();
         contents.sort_by_key(|content| content.media.rank());
         contents
     }

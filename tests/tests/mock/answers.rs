@@ -1,0 +1,175 @@
+//! Which answer a description gives, and what it looks like.
+
+use serde_json::json;
+
+use crate::support::{described, get, petstore, petstore_builder, send, with_schemas};
+
+#[tokio::test]
+async fn an_example_is_served_as_written_and_a_literal_path_beats_a_template() {
+    let reply = get(&petstore(), "/pets/mine").await;
+    assert_eq!(reply.text, r#"{"name":"Rex","id":1,"status":"sold"}"#);
+    assert_eq!(reply.headers["content-type"], "application/json");
+}
+
+#[tokio::test]
+async fn a_generated_body_looks_real_and_repeats_the_path() {
+    let mock = petstore();
+    let pet = get(&mock, "/pets/42").await.json();
+    assert_eq!(pet["id"], 42);
+    assert!(pet["ownerEmail"].as_str().unwrap().ends_with("@example.com"));
+    assert!(pet.get("pin").is_none(), "a write-only field was sent");
+
+    let list = get(&mock, "/pets").await;
+    assert_ne!(list.json()[0]["id"], list.json()[1]["id"]);
+    list.headers["x-total-count"].to_str().unwrap().parse::<u32>().unwrap();
+}
+
+#[tokio::test]
+async fn the_same_request_gets_the_same_body_unless_told_to_vary() {
+    let first = get(&petstore(), "/pets").await.text;
+    assert_eq!(get(&petstore(), "/pets").await.text, first);
+    assert_ne!(get(&petstore(), "/pets?limit=5").await.text, first);
+    assert_ne!(send(&petstore(), "GET /pets", &[("prefer", "dynamic=true")], "").await.text, first);
+
+    let varied = petstore_builder().vary(true).build().unwrap();
+    assert_ne!(get(&varied, "/pets/mine").await.text, get(&varied, "/pets/mine").await.text);
+}
+
+#[tokio::test]
+async fn an_answer_stays_the_same_after_it_has_left_the_cache() {
+    let mock = petstore();
+    let first = get(&mock, "/pets/0").await.text;
+    for id in 1..1100 {
+        assert_eq!(get(&mock, &format!("/pets/{id}")).await.json()["id"], id);
+    }
+    assert_eq!(get(&mock, "/pets/0").await.text, first);
+}
+
+#[tokio::test]
+async fn prefer_picks_the_status_and_the_example() {
+    let mock = petstore();
+    let prefer = async |line, wish| send(&mock, line, &[("prefer", wish)], "").await;
+    let missing = prefer("GET /pets/1", "respond-async, Code = 404").await;
+    assert_eq!((missing.status, missing.json()), (404, json!({"title": "No such luck"})));
+    assert_eq!(prefer("GET /pets/mine", r#"code=200; example="cat""#).await.json()["name"], "Tom");
+    prefer("GET /pets/mine", "example=fish").await.assert_problem(400, "it has dog, cat");
+    prefer("GET /pets/1", "code=500").await.assert_problem(400, "it has 200, 404");
+    prefer("GET /pets/1", "code=101").await.assert_problem(400, "no response `101`");
+
+    let headers = [("prefer", "code=418"), ("content-type", "application/json")];
+    assert_eq!(send(&mock, "POST /pets", &headers, r#"{"name": "Rex"}"#).await.status, 418);
+}
+
+#[tokio::test]
+async fn accept_picks_the_media_type() {
+    let mock = petstore();
+    let accept = async |accept| send(&mock, "GET /pets/7", &[("accept", accept)], "").await;
+    for (wish, expected) in [
+        ("*/*", "application/json"),
+        ("application/xml", "application/xml"),
+        ("application/json;q=0.2, application/*", "application/xml"),
+        ("*/*, application/json; q=0", "application/xml"),
+        ("Application/JSON; charset=utf-8", "application/json"),
+        ("application/vnd.pets+json", "application/json"),
+    ] {
+        assert_eq!(accept(wish).await.headers["content-type"], expected, "{wish}");
+    }
+    accept("text/csv").await.assert_problem(406, "application/json, application/xml");
+
+    let xml = accept("application/xml").await.text;
+    assert!(
+        xml.contains(r#"<Pet id="7"><name>"#) && xml.contains("<tags><tag>a&amp;b</tag>"),
+        "{xml}"
+    );
+}
+
+#[tokio::test]
+async fn head_and_no_content_have_no_body() {
+    let mock = petstore();
+    let head = send(&mock, "HEAD /pets/1", &[], "").await;
+    assert_eq!(head.headers["content-length"], get(&mock, "/pets/1").await.text.len().to_string());
+    let gone = send(&mock, "DELETE /pets/1", &[], "").await;
+    assert_eq!((&*head.text, gone.status, &*gone.text), ("", 204, ""));
+}
+
+#[tokio::test]
+async fn a_miss_is_told_the_nearest_operation() {
+    let mock = petstore();
+    get(&mock, "/v1/pet/3").await.assert_problem(404, "the nearest is GET /v1/pets/{petId}");
+    let wrong = send(&mock, "PUT /pets/3", &[], "").await;
+    assert_eq!((wrong.status, wrong.headers["allow"].to_str().unwrap()), (405, "DELETE, GET"));
+}
+
+#[tokio::test]
+async fn a_page_on_another_port_can_read_answers_and_complaints() {
+    let (mock, origin) = (petstore(), ("origin", "http://localhost:5173"));
+    for uri in ["/pets", "/nothing"] {
+        let asks = [
+            origin,
+            ("access-control-request-method", "GET"),
+            ("access-control-request-headers", "prefer"),
+        ];
+        let preflight = send(&mock, &format!("OPTIONS {uri}"), &asks, "").await;
+        assert_eq!(preflight.status, 204);
+        assert_eq!(preflight.headers["access-control-allow-headers"], "prefer");
+        let reply = send(&mock, &format!("GET {uri}"), &[origin], "").await;
+        for headers in [preflight.headers, reply.headers] {
+            assert_eq!(headers["access-control-allow-origin"], origin.1);
+        }
+    }
+    let exposed =
+        &send(&mock, "GET /pets", &[origin], "").await.headers["access-control-expose-headers"];
+    assert!(exposed.to_str().unwrap().contains("x-total-count"));
+}
+
+#[tokio::test]
+async fn the_discriminator_names_the_chosen_schema() {
+    let to = |name: &str| json!({"$ref": format!("#/components/schemas/{name}")});
+    let pet = json!({
+        "required": ["kind"], "properties": {"kind": {"type": "string"}}, "oneOf": [to("Cat"), to("Dog")],
+        "discriminator": {"propertyName": "kind", "mapping": {"dog": "#/components/schemas/Dog"}},
+    });
+    let child = |sound: &str| json!({"allOf": [to("Pet"), {"required": [sound]}]});
+    let root = json!({"properties": {"any": to("Pet"), "dog": to("Dog")}});
+    let mock = with_schemas(
+        &json!({"Root": root, "Pet": pet, "Cat": child("meow"), "Dog": child("bark")}),
+    );
+    let expected = json!({"any": {"kind": "Cat", "meow": {}}, "dog": {"kind": "dog", "bark": {}}});
+    assert_eq!(get(&mock, "/").await.json(), expected);
+}
+
+#[tokio::test]
+async fn other_media_types_are_written_in_their_own_syntax() {
+    let mock = described(
+        r#"
+openapi: 3.1.0
+paths:
+  /:
+    get:
+      responses:
+        2XX:
+          headers:
+            Content-Length: { example: 1 }
+            X-Note: { example: "one\r\nSet-Cookie: two" }
+          content:
+            text/plain: { example: hello }
+            text/event-stream: { example: [{ n: 1 }] }
+            application/x-ndjson: { example: [{ n: 1 }, { n: 2 }] }
+            application/x-www-form-urlencoded: { example: { a: b c } }
+            application/json: { example: '{"pasted": true}' }
+"#,
+    )
+    .unwrap();
+    for (media, expected) in [
+        ("text/plain", "hello"),
+        ("text/event-stream", "data: {\"n\":1}\n\n"),
+        ("application/x-ndjson", "{\"n\":1}\n{\"n\":2}\n"),
+        ("application/x-www-form-urlencoded", "a=b+c"),
+        ("application/json", r#"{"pasted":true}"#),
+    ] {
+        let reply = send(&mock, "GET /", &[("accept", media)], "").await;
+        assert_eq!((reply.status, &*reply.text), (200, expected));
+        assert_eq!(reply.headers["x-note"], "one%0D%0ASet-Cookie: two");
+        assert!(!reply.headers.contains_key("content-length"));
+    }
+}
