@@ -4,8 +4,8 @@ use std::path::Path;
 use std::str::FromStr;
 
 use crate::{
-    BandwidthRule, BreakerRule, ConcurrencyRule, Gateway, HeaderName, List, Located, MockRule,
-    Network, OneOrMore, PolicyError, RateRule, Route, Secret, ShedRule, Source, Time,
+    BandwidthRule, BreakerRule, ConcurrencyRule, FilePath, Gateway, HeaderName, List, Located, MockRule,
+    Network, OneOrMore, PolicyError, RateRule, Route, Secret, Share, ShedRule, Source, Time,
 };
 
 /// The keys that TOML would put in the last table if they were written below it.
@@ -93,12 +93,30 @@ table! {
 table! {
     /// The Redis or Valkey that shared rate limits use.
     pub struct Redis {
-        /// Such as `redis://127.0.0.1:6379`.
+        /// Such as `redis://127.0.0.1:6379`. A list gives the seeds of a Cluster, or Sentinels.
         pub url: OneOrMore<Secret>,
+        /// The name of the primary. The URLs are then those of Sentinels.
+        pub sentinel: Option<String>,
+        /// The user that Sentinels know.
+        pub sentinel_username: Option<String>,
+        /// The password of the Sentinels.
+        pub sentinel_password: Option<Secret>,
+        /// A PEM file of the authorities to trust, in place of the system's.
+        pub ca_certificates: Option<FilePath>,
+        /// A PEM file of the certificate chain to show.
+        pub client_certificate: Option<FilePath>,
+        /// A PEM file of that certificate's key.
+        pub client_key: Option<FilePath>,
+        /// What every key in Redis starts with.
+        pub prefix: Option<String>,
         /// The longest that a request waits for Redis.
         pub timeout: Option<Time>,
+        /// The most decisions that may wait for Redis.
+        pub max_pending: Option<usize>,
         /// What shared limits do while Redis is away. Default: `local`.
         pub on_outage: Option<OnOutage>,
+        /// The number of instances to assume until Redis has told it.
+        pub instances: Option<u32>,
     }
 }
 
@@ -121,6 +139,8 @@ table! {
         pub url: Secret,
         /// What to post. Default: `json`.
         pub format: Option<AlertFormat>,
+        /// Alerts when a rule refuses more than this share of its requests. Default: a half.
+        pub refused_share: Option<Share>,
     }
 }
 

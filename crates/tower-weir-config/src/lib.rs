@@ -16,6 +16,8 @@ mod live;
 mod matching;
 mod mock;
 mod rules;
+#[cfg(test)]
+mod schema;
 mod source;
 mod value;
 mod watch;

@@ -15,6 +15,12 @@ macro_rules! table {
     ($(#[$attribute:meta])* pub struct $name:ident: Match { $($fields:tt)* }) => {
         table! {
             $(#[$attribute])*
+            pub struct $name: Match<$crate::Headers<$crate::HeaderTest>> { $($fields)* }
+        }
+    };
+    ($(#[$attribute:meta])* pub struct $name:ident: Match<$headers:ty> { $($fields:tt)* }) => {
+        table! {
+            $(#[$attribute])*
             pub struct $name {
                 /// Matches these paths, in axum's syntax: `/users/{id}`, `/files/{*rest}`.
                 #[serde(default)]
@@ -30,7 +36,7 @@ macro_rules! table {
                 pub host: $crate::OneOrMore<$crate::HostPattern>,
                 /// Matches requests with all of these headers.
                 #[serde(default)]
-                pub headers: $crate::Headers<$crate::HeaderTest>,
+                pub headers: $headers,
                 $($fields)*
             }
         }

@@ -3,12 +3,13 @@
 //! Looking at each path ten times a second sees every way of replacing a file alike: writing in
 //! place, renaming over it, swapping a link to it or to a folder above it, or a network mount.
 
+use std::collections::BTreeMap;
 use std::fs::{self, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
@@ -16,11 +17,13 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 const QUIET_LOOKS: u32 = 4;
 /// Smaller files are compared by content too, as two writes can share one coarse time stamp.
 const LARGEST_COMPARED: u64 = 256 << 10;
+/// In a longer list, the files added later are known by their time stamps alone.
+const MOST_COMPARED: usize = 64;
 
 /// Files and the state in which they were last read. Add each one before reading it.
 #[derive(Debug, Default)]
 pub struct WatchList {
-    files: Vec<(PathBuf, Option<Stamp>)>,
+    files: BTreeMap<PathBuf, Seen>,
     /// Looks since the first change that has not been reported, and since the last.
     unreported: Option<(u32, u32)>,
 }
@@ -32,6 +35,12 @@ pub struct Watcher {
     _stop: mpsc::Sender<()>,
 }
 
+#[derive(Debug)]
+struct Seen {
+    stamp: Option<Stamp>,
+    by_content: bool,
+}
+
 #[derive(Debug, PartialEq)]
 struct Stamp {
     created: Option<SystemTime>,
@@ -41,9 +50,9 @@ struct Stamp {
 }
 
 impl Stamp {
-    fn of(path: &Path) -> Option<Self> {
+    fn of(path: &Path, by_content: bool) -> Option<Self> {
         let metadata = fs::metadata(path).ok().filter(Metadata::is_file)?;
-        let content = (metadata.len() <= LARGEST_COMPARED).then(|| {
+        let content = (by_content && metadata.len() <= LARGEST_COMPARED).then(|| {
             let mut hasher = DefaultHasher::new();
             fs::read(path).ok().hash(&mut hasher);
             hasher.finish()
@@ -56,22 +65,21 @@ impl Stamp {
 impl WatchList {
     /// Adds a file as it is now, unless it is listed. It need not exist.
     pub fn add(&mut self, path: impl AsRef<Path>) {
-        let path = path.as_ref();
-        if self.files.iter().all(|(listed, _)| listed != path) {
-            self.files.push((path.into(), Stamp::of(path)));
-        }
+        let (path, by_content) = (path.as_ref(), self.files.len() < MOST_COMPARED);
+        let seen = || Seen { stamp: Stamp::of(path, by_content), by_content };
+        self.files.entry(path.into()).or_insert_with(seen);
     }
 
     /// Keeps only the files for which `keep` is true.
     pub fn retain(&mut self, mut keep: impl FnMut(&Path) -> bool) {
-        self.files.retain(|(path, _)| keep(path));
+        self.files.retain(|path, _| keep(path));
     }
 
     /// Whether a file is being written again, so that what was just read of it may be a part.
     /// If so, the change will be reported in its turn.
     pub fn is_being_written(&self) -> bool {
-        self.files.iter().any(|(path, seen)| {
-            let now = Stamp::of(path);
+        self.files.iter().any(|(path, Seen { stamp: seen, by_content })| {
+            let now = Stamp::of(path, *by_content);
             now != *seen && !is_another_file(seen.as_ref(), now.as_ref())
         })
     }
@@ -83,8 +91,14 @@ impl WatchList {
     ) -> io::Result<Watcher> {
         let (stop, stopped) = mpsc::channel();
         thread::Builder::new().name("weir-watch".into()).spawn(move || {
-            while stopped.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
-                if self.look() {
+            let mut rest = LOOK_EVERY;
+            while stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
+                let started = Instant::now();
+                let due = self.look();
+                // Thousands of files get a twentieth of a core, and are noticed later.
+                let many = self.files.len() > MOST_COMPARED;
+                rest = if many { LOOK_EVERY.max(started.elapsed() * 20) } else { LOOK_EVERY };
+                if due {
                     // The panic hook has reported it, and the next change deserves its own try.
                     drop(catch_unwind(AssertUnwindSafe(|| on_change(&mut self))));
                 }
@@ -96,8 +110,8 @@ impl WatchList {
     /// Says whether it is time to read the files again.
     fn look(&mut self) -> bool {
         let (mut changed, mut written_in_place) = (false, false);
-        for (path, seen) in &mut self.files {
-            let now = Stamp::of(path);
+        for (path, Seen { stamp: seen, by_content }) in &mut self.files {
+            let now = Stamp::of(path, *by_content);
             if now != *seen {
                 changed = true;
                 written_in_place |= !is_another_file(seen.as_ref(), now.as_ref());

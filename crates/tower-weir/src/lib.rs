@@ -8,6 +8,8 @@ pub use tower_weir_concurrency::{
     Caller, Concurrency, ConcurrencyBuilder, ConcurrencyGuard, ConcurrencyHandle, ConcurrencyLayer,
     ConcurrencyLimiter, ConcurrencyPermit,
 };
+#[cfg(feature = "policy")]
+pub use tower_weir_config::{Match, PolicyError, PolicyFile};
 pub use tower_weir_core::{
     AnyHandle, BreakerState, BuildError, Clock, Error, ErrorsLayer, Event, EventKind, Fallback,
     Gauges, Handle, Latencies, Outcome, Priority, Reason, Refusal, Reply, ResponseBody, Stats,
@@ -18,6 +20,10 @@ pub use tower_weir_mock::{Mock, MockBody, MockBuilder, MockError, MockLayer, Moc
 #[cfg(feature = "monitor")]
 pub use tower_weir_monitor::{
     Alert, Condition, Monitor, Source as MonitorSource, Webhook, WebhookFormat,
+};
+#[cfg(feature = "policy")]
+pub use tower_weir_policy::{
+    Policy, PolicyBuilder, PolicyGuard, PolicyHandle, PolicyLayer, Prepared, Rule,
 };
 pub use tower_weir_rate::{
     Algorithm, Bandwidth, BandwidthBuilder, BandwidthGuard, BandwidthHandle, BandwidthLayer,

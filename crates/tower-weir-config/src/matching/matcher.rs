@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::host::Host;
 use super::index::{Id, PathIndex, Query};
+use super::pattern::End;
 use super::spelling::{each_reading, normalize};
 use super::{HeaderTest, Match};
 
@@ -20,6 +21,7 @@ pub struct Matcher {
     rules: Vec<Match>,
     index: PathIndex,
     reads_path: bool,
+    reads_last_slash: bool,
     reads_host: bool,
 }
 
@@ -31,6 +33,12 @@ pub struct Matches {
 }
 
 impl Matches {
+    /// The next place, without taking it.
+    #[inline]
+    pub fn peek(&self) -> Option<usize> {
+        self.ids.get(self.taken).map(|&id| id as usize)
+    }
+
     #[inline]
     fn add(&mut self, id: Id) {
         if self.ids.last().is_none_or(|&last| last < id) {
@@ -46,9 +54,7 @@ impl Iterator for Matches {
 
     #[inline]
     fn next(&mut self) -> Option<usize> {
-        let id = *self.ids.get(self.taken)?;
-        self.taken += 1;
-        Some(id as usize)
+        self.peek().inspect(|_| self.taken += 1)
     }
 }
 
@@ -67,7 +73,9 @@ impl FromIterator<Match> for Matcher {
         }
         let reads_path = rules.iter().any(|rule| !rule.paths.is_empty());
         let reads_host = rules.iter().any(|rule| !rule.hosts.is_empty());
-        Self { rules, index, reads_path, reads_host }
+        let reads_last_slash =
+            rules.iter().flat_map(|rule| &rule.paths).any(|path| path.end == End::Slash);
+        Self { rules, index, reads_path, reads_last_slash, reads_host }
     }
 }
 
@@ -112,10 +120,14 @@ impl Matcher {
     pub fn least<T: Ord + Copy>(&self, request: &Parts, rank: impl Fn(Option<usize>) -> T) -> T {
         let mut least = None;
         self.each_reading(request, |path, host| {
-            let mut matches = Matches::default();
-            self.find(request, path, host, false, &mut matches);
-            let rank = rank(matches.next());
-            least = Some(least.map_or(rank, |least: T| least.min(rank)));
+            let slash_matters = self.reads_last_slash || path.ends_with('/');
+            for ignore_last_slash in [false, true].into_iter().take(1 + usize::from(slash_matters))
+            {
+                let mut matches = Matches::default();
+                self.find(request, path, host, ignore_last_slash, &mut matches);
+                let rank = rank(matches.next());
+                least = Some(least.map_or(rank, |least: T| least.min(rank)));
+            }
         });
         least.unwrap_or_else(|| rank(None))
     }

@@ -73,6 +73,11 @@ impl End {
 }
 
 impl PathPattern {
+    /// The pattern as it was written.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
     /// The names of its parameters.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         let rest = if let End::Rest(name) = &self.end { Some(&**name) } else { None };

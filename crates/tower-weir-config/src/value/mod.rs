@@ -4,6 +4,7 @@ mod key;
 mod list;
 mod located;
 mod message;
+mod replies;
 mod scalar;
 
 use std::fmt;
@@ -16,6 +17,7 @@ pub use self::key::{KeyChoice, KeyPart};
 pub use self::list::{List, OneOrMore};
 pub use self::located::Located;
 pub use self::message::{FixedResponse, HeaderName, HeaderValue, Headers, Method, Status};
+pub use self::replies::Replies;
 pub use self::scalar::{FilePath, Network, Quantity, Secret, Share, Time};
 
 /// Hands a string to `T::from_str`, and a bare number too, so that `T` can say what it lacks.

@@ -1,0 +1,115 @@
+//! What code adds to a policy.
+
+use std::fmt;
+use std::path::{self, Path};
+use std::sync::Arc;
+
+use tower_weir_config::{Match, PolicyError, PolicyFile, WatchList};
+use tower_weir_core::{Clock, Event, Settings};
+
+use crate::reload::Lineage;
+use crate::rule::AnyRule;
+use crate::{PolicyLayer, Rule};
+
+pub(crate) type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
+
+/// Builds a [`PolicyLayer`] from rules made in code, from a file, or from both. What is given here
+/// stays through every reload.
+///
+/// ```
+/// # use tower_weir_config::Match;
+/// # use tower_weir_policy::PolicyLayer;
+/// # use tower_weir_rate::{Rate, RateLimitLayer};
+/// # use tower_weir_shed::LoadShedLayer;
+/// let policy = PolicyLayer::builder()
+///     .exempt(Match::any().path("/healthz")?)
+///     .rule(Match::any().prefix("/api")?, RateLimitLayer::new(Rate::per_second(100)))
+///     .rule(Match::any(), LoadShedLayer::new())
+///     .build();
+/// # Ok::<(), tower_weir_core::BuildError>(())
+/// ```
+#[derive(Default)]
+#[must_use]
+pub struct PolicyBuilder {
+    pub(crate) rules: Vec<(Match, AnyRule)>,
+    pub(crate) exempt: Vec<Match>,
+    pub(crate) listeners: Vec<Listener>,
+    pub(crate) clock: Option<Clock>,
+}
+
+impl PolicyBuilder {
+    /// Applies `layer` to the requests that match, ahead of a file's rules of the same kind.
+    pub fn rule(mut self, requests: Match, layer: impl Into<Rule>) -> Self {
+        self.rules.push((requests, layer.into().0));
+        self
+    }
+
+    /// Lets the requests that match pass every rule uncounted.
+    pub fn exempt(mut self, requests: Match) -> Self {
+        self.exempt.push(requests);
+        self
+    }
+
+    /// Calls `listener` on each event of each rule, and after each reload.
+    pub fn on_event(mut self, listener: impl Fn(&Event) + Send + Sync + 'static) -> Self {
+        self.listeners.push(Arc::new(listener));
+        self
+    }
+
+    /// The clock of a file's rules. `Clock::tokio()` follows tokio's paused time.
+    pub fn clock(self, clock: Clock) -> Self {
+        Self { clock: Some(clock), ..self }
+    }
+
+    /// The rules made in code, alone.
+    pub fn build(self) -> PolicyLayer {
+        self.load(&PolicyFile::default()).expect("an empty file has no mistakes")
+    }
+
+    /// With the policy in `text`.
+    pub fn parse(self, text: &str) -> Result<PolicyLayer, PolicyError> {
+        self.load(&text.parse()?)
+    }
+
+    /// With the policy in a file that has been read, and is not watched.
+    pub fn load(self, file: &PolicyFile) -> Result<PolicyLayer, PolicyError> {
+        let layer = self.without_rules(file);
+        layer.0.running.load(file)?;
+        layer.0.running.lineage.update_monitor();
+        Ok(layer)
+    }
+
+    /// With the policy in a file, which is read again whenever it changes.
+    pub fn watch(self, path: impl AsRef<Path>) -> Result<PolicyLayer, PolicyError> {
+        let given = path.as_ref();
+        let unwatchable =
+            |error| PolicyError::new(given.display(), format!("cannot be read: {error}"));
+        // The app may change its working directory later.
+        let path = path::absolute(given).map_err(unwatchable)?;
+        let mut files = WatchList::default();
+        files.add(&path);
+        let layer = self.load(&PolicyFile::read(given)?)?;
+        let running = layer.0.running.clone();
+        let watcher = files.watch(move |files| {
+            let file = PolicyFile::read_again(&path);
+            if !files.is_being_written() {
+                // A failure has been logged and alerted, and there is no caller to tell.
+                drop(running.reload(file));
+            }
+        });
+        *layer.0.watcher.lock() = Some(watcher.map_err(unwatchable)?);
+        Ok(layer)
+    }
+
+    pub(crate) fn without_rules(self, file: &PolicyFile) -> PolicyLayer {
+        let mut settings = Settings::default();
+        settings.clock.clone_from(&self.clock);
+        PolicyLayer::new(settings, |reporter| (Lineage::new(self, file, reporter), Arc::default()))
+    }
+}
+
+impl fmt::Debug for PolicyBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PolicyBuilder").field("rules", &self.rules).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,19 @@
+//! A policy file turned into the layers of [tower-weir](https://docs.rs/tower-weir). Apps use it
+//! through the `policy` feature of `tower-weir`.
+//!
+//! Each table of the file is built into an ordinary layer. [`PolicyLayer`] is one more guard, which
+//! puts a request to the layers that match it and holds all their permits as one.
+
+mod builder;
+mod exempt;
+mod layer;
+mod permit;
+mod reload;
+mod rule;
+mod rule_set;
+mod tables;
+
+pub use builder::PolicyBuilder;
+pub use layer::{Policy, PolicyGuard, PolicyHandle, PolicyLayer, Prepared};
+pub use permit::PolicyPermit;
+pub use rule::Rule;

@@ -1,0 +1,192 @@
+//! The permits of all a request's rules, which hear what they would hear in a stack of layers.
+
+use std::fmt;
+use std::sync::OnceLock;
+
+use http::response::Parts;
+use http::{Response, StatusCode};
+use smallvec::SmallVec;
+use tower_weir_core::{Denial, Direction, Guard, Outcome, Pace, Permit, Reply, Stopwatch, Upload};
+
+use crate::rule::{AnyPermit, AnyRule, dispatch};
+
+/// What a request holds from a [`PolicyLayer`](crate::PolicyLayer).
+#[derive(Default)]
+pub struct PolicyPermit {
+    /// Outermost first.
+    held: SmallVec<[Held; 4]>,
+    stopwatches: Vec<Stopwatch>,
+}
+
+struct Held {
+    /// `None` once it is settled.
+    permit: Option<AnyPermit>,
+    rule: u32,
+    /// What the rule's own classifier said, which the other rules must not hear.
+    verdict: OnceLock<Outcome>,
+}
+
+impl Held {
+    #[inline]
+    fn outcome(&self, by_default: Outcome) -> Outcome {
+        self.verdict.get().copied().unwrap_or(by_default)
+    }
+
+    #[inline]
+    fn settle(&mut self, by_default: Outcome) {
+        if let Some(permit) = self.permit.take() {
+            dispatch!(AnyPermit, permit, |permit| permit.settle(self.outcome(by_default)));
+        }
+    }
+}
+
+/// Whether `$test` is true of any permit.
+macro_rules! any {
+    ($all:expr, |$permit:ident| $test:expr) => {
+        $all.held
+            .iter()
+            .flat_map(|held| &held.permit)
+            .any(|any| dispatch!(AnyPermit, any, |$permit| $test))
+    };
+}
+
+/// Runs `$body` on each permit.
+macro_rules! each {
+    ($all:expr, |$permit:ident| $body:expr) => {
+        for any in $all.held.iter_mut().flat_map(|held| &mut held.permit) {
+            dispatch!(AnyPermit, any, |$permit| $body)
+        }
+    };
+}
+
+impl PolicyPermit {
+    #[inline(always)]
+    pub(crate) fn hold(&mut self, index: usize, rule: &AnyRule, permit: AnyPermit) {
+        self.held.push(Held { permit: Some(permit), rule: index as u32, verdict: OnceLock::new() });
+        if let Some(stopwatch) = rule.reporter().stopwatch() {
+            self.stopwatches.push(stopwatch);
+        }
+    }
+
+    /// Keeps a wait out of the latencies of the rules before it.
+    pub(crate) fn restart_stopwatches(&mut self) {
+        self.stopwatches.iter_mut().for_each(Stopwatch::restart);
+    }
+
+    #[inline]
+    fn stop_stopwatches(&mut self) {
+        if !self.stopwatches.is_empty() {
+            self.stopwatches.drain(..).for_each(Stopwatch::stop);
+        }
+    }
+
+    /// Tells the earlier rules that `refuser` has turned the request away.
+    #[inline(never)]
+    pub(crate) fn give_up(&mut self, rules: &[AnyRule], refuser: &AnyRule, denial: &mut Denial) {
+        self.stopwatches.clear();
+        if let AnyRule::Rate(_) = refuser {
+            for Held { permit, rule, .. } in self.held.drain(..) {
+                if let (AnyRule::Rate(rule), Some(AnyPermit::Rate(permit))) =
+                    (&rules[rule as usize], permit)
+                {
+                    rule.revoke(permit);
+                }
+            }
+            return;
+        }
+        let (mut head, ()) = Response::new(()).into_parts();
+        head.status = denial.refusal.reason().status();
+        head.headers = std::mem::take(&mut denial.headers);
+        self.on_head(&mut head, Outcome::Neither);
+        self.held.iter_mut().rev().for_each(|held| held.settle(Outcome::Neither));
+        denial.headers = head.headers;
+    }
+}
+
+/// Whether calling this reply a success would still leave the body and the trailers to decide.
+fn is_promising(reply: Reply<'_>) -> bool {
+    matches!(reply, Reply::Head(head)
+        if !head.status.is_server_error() && head.status != StatusCode::TOO_MANY_REQUESTS)
+}
+
+impl Permit for PolicyPermit {
+    #[inline]
+    fn judges(&self) -> bool {
+        any!(self, |permit| permit.judges())
+    }
+
+    #[inline]
+    fn classify(&self, reply: Reply<'_>) -> Option<Outcome> {
+        for Held { permit, verdict, .. } in &self.held {
+            let own = permit
+                .as_ref()
+                .and_then(|any| dispatch!(AnyPermit, any, |permit| permit.classify(reply)));
+            if let Some(own) = own.filter(|&own| own != Outcome::Success || !is_promising(reply)) {
+                verdict.get_or_init(|| own);
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn watches_upload(&self) -> bool {
+        any!(self, |permit| permit.watches_upload())
+    }
+
+    fn on_upload(&mut self, upload: &Upload) {
+        each!(self, |permit| permit.on_upload(upload));
+    }
+
+    #[inline]
+    fn pace(&mut self, direction: Direction, paces: &mut Vec<Box<dyn Pace>>) {
+        each!(self, |permit| permit.pace(direction, paces));
+    }
+
+    #[inline]
+    fn yields(&self) -> bool {
+        any!(self, |permit| permit.yields())
+    }
+
+    #[inline]
+    fn before_poll(&mut self) {
+        each!(self, |permit| permit.before_poll());
+    }
+
+    #[inline]
+    fn after_poll(&mut self) {
+        each!(self, |permit| permit.after_poll());
+    }
+
+    #[inline]
+    fn on_head(&mut self, head: &mut Parts, outcome: Outcome) -> bool {
+        self.stop_stopwatches();
+        let mut any_stays = false;
+        for held in self.held.iter_mut().rev() {
+            let own = held.outcome(outcome);
+            let Some(any) = &mut held.permit else { continue };
+            if dispatch!(AnyPermit, any, |permit| permit.on_head(head, own)) {
+                any_stays = true;
+            } else {
+                held.settle(outcome);
+            }
+        }
+        any_stays
+    }
+
+    #[inline]
+    fn on_data(&mut self, bytes: usize) {
+        each!(self, |permit| permit.on_data(bytes));
+    }
+
+    #[inline]
+    fn settle(mut self, outcome: Outcome) {
+        self.stop_stopwatches();
+        self.held.iter_mut().rev().for_each(|held| held.settle(outcome));
+    }
+}
+
+impl fmt::Debug for PolicyPermit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("PolicyPermit").finish_non_exhaustive()
+    }
+}

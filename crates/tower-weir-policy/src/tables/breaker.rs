@@ -1,0 +1,84 @@
+//! `[[circuit_breaker]]`.
+
+use tower_weir_breaker::{CircuitBreakerGuard, CircuitBreakerHandle, CircuitBreakerLayer};
+use tower_weir_config::{BreakerRule, Classify, Forced, KeyChoice, KeyPart, Replies};
+use tower_weir_core::{Outcome, Reply};
+
+use super::{Built, Site, Table};
+
+impl Table for BreakerRule {
+    type Guard = CircuitBreakerGuard;
+
+    fn build(site: &Site<'_, Self>, old: Option<&CircuitBreakerHandle>) -> Built<Self::Guard> {
+        let table = site.table;
+        if table.window.is_some() && table.window_calls.is_some() {
+            return Err(site.error("window_calls", "give only one of `window` and `window_calls`"));
+        }
+        if table.one_for_all && !table.key.is_empty() {
+            return Err(site.error("one_for_all", "give only one of `key` and `one_for_all`"));
+        }
+        let classify = table.classify.as_ref().map(classifier).transpose();
+        let builder = given!(
+            refusals!(CircuitBreakerLayer::builder(), table),
+            consecutive_failures: table.consecutive_failures,
+            failure_ratio: table.failure_ratio.map(|share| share.0),
+            slow_call: table.slow_call.map(|time| time.0),
+            slow_call_ratio: table.slow_call_ratio.map(|share| share.0),
+            min_calls: table.min_calls,
+            window: table.window.map(|time| time.0),
+            window_calls: table.window_calls,
+            open_for: table.open_for.map(|time| time.0),
+            max_open_for: table.max_open_for.map(|time| time.0),
+            probes: table.probes,
+            probe_success_ratio: table.probe_success_ratio.map(|share| share.0),
+            classify: classify.map_err(|problem| site.error("classify", problem))?,
+            max_keys: table.max_keys,
+        );
+        let builder = match site.key("key", &table.key)? {
+            // The builder's default, which also names the route in events.
+            _ if *table.key == [KeyChoice(vec![KeyPart::Route])] => builder,
+            Some(key) => builder.key(key),
+            None if table.one_for_all || !table.key.is_empty() => builder.one_for_all(),
+            None => builder,
+        };
+        finish!(builder, site, &table.key, old)
+    }
+
+    fn start(&self, earlier: Option<&Self>, handle: &CircuitBreakerHandle) {
+        match self.force {
+            Some(Forced::Open) => handle.force_open(),
+            Some(Forced::Closed) => handle.force_closed(),
+            None if earlier.is_some_and(|earlier| earlier.force.is_some()) => handle.unforce(),
+            None => {}
+        }
+    }
+}
+
+fn classifier(
+    table: &Classify,
+) -> Result<impl Fn(Reply<'_>) -> Option<Outcome> + Send + Sync + 'static, &'static str> {
+    let lists = [
+        (&table.failure, Outcome::Failure),
+        (&table.success, Outcome::Success),
+        (&table.neither, Outcome::Neither),
+    ];
+    let mut listed: Vec<(Replies, Outcome)> = Vec::new();
+    for (list, outcome) in lists {
+        for &replies in list.iter() {
+            match listed.iter().find(|(earlier, _)| *earlier == replies) {
+                None => listed.push((replies, outcome)),
+                Some(&(_, earlier)) if earlier == outcome => {}
+                Some(_) => return Err("a status is listed under two outcomes"),
+            }
+        }
+    }
+    listed.sort_by_key(|(replies, _)| matches!(replies, Replies::Class(_)));
+    Ok(move |reply: Reply<'_>| {
+        let found = listed.iter().find(|(replies, _)| match reply {
+            Reply::Head(head) => replies.has_status(head.status),
+            Reply::GrpcStatus(code) => *replies == Replies::Grpc(code),
+            _ => false,
+        });
+        found.map(|&(_, outcome)| outcome)
+    })
+}

@@ -1,0 +1,64 @@
+//! What a table is read beside.
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use tower_weir_config::{HeaderName, List, Located, Network, PolicyError, PolicyFile, Source};
+use tower_weir_core::key::{self, ClientIp};
+use tower_weir_core::{BuildError, Clock};
+
+use crate::PolicyBuilder;
+use crate::builder::Listener;
+
+/// The parts of a policy that all its rules depend on.
+pub(crate) struct Context {
+    pub(crate) client: ClientIp,
+    pub(super) source: Source,
+    pub(super) clock: Option<Clock>,
+    pub(super) listeners: Vec<Listener>,
+    proxies: (List<Network>, Option<Located<HeaderName>>),
+}
+
+impl Context {
+    pub(crate) fn new(
+        file: &PolicyFile,
+        in_code: &PolicyBuilder,
+        _old: Option<&Self>,
+    ) -> Result<Self, PolicyError> {
+        let mut client = key::client_ip().behind(file.trusted_proxies.iter());
+        if let Some(header) = &file.client_ip_header {
+            if file.trusted_proxies.is_empty() {
+                let cause = "any client can forge this header: list the proxies that write it in \
+                             `trusted_proxies`";
+                return Err(file.source.error(header, cause));
+            }
+            client = client.header(&header.0);
+        }
+        let proxies = (file.trusted_proxies.clone(), file.client_ip_header.clone());
+        let (clock, listeners) = (in_code.clock.clone(), in_code.listeners.clone());
+        Ok(Self { client, source: file.source.clone(), clock, listeners, proxies })
+    }
+
+    /// Whether a table would give the same layer in both.
+    pub(super) fn is_like(&self, other: &Self, _shared: bool) -> bool {
+        self.proxies == other.proxies
+    }
+}
+
+/// A table in its file.
+pub(super) struct Site<'a, T> {
+    pub(super) table: &'a Located<T>,
+    pub(super) name: String,
+    pub(super) context: Arc<Context>,
+}
+
+impl<T> Site<'_, T> {
+    pub(super) fn error(&self, key: &str, problem: impl Display) -> PolicyError {
+        self.context.source.error_in(self.table, key, problem)
+    }
+
+    /// A builder's methods are the table's keys, so its error finds the line.
+    pub(super) fn blame(&self, error: &BuildError) -> PolicyError {
+        self.error(error.setting(), error.problem())
+    }
+}

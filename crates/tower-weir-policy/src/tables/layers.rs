@@ -1,0 +1,62 @@
+//! `[[bandwidth]]`, `[[concurrency]]` and `[[load_shed]]`.
+
+use tower_weir_concurrency::{ConcurrencyGuard, ConcurrencyHandle, ConcurrencyLayer};
+use tower_weir_config::{BandwidthRule, ConcurrencyRule, Quantity, ShedRule};
+use tower_weir_rate::{BandwidthGuard, BandwidthHandle, BandwidthLayer, ByteRate};
+use tower_weir_shed::{LoadShedGuard, LoadShedHandle, LoadShedLayer};
+
+use super::{Built, Site, Table};
+
+impl Table for BandwidthRule {
+    type Guard = BandwidthGuard;
+
+    fn build(site: &Site<'_, Self>, old: Option<&BandwidthHandle>) -> Built<BandwidthGuard> {
+        let table = site.table;
+        let speed = |key, speed: &Option<Quantity>| {
+            let speed = speed.as_ref().map(|speed| speed.0.parse::<ByteRate>());
+            speed.transpose().map_err(|problem| site.error(key, problem))
+        };
+        let builder = given!(
+            BandwidthLayer::builder(),
+            download: speed("download", &table.download)?,
+            upload: speed("upload", &table.upload)?,
+            key: site.key("key", &table.key)?,
+            max_keys: table.max_keys,
+        );
+        finish!(builder, site, &table.key, old)
+    }
+}
+
+impl Table for ConcurrencyRule {
+    type Guard = ConcurrencyGuard;
+
+    fn build(site: &Site<'_, Self>, old: Option<&ConcurrencyHandle>) -> Built<ConcurrencyGuard> {
+        let table = site.table;
+        let builder = given!(
+            refusals!(ConcurrencyLayer::builder(table.max), table),
+            queue: table.queue,
+            wait: table.wait.map(|wait| wait.0),
+            key: site.key("key", &table.key)?,
+            max_keys: table.max_keys,
+            tenant: site.key("tenant", &table.tenant)?,
+        );
+        finish!(builder, site, &table.key, old)
+    }
+}
+
+impl Table for ShedRule {
+    type Guard = LoadShedGuard;
+
+    fn build(site: &Site<'_, Self>, old: Option<&LoadShedHandle>) -> Built<LoadShedGuard> {
+        let table = site.table;
+        let builder = given!(
+            refusals!(LoadShedLayer::builder(), table),
+            tenant: site.key("tenant", &table.tenant)?,
+            min_limit: table.min_limit,
+            max_limit: table.max_limit,
+            queue: table.queue,
+            wait: table.wait.map(|wait| wait.0),
+        );
+        finish!(builder, site, &[], old)
+    }
+}

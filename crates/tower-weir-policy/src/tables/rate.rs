@@ -1,0 +1,227 @@
+//! `[[rate_limit]]`.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{request, response};
+use tower_weir_config::{
+    Algorithm, Cost, CostHeader, FieldStyle, HeadersOrSwitch, LimitTable, Located, Match, Matcher,
+    PlanTable, PolicyError, RateRule, Replies,
+};
+use tower_weir_core::key::AllowList;
+use tower_weir_core::{BuildError, grpc};
+use tower_weir_rate::{
+    Fields, Limit, Limits, Rate, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer,
+};
+
+use super::{Built, Site, Table};
+
+const MOST_PLANS: usize = 100;
+
+impl Table for RateRule {
+    type Guard = RateLimitGuard;
+
+    fn build(site: &Site<'_, Self>, old: Option<&RateLimitHandle>) -> Built<RateLimitGuard> {
+        let table = site.table;
+        if table.shared.is_some() {
+            return Err(site.error("shared", "this build has no Redis"));
+        }
+        let corrections = [!table.count_if.is_empty(), table.settle.is_some(), table.count_bytes];
+        if corrections.into_iter().filter(|&given| given).count() > 1 {
+            let key = if table.count_bytes { "count_bytes" } else { "settle" };
+            return Err(site.error(key, "give only one of `count_if`, `settle` and `count_bytes`"));
+        }
+        let builder = RateLimitLayer::builder(site.limits(table, &table.limit(), &table.also)?)
+            .headers(table.send_headers || table.headers == HeadersOrSwitch::Send(true));
+        let builder = given!(
+            refusals!(builder, table),
+            key: site.key("key", &table.key)?,
+            max_keys: table.max_keys,
+            wait: table.wait.map(|wait| wait.0),
+            queue: table.queue,
+            cost: cost(&table.cost),
+            count_if: count_if(&table.count_if),
+            settle: table.settle.clone().map(true_cost),
+            fields: table.fields.map(fields),
+        );
+        let builder = if table.count_bytes { builder.count_bytes() } else { builder };
+        finish!(site.with_plans(builder)?, site, &table.key, old)
+    }
+
+    fn is_shared(&self) -> bool {
+        self.shared.is_some()
+    }
+}
+
+/// Whom a plan is for.
+struct Audience {
+    plan: Arc<str>,
+    lists: Vec<AllowList>,
+    headers: Option<Matcher>,
+}
+
+impl Site<'_, RateRule> {
+    /// The limits that the keys of `table`, a rule or a plan, describe.
+    fn limits<T>(
+        &self,
+        table: &Located<T>,
+        own: &LimitTable,
+        also: &[Located<LimitTable>],
+    ) -> Result<Limits, PolicyError> {
+        let (source, algorithm) = (&self.context.source, self.table.algorithm);
+        let mut all =
+            limits(own, algorithm).map_err(|e| source.error_in(table, e.setting(), e.problem()))?;
+        for more in also {
+            let algorithm = own.algorithm.or(algorithm);
+            all.extend(
+                limits(more, algorithm)
+                    .map_err(|e| source.error_in(more, e.setting(), e.problem()))?,
+            );
+        }
+        let all = Limits::from(all);
+        all.check().map_err(|error| source.error_in(table, "also", error.problem()))?;
+        Ok(all)
+    }
+
+    fn with_plans(&self, mut builder: RateLimitBuilder) -> Result<RateLimitBuilder, PolicyError> {
+        let mut audiences: Vec<Audience> = Vec::new();
+        for plan in &self.table.plan {
+            let source = &self.context.source;
+            if audiences.len() == MOST_PLANS {
+                return Err(source.error(plan, format!("a rule has at most {MOST_PLANS} plans")));
+            }
+            if audiences.iter().any(|earlier| *earlier.plan == plan.name) {
+                return Err(source.error_in(
+                    plan,
+                    "name",
+                    format!("two plans are named {:?}", plan.name),
+                ));
+            }
+            audiences.push(self.audience(plan)?);
+            builder = builder.plan(&plan.name, self.limits(plan, &plan.limit(), &plan.also)?);
+        }
+        let choose = (!audiences.is_empty()).then_some(move |request: &request::Parts| {
+            let fits = |audience: &&Audience| {
+                audience.lists.iter().all(|list| list.contains(request))
+                    && audience.headers.as_ref().is_none_or(|headers| headers.surely(request))
+            };
+            audiences.iter().find(fits).map(|audience| audience.plan.clone())
+        });
+        Ok(given!(builder, choose_plan: choose))
+    }
+
+    fn audience(&self, plan: &Located<PlanTable>) -> Result<Audience, PolicyError> {
+        let source = &self.context.source;
+        let by_key = plan.keys.as_ref().map(|keys| self.listed(&self.table.key, keys));
+        let by_key =
+            by_key.transpose().map_err(|problem| source.error_in(plan, "keys", problem))?;
+        let by_address =
+            plan.client_ip.as_ref().map(|list| self.context.client.clone().within(list.iter()));
+        let lists: Vec<_> = by_key.into_iter().chain(by_address).collect();
+        let headers = (!plan.headers.is_empty()).then(|| Matcher::from_iter([plan.matching()]));
+        if lists.is_empty() && headers.is_none() {
+            return Err(
+                source.error(plan, "say whom the plan is for: `keys`, `client_ip` or `headers`")
+            );
+        }
+        Ok(Audience { plan: plan.name.as_str().into(), lists, headers })
+    }
+}
+
+fn limits(table: &LimitTable, inherited: Option<Algorithm>) -> Result<Vec<Limit>, BuildError> {
+    let fail = |key, problem: &str| Err(BuildError::new(key, problem));
+    if table.rate.len() > 1 && table.burst.is_some() {
+        return fail(
+            "burst",
+            "it is for one rate; give the others in `also = [{ rate = \"..\" }]`",
+        );
+    }
+    if table.nodelay && table.delay.is_some() {
+        return fail("nodelay", "give only one of `delay` and `nodelay`");
+    }
+    let algorithm = table.algorithm.or(inherited).unwrap_or(Algorithm::TokenBucket);
+    let rates = table.rate.iter().filter(|rate| !rate.0.trim().eq_ignore_ascii_case("unlimited"));
+    let limits = rates.map(|rate| {
+        let rate =
+            rate.0.parse().map_err(|problem| BuildError::new("rate", format!("{problem}")))?;
+        limit(table, algorithm, rate)
+    });
+    let limits: Vec<_> = limits.collect::<Result<_, _>>()?;
+    Limits::from(limits.clone()).check().map_err(|error| match error.setting() {
+        "utc_offset_minutes" => BuildError::new("utc_offset", error.problem()),
+        "delay" if table.nodelay => BuildError::new("nodelay", error.problem()),
+        "limits" => BuildError::new("rate", error.problem()),
+        _ => error,
+    })?;
+    Ok(limits)
+}
+
+fn limit(table: &LimitTable, algorithm: Algorithm, rate: Rate) -> Result<Limit, BuildError> {
+    for (key, given, owner) in [
+        ("max_burst", table.max_burst, Algorithm::SmoothBursty),
+        ("warm_up", table.warm_up, Algorithm::SmoothWarmUp),
+    ] {
+        if given.is_some() && algorithm != owner {
+            let problem = format!("a {} limit has no such setting", algorithm.as_str());
+            return Err(BuildError::new(key, problem));
+        }
+    }
+    let limit = match algorithm {
+        Algorithm::TokenBucket => Limit::token_bucket(rate),
+        Algorithm::FixedWindow => Limit::fixed_window(rate),
+        Algorithm::SlidingWindow => Limit::sliding_window(rate),
+        Algorithm::LeakyBucket => Limit::leaky_bucket(rate),
+        Algorithm::SmoothBursty => Limit::smooth_bursty(
+            rate,
+            table.max_burst.map_or(Duration::from_secs(1), |time| time.0),
+        ),
+        Algorithm::SmoothWarmUp => {
+            Limit::smooth_warm_up(rate, table.warm_up.map_or(Duration::from_secs(5), |time| time.0))
+        }
+    };
+    let limit = given!(
+        limit,
+        burst: table.burst,
+        delay: table.delay,
+        slices: table.slices,
+        utc_offset_minutes: table.utc_offset.map(|offset| offset.0),
+        cold_factor: table.cold_factor,
+    );
+    Ok(if table.nodelay { limit.nodelay() } else { limit })
+}
+
+fn cost(entries: &[Cost]) -> Option<impl Fn(&request::Parts) -> u64 + Send + Sync + 'static> {
+    let split = entries.iter().map(|entry| match entry {
+        Cost::Matching(rule) => (rule.matching(), rule.cost),
+        Cost::All(cost) => (Match::any(), *cost),
+    });
+    let (matches, costs): (Vec<_>, Vec<_>) = split.unzip();
+    let matcher = Matcher::from_iter(matches);
+    (!entries.is_empty()).then_some(move |request: &request::Parts| {
+        matcher.least(request, |first| Reverse(first.map_or(1, |at| costs[at]))).0
+    })
+}
+
+fn count_if(
+    listed: &[Replies],
+) -> Option<impl Fn(&response::Parts) -> bool + Send + Sync + 'static> {
+    let listed = listed.to_vec();
+    (!listed.is_empty()).then_some(move |head: &response::Parts| {
+        let code = grpc::status(&head.headers).map(Replies::Grpc);
+        listed.iter().any(|&replies| replies.has_status(head.status) || Some(replies) == code)
+    })
+}
+
+fn true_cost(CostHeader(name): CostHeader) -> impl Fn(&response::Parts) -> Option<u64> {
+    move |head| head.headers.get(&name.0)?.to_str().ok()?.trim().parse().ok()
+}
+
+fn fields(style: FieldStyle) -> Fields {
+    match style {
+        FieldStyle::Standard => Fields::Standard,
+        FieldStyle::Legacy => Fields::Legacy,
+        FieldStyle::Both => Fields::Both,
+        FieldStyle::None => Fields::None,
+    }
+}
