@@ -4,8 +4,9 @@ use std::path::Path;
 use std::str::FromStr;
 
 use crate::{
-    BandwidthRule, BreakerRule, ConcurrencyRule, FilePath, Gateway, HeaderName, List, Located, MockRule,
-    Network, OneOrMore, PolicyError, RateRule, Route, Secret, Share, ShedRule, Source, Time,
+    BandwidthRule, BreakerRule, ConcurrencyRule, FilePath, Gateway, HeaderName, List, Located,
+    MockRule, Network, OneOrMore, PolicyError, RateRule, Route, Secret, Share, ShedRule, Source,
+    Time,
 };
 
 /// The keys that TOML would put in the last table if they were written below it.

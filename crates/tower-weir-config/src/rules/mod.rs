@@ -1,8 +1,6 @@
 //! The tables that become layers. Their keys are the methods of the layers' builders.
 
-use crate::{
-    Exemption, FixedResponse, KeyChoice, Match, OneOrMore, Quantity, Secret, Share, Time,
-};
+use crate::{Exemption, FixedResponse, KeyChoice, Match, OneOrMore, Quantity, Secret, Share, Time};
 
 /// Declares a rule's table, with the keys that every builder has. `refusing` adds those of layers
 /// that refuse.
