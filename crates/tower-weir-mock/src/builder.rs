@@ -19,7 +19,7 @@ pub struct MockBuilder {
     description: Option<PathBuf>,
     root: Option<PathBuf>,
     rules: Option<String>,
-    rules_file: Option<PathBuf>,
+    rules_files: Vec<PathBuf>,
     /// A policy that its owner watches.
     policy: Option<Arc<PolicyFile>>,
     manner: Manner,
@@ -32,7 +32,7 @@ impl Default for MockBuilder {
             description: None,
             root: None,
             rules: None,
-            rules_file: None,
+            rules_files: Vec::new(),
             policy: None,
             watch: true,
             manner: Manner { validate: true, vary: false },
@@ -47,15 +47,15 @@ impl MockBuilder {
         self
     }
 
-    /// `[[mock]]` rules, as TOML text. They come before the description.
+    /// `[[mock]]` rules, as TOML text. They come before those of any file.
     pub fn rules(mut self, text: impl Into<String>) -> Self {
         self.rules = Some(text.into());
         self
     }
 
-    /// A policy file, for its `[[mock]]` rules. They come after those of [`rules`](Self::rules).
+    /// Adds the `[[mock]]` rules of a policy file, after those given so far.
     pub fn rules_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.rules_file = Some(path.into());
+        self.rules_files.push(path.into());
         self
     }
 
@@ -121,17 +121,15 @@ impl MockBuilder {
                 files.add(path);
             }
         };
-        let (mut policy_from_text, mut policy_from_file, mut api) = (None, None, None);
+        let (mut read, mut api) = (Vec::new(), None);
         if let Some(text) = &self.rules {
-            policy_from_text = Some(text.parse::<PolicyFile>()?);
+            read.push(text.parse::<PolicyFile>()?);
         }
-        if let Some(path) = &self.rules_file {
+        for path in &self.rules_files {
             on_read(path);
-            policy_from_file = Some(PolicyFile::read_again(path)?);
+            read.push(PolicyFile::read_again(path)?);
         }
-        let policies =
-            [policy_from_text.as_ref(), policy_from_file.as_ref(), self.policy.as_deref()];
-        let policies: Vec<_> = policies.into_iter().flatten().collect();
+        let policies: Vec<_> = read.iter().chain(self.policy.as_deref()).collect();
         let rules = Rules::new(&policies, &mut on_read)?;
         if let Some(path) = &self.description {
             on_read(path);

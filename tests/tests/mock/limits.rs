@@ -119,3 +119,58 @@ async fn hostile_requests_are_answered() {
             .unwrap();
     assert_eq!(get(&mock, &format!("/?a={}b", "a".repeat(200))).await.status, 200);
 }
+
+/// Replaces one value anywhere in `value`, or adds a keyword beside it.
+fn damage(value: &mut Value, rng: &mut fastrand::Rng) {
+    const KEYWORDS: &str = "$ref type items required properties allOf oneOf not enum pattern format \
+        minItems maxLength multipleOf minimum example examples content schema in style servers url";
+    let junk = json!([
+        null, true, -1, 0, 1e308, 1e-320, "", "é{", "#", "#/paths", "array", "[\\", "*/*", "path",
+        [], [[]], [null], {}, {"$ref": "#/components/schemas/Root"}, [{"$ref": "#"}], {"é": {}},
+    ]);
+    let junk = rng.choice(junk.as_array().unwrap()).unwrap().clone();
+    let goes_deeper = rng.u8(..12) > 0;
+    match value {
+        Value::Object(fields) if goes_deeper && !fields.is_empty() => {
+            damage(rng.choice(fields.values_mut()).unwrap(), rng)
+        }
+        Value::Array(items) if goes_deeper && !items.is_empty() => {
+            damage(rng.choice(items).unwrap(), rng)
+        }
+        Value::Object(fields) => {
+            let keywords: Vec<_> = KEYWORDS.split_whitespace().collect();
+            fields.insert(rng.choice(keywords).unwrap().into(), junk);
+        }
+        _ => *value = junk,
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_description_is_refused_or_served() {
+    let text =
+        json!({"type": "string", "pattern": "^[a-z]+\\d{2}$", "maxLength": 9, "format": "email"});
+    let number = json!({"type": "number", "minimum": 1, "maximum": 2, "multipleOf": 0.5});
+    let list = json!({"type": "array", "items": {"oneOf": [text, number, to("Root")]}, "uniqueItems": true});
+    let content = json!({"application/json": {"schema": to("Root")}, "text/xml": {"schema": list}});
+    let operation = json!({
+        "parameters": [{"name": "id", "in": "path", "schema": number}, {"name": "q", "in": "query", "schema": list}],
+        "requestBody": {"content": content},
+        "responses": {"200": {"content": content, "headers": {"x": {"schema": text}}}},
+    });
+    let root = json!({"required": ["a"], "properties": {"a": list, "b": text, "c": number}});
+    let mut rng = fastrand::Rng::with_seed(8);
+    let mut served = 0;
+    for _ in 0..300 {
+        let mut parts = json!([operation, root]);
+        (0..4).for_each(|_| damage(&mut parts, &mut rng));
+        let description = json!({
+            "openapi": "3.1.0", "paths": {"/{id}": {"post": parts[0]}}, "components": {"schemas": {"Root": parts[1]}},
+        });
+        let Ok(mock) = described(description.to_string()) else { continue };
+        for accept in ["*/*", "text/xml"] {
+            let reply = send(&mock, "POST /1?q=1.5", &[("accept", accept)], r#"{"a": [1]}"#).await;
+            served += usize::from(reply.status == 200);
+        }
+    }
+    assert!(served > 200, "only {served} requests got as far as an answer");
+}

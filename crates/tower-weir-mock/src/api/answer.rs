@@ -56,13 +56,17 @@ impl Api {
     }
 
     fn make(&self, key: Key, target: &Target<'_>, varied: bool) -> Result<Response<Bytes>, String> {
-        let reply = &self.operations[key.operation].replies[key.reply];
+        let operation = &self.operations[key.operation];
+        let reply = &operation.replies[key.reply];
         if let Some(flaw) = &reply.flaw {
             return Err(flaw.to_string());
         }
         let parameters: Vec<_> =
             target.captures.iter().map(|(name, value)| (*name, &**value)).collect();
-        let wish = Wish { seed: key.seed, varied, name: "", parameters: &parameters };
+        let last_segment = operation.path.trim_end_matches('/').rsplit('/').next();
+        let ends_in_parameter = last_segment.is_some_and(|segment| segment.contains('{'));
+        let wish =
+            Wish { seed: key.seed, varied, name: "", parameters: &parameters, ends_in_parameter };
         let mut response = Response::new(Bytes::new());
         for (name, content) in &reply.headers {
             let example = (!content.examples.is_empty()).then_some(0);

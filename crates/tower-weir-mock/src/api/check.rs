@@ -13,6 +13,8 @@ use crate::problem::Problem;
 use crate::schema::{Direction, Id, Types, Violation};
 use crate::syntax::{Syntax, essence};
 
+const MOST_FORM_FIELDS: usize = 10_000;
+
 type Pairs<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 
 /// One way in which a request breaks the description.
@@ -144,6 +146,11 @@ impl Api {
             Syntax::Json => Json::parse(body).map_err(|cause| {
                 Problem::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {cause}"))
             })?,
+            Syntax::Form if body.split(|&byte| byte == b'&').nth(MOST_FORM_FIELDS).is_some() => {
+                let detail =
+                    format!("the form has more fields than the limit of {MOST_FORM_FIELDS}");
+                return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
+            }
             Syntax::Form => reader.typed(&self.form(body, schema), schema),
             Syntax::Multipart => return Ok(self.missing_parts(body, schema)),
             _ => return Ok(Vec::new()),

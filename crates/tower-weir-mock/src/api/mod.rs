@@ -27,6 +27,8 @@ use crate::json::{Json, Text, excerpt};
 use crate::problem::Problem;
 use crate::schema::{Id, Schemas};
 
+const MOST_TARGETS: usize = 16;
+
 pub(crate) struct Api {
     operations: Vec<Operation>,
     router: Router,
@@ -146,6 +148,7 @@ impl Api {
             !targets.is_empty()
         });
         targets.sort_by_key(|target| self.operations[target.operation].marker_rank(request));
+        targets.truncate(MOST_TARGETS);
         targets
     }
 

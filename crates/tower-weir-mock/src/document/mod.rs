@@ -104,6 +104,7 @@ impl Documents {
 
     /// What `reference`, written in `from`, points at.
     pub(crate) fn follow(&mut self, from: &Node, reference: &str) -> Result<Node, String> {
+        self.count(reference.len() / 256)?;
         self.find(from.file, reference.trim())
             .map_err(|cause| format!("the reference `{}` {cause}", excerpt(reference)))
     }

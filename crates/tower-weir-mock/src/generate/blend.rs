@@ -48,7 +48,7 @@ impl<'a> Generator<'a> {
         };
         ids.iter().for_each(|&id| blend.include(id));
         let mut next = 0;
-        while let Some(&id) = blend.ids.get_index(next) {
+        while let Some(&id) = blend.ids.get_index(next).filter(|_| self.make_room(0).is_ok()) {
             for choice in &schemas[id].choices {
                 self.choose(choice, place, &mut blend);
             }
@@ -76,7 +76,7 @@ impl<'a> Generator<'a> {
 
     fn choose(&mut self, choice: &Choice, place: Place<'_>, blend: &mut Blend<'a>) {
         let schemas = self.schemas;
-        self.validator.steps += choice.branches.len();
+        self.validator.steps += choice.branches.len() + blend.ids.len();
         let mut branches = choice.branches.clone();
         // Whoever asked for a child that extends its parent has chosen among the children.
         let chosen = branches.iter().position(|&branch| {
@@ -87,11 +87,13 @@ impl<'a> Generator<'a> {
             if self.wish.varied || place.fresh || blend.attempt >= MOST_BRANCHES_TRIED {
                 self.rng.shuffle(&mut branches);
             }
-            branches.sort_by_key(|&branch| {
+            let types = blend.types();
+            branches.sort_by_cached_key(|&branch| {
+                let clashes = schemas[branch].types.is_some_and(|own| !own.has(types));
                 // Null is the last resort, unless all else needs nesting and none is wanted.
                 let is_null = schemas[branch].types == Some(Types::NULL);
                 let height = schemas[branch].height.max(u8::from(is_null));
-                (if place.lean { height } else { 0 }, is_null)
+                (clashes, if place.lean { height } else { 0 }, is_null)
             });
             blend.turn(branches.len())
         });

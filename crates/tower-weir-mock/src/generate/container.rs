@@ -106,12 +106,22 @@ impl Generator<'_> {
         if let Some((_, tag)) = blend.tag().filter(|(field, _)| ***field == *name) {
             return vec![Json::String(tag.clone())];
         }
-        let mut parameters = self.wish.parameters.iter().filter(|_| object.objects_above == 0);
-        // `id` alone is the identity of the one thing asked for, never of the things in a list.
+        let parameters = if object.objects_above == 0 { self.wish.parameters } else { &[] };
+        let has_own_field = |parameter: &str| {
+            blend
+                .objects()
+                .flat_map(|rules| rules.properties.keys())
+                .any(|field| words::same_name(parameter, field))
+        };
+        // What ends the path identifies the one thing asked for, and not the things in a list.
+        let identity =
+            || parameters.last().filter(|(parameter, _)| name == "id" && !has_own_field(parameter));
         let parameter = match name {
-            "id" if object.arrays_above > 0 => None,
-            "id" => parameters.next_back().filter(|(name, _)| words::is_id(name)),
-            _ => parameters.find(|(parameter, _)| words::same_name(parameter, name)),
+            "id" if !self.wish.ends_in_parameter || object.arrays_above > 0 => None,
+            _ => parameters
+                .iter()
+                .rfind(|(parameter, _)| words::same_name(parameter, name))
+                .or_else(identity),
         };
         let spellings = |(_, text): &(&str, &str)| {
             [Some(Json::from(*text)), text.parse::<i64>().ok().map(Json::from)]

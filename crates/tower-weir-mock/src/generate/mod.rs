@@ -40,6 +40,8 @@ pub(crate) struct Wish<'a> {
     pub(crate) name: &'a str,
     /// The path's parameters, which fields of the same name repeat.
     pub(crate) parameters: &'a [(&'a str, &'a str)],
+    /// Whether the path is like `/pets/{id}`, and not like `/pets/{id}/owner`.
+    pub(crate) ends_in_parameter: bool,
 }
 
 /// Even the least that the schema requires is past a limit.
@@ -132,7 +134,7 @@ impl Generator<'_> {
 
     fn best_attempt(&mut self, ids: &[Id], place: Place<'_>) -> Result<Draft, TooLarge> {
         let weight_before = self.weight;
-        let mut first = None;
+        let (mut first, mut attempts) = (None, 0);
         for attempt in 0.. {
             let blend = self.blend(ids, place, attempt);
             let draft = self.attempt(ids, &blend, place)?;
@@ -142,7 +144,8 @@ impl Generator<'_> {
             first.get_or_insert((draft, self.weight));
             self.weight = weight_before;
             let tired = self.validator.steps > MOST_STEPS / 4 || self.hopeless.contains(ids);
-            if tired || attempt + 1 >= blend.attempts() {
+            attempts = blend.attempts().max(attempts);
+            if tired || attempt + 1 >= attempts {
                 break;
             }
         }

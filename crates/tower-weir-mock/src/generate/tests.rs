@@ -25,7 +25,13 @@ impl Subject {
     }
 
     fn generate(&self, seed: u64) -> Value {
-        let wish = Wish { seed, varied: seed % 2 == 1, name: "", parameters: &[] };
+        let wish = Wish {
+            seed,
+            varied: seed % 2 == 1,
+            name: "",
+            parameters: &[],
+            ends_in_parameter: false,
+        };
         serde_json::to_value(generate(&self.schemas, self.id, &wish).unwrap()).unwrap()
     }
 

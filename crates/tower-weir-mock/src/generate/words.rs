@@ -43,10 +43,6 @@ fn ending(words: &[String]) -> (&str, &str) {
     (backwards.next().unwrap_or_default(), last)
 }
 
-pub(super) fn is_id(name: &str) -> bool {
-    ending(&words(name)).1 == "id"
-}
-
 /// Whether two names differ only as `pet_id` and `petId` do.
 pub(super) fn same_name(a: &str, b: &str) -> bool {
     fn letters(name: &str) -> impl Iterator<Item = u8> {
@@ -171,6 +167,7 @@ fn by_name(name: &str, owner: &str, rng: &mut Rng) -> String {
         (_, "language" | "lang" | "locale") => pick("en-US en-GB de-DE fr-FR", rng).to_owned(),
         (_, "timezone") | ("time", "zone") => pick("Europe/Lisbon Asia/Tokyo", rng).to_owned(),
         (_, "color" | "colour") => format!("#{}", hex(6, rng)),
+        (_, "state") if ending(&words(owner)).1 == "address" => pick("CA NY TX WA", rng).to_owned(),
         (_, "status" | "state") => pick("active pending complete", rng).to_owned(),
         (_, "version") => format!("{}.{}.{}", rng.u32(1..5), rng.u32(..20), rng.u32(..10)),
         (_, "slug") => format!("{adjective}-{noun}"),

@@ -152,8 +152,8 @@ impl Reader {
 
     /// Notes the paths of the node's servers, and returns the first.
     fn base(&mut self, node: &Node) -> Option<Text> {
-        let servers =
-            node.value.get("servers").items().iter().take(MOST_BASES).filter_map(server_path);
+        let servers = node.value.get("servers").items().iter().take(MOST_BASES);
+        let servers = servers.take_while(|_| self.has_room()).filter_map(server_path);
         let paths =
             node.value.get("basePath").as_str().map(str::to_owned).into_iter().chain(servers);
         let paths = paths.map(|path| match path.trim_start_matches('.').trim_matches('/') {

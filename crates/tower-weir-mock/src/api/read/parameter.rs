@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::Reader;
 use crate::api::{Location, Parameter};
 use crate::document::Node;
-use crate::json::Json;
+use crate::json::{Json, Text, excerpt};
 use crate::schema::Id;
 
 impl Reader {
@@ -21,10 +21,8 @@ impl Reader {
                     break;
                 }
                 if let Ok(node) = self.object(node, "a parameter") {
-                    declared.insert(
-                        [node.value.get("in").clone(), node.value.get("name").clone()],
-                        node,
-                    );
+                    let key = ["in", "name"].map(|field| node.value.get(field).excerpt());
+                    declared.insert(key, node);
                 }
             }
         }
@@ -45,7 +43,7 @@ impl Reader {
             }
             return None;
         };
-        let name = name.value.to_text();
+        let name: Text = excerpt(&name.value.to_text()).into();
         let is_ignored = match location {
             Location::Header => ["accept", "content-type", "authorization"]
                 .iter()
