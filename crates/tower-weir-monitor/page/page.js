@@ -112,7 +112,7 @@ function ruleRow(rule, axis) {
     kindOf(rule),
     rule.isShadow && "shadow",
     rate && (keys === null ? rate : `${rate} a key`),
-    keys && counted(keys, rule.kind === "circuit_breaker" ? "breaker" : "key"),
+    keys && rule.kind !== "circuit_breaker" && counted(keys, "key"),
     rule.storeUp !== null && `Redis ${rule.storeUp ? "up" : "down"}`,
   ];
   const about = element(

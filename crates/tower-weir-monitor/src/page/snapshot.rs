@@ -3,6 +3,7 @@
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
+use tower_weir_core::Reason;
 
 use crate::HOST;
 use crate::registry::Registry;
@@ -61,10 +62,9 @@ pub(super) fn snapshot(registry: &Registry, filter: &str) -> Value {
     let refused: f64 = refused.map(|now| now.per_second(now.refused())).sum();
 
     let filter = filter.trim().to_lowercase();
-    let matches = |rule: &Rule| {
-        rule.name.to_lowercase().contains(&filter)
-            || rule.kind().contains(&filter.replace(' ', "_"))
-    };
+    let kind = filter.replace(' ', "_");
+    let matches =
+        |rule: &Rule| rule.name.to_lowercase().contains(&filter) || rule.kind().contains(&kind);
     let matching: Vec<_> = rules.iter().filter(|(_, rule)| matches(rule)).collect();
     let charted = matching.iter().take(CHARTED).map(|&&(status, rule)| {
         let mut charted = summary(status, rule);
@@ -95,7 +95,10 @@ pub(super) fn snapshot(registry: &Registry, filter: &str) -> Value {
 
 fn summary(status: Status, rule: &Rule) -> Value {
     let (now, gauges, reporter) = (rule.last(NOW), &rule.stats.now, rule.handle.reporter());
-    let reasons = now.reasons().into_iter().map(|(reason, _)| reason.describe());
+    let reasons = now.reasons().into_iter().map(|(reason, _)| match (reason, gauges.state) {
+        (Reason::CircuitOpen, Some("closed")) => "the circuit breaker has just closed again",
+        _ => reason.describe(),
+    });
     let troubles = rule.troubles.present().map(|trouble| &*trouble.summary);
     json!({
         "name": &*rule.name,
