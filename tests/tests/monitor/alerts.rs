@@ -8,9 +8,11 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tower_weir::{Condition, EventKind, Monitor, Webhook, WebhookFormat};
+use tower_weir::{Condition, EventKind, Monitor, PolicyLayer, Webhook, WebhookFormat};
 
-use crate::support::{PATIENCE, drive, fetch, limit, next, program, serve, start, until_it_has};
+use crate::support::{
+    PATIENCE, call, drive, fetch, limit, next, program, serve, start, until_it_has,
+};
 
 /// A webhook's far end. It answers with the statuses that it is given, and then with 200.
 struct Receiver {
@@ -30,8 +32,12 @@ impl Receiver {
         Self { address: serve(app).await.to_string(), posts }
     }
 
+    fn url(&self) -> String {
+        format!("http://ops:s3cret@{}/s3cret", self.address)
+    }
+
     fn webhook(&self, format: WebhookFormat) -> Webhook {
-        Webhook::new(&format!("http://ops:s3cret@{}/s3cret", self.address), format).unwrap()
+        Webhook::new(&self.url(), format).unwrap()
     }
 
     async fn next(&mut self) -> Value {
@@ -200,4 +206,33 @@ async fn failures_are_logged_and_shown_without_the_url() {
     let log = until_it_has("will try the Alertmanager webhook again", read_log).await;
     assert!(!data.contains("s3cret") && !log.contains("s3cret"), "{data}\n{log}");
     assert!(monitor.prometheus().contains("weir_alerts_lost_total 1\n"));
+}
+
+#[tokio::test]
+async fn a_policy_file_alone_sets_up_alerts_that_outlast_its_reloads() {
+    let (home, mut receiver) = (tempfile::tempdir().unwrap(), Receiver::new([]).await);
+    let (path, url) = (home.path().join("weir.toml"), receiver.url());
+    let write = |open_for: &str| {
+        let breaker = format!("name = 'orders'\nconsecutive_failures = 3\nopen_for = '{open_for}'");
+        let text = format!("[[circuit_breaker]]\n{breaker}\n[[alert]]\nurl = '{url}'\n");
+        std::fs::write(&path, text).unwrap();
+    };
+    let mut expect = async |status, alert| {
+        let post = receiver.next().await;
+        assert_eq!([&post["status"], &post["alert"]], [status, alert], "{post}");
+        assert!(!post.to_string().contains("s3cret"), "{post}");
+        post
+    };
+    write("1h");
+    let app = Router::new().route("/", axum::routing::get(StatusCode::BAD_GATEWAY));
+    let app = app.layer(PolicyLayer::watch(&path).unwrap());
+
+    call(&app, "/", 50).await;
+    assert_eq!(expect("firing", "breaker_open").await["rule"], "orders");
+    write("a while");
+    assert!(expect("firing", "reload_failed").await["summary"].to_string().contains("a while"));
+    write("2h");
+    expect("resolved", "reload_failed").await;
+    std::fs::write(&path, format!("[[alert]]\nurl = '{url}'\n")).unwrap();
+    expect("resolved", "breaker_open").await;
 }
