@@ -9,6 +9,9 @@ use http::{HeaderMap, StatusCode};
 use crate::{Permit, Refusal, grpc};
 
 /// What a call says about the health of the service behind it.
+///
+/// One in a response's extensions outranks the response, so that a fallback can own up to the
+/// failure that it hides.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Outcome {
     /// The service did its job, even if that was to say "not found".
@@ -65,6 +68,9 @@ impl Verdict {
         // First, so that no classifier takes a fallback for the service's own answer.
         if head.extensions.get::<Refusal>().is_some() {
             return Self::Final(Outcome::Neither);
+        }
+        if let Some(&outcome) = head.extensions.get::<Outcome>() {
+            return Self::Final(outcome);
         }
         match permit.classify(Reply::Head(head)).unwrap_or_else(|| of_http_status(head)) {
             // The response's content type decides: any caller can claim to speak gRPC.
