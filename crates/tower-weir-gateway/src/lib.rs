@@ -1,0 +1,43 @@
+//! The `weir` gateway as a library: a policy file's rules and routes as a tower service, and a
+//! server for it.
+//!
+//! ```no_run
+//! use tower::ServiceBuilder;
+//! use tower_weir::{Rate, RateLimitLayer};
+//! use tower_weir_gateway::{Gateway, termination};
+//!
+//! # async fn run() -> Result<(), Box<dyn std::error::Error>> {
+//! let gateway = Gateway::watch("weir.toml")?;
+//! let server = gateway.bind()?;
+//! let app = ServiceBuilder::new().layer(RateLimitLayer::new(Rate::per_second(1_000))).service(gateway);
+//! server.serve(app, termination()?).await?;
+//! # Ok(()) }
+//! ```
+//!
+//! A request goes from the `server` through the policy's layers to a `route`, whose `proxy` tries
+//! one `upstream` after another.
+
+mod admin;
+mod body;
+mod gateway;
+mod plan;
+mod problem;
+mod proxy;
+mod reload;
+mod request_check;
+mod route;
+mod server;
+mod signal;
+mod sparse_log;
+mod stream;
+mod tls;
+mod upstream;
+
+pub use tower_weir_config::{PolicyError, PolicyFile};
+
+pub use self::body::ResponseBody;
+pub use self::gateway::{Gateway, ResponseFuture};
+pub use self::plan::{Findings, check};
+pub use self::route::Router;
+pub use self::server::{App, Server};
+pub use self::signal::termination;

@@ -1,0 +1,90 @@
+//! All that the gateway makes of one reading of its file, apart from the rules.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tower_weir::{AnyHandle, PolicyLayer};
+use tower_weir_config::{PolicyError, PolicyFile};
+
+use crate::route::{self, Edits, Router};
+use crate::tls::Identity;
+use crate::upstream::Registry;
+
+pub(crate) struct Plan {
+    pub(crate) router: Router,
+    pub(crate) response_headers: Option<Arc<Edits>>,
+    pub(crate) identity: Option<Identity>,
+    pub(crate) upstreams: Registry,
+    pub(crate) upstream_health: Vec<AnyHandle>,
+    pub(crate) findings: Findings,
+}
+
+/// What [`check`] finds in a file that can be run.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Findings {
+    /// The routes that can never match.
+    pub unreachable: Vec<PolicyError>,
+    /// The flaws in the descriptions that mocks answer from.
+    pub mock_warnings: Vec<String>,
+}
+
+/// Makes everything that the file describes, without listening or connecting.
+pub fn check(file: &PolicyFile) -> Result<Findings, PolicyError> {
+    PolicyLayer::check(file)?;
+    Ok(Plan::new(file, Registry::default())?.findings)
+}
+
+impl Plan {
+    pub(crate) fn new(file: &PolicyFile, mut upstreams: Registry) -> Result<Self, PolicyError> {
+        const MOST_THREADS: u16 = 1024;
+        let (settings, source) = (&file.gateway, &file.source);
+        if settings.threads.is_some_and(|threads| threads.get() > MOST_THREADS) {
+            return Err(source.error_in(settings, "threads", format!("at most {MOST_THREADS}")));
+        }
+        if settings.admin.is_some_and(|admin| admin.0.port() != 0 && Some(admin) == settings.listen)
+        {
+            return Err(source.error_in(settings, "admin", "it needs an address of its own"));
+        }
+        let identity = settings.tls.as_ref().map(|tls| {
+            Identity::read(&source.resolve(&tls.cert), &source.resolve(&tls.key))
+                .map_err(|problem| source.error(tls, problem))
+        });
+        let mut builder = route::Builder::new(file, &mut upstreams);
+        let router = builder.router()?;
+        let by_name =
+            builder.watched.iter().map(|upstream| (&upstream.name, &upstream.health_report));
+        let by_name: BTreeMap<_, _> = by_name.collect();
+        Ok(Self {
+            router,
+            response_headers: Edits::new(&settings.response_headers, source)?.map(Arc::new),
+            identity: identity.transpose()?,
+            upstream_health: by_name.into_values().cloned().collect(),
+            findings: Findings {
+                unreachable: route::unreachable(file).collect(),
+                mock_warnings: builder.mocks.iter().flat_map(|(_, mock)| mock.warnings()).collect(),
+            },
+            upstreams,
+        })
+    }
+
+    /// As `new`, for a file that is to serve. Its findings go to the log.
+    pub(crate) fn to_serve(file: &PolicyFile, upstreams: Registry) -> Result<Self, PolicyError> {
+        if file.route.is_empty() && file.mock.is_empty() {
+            let cause = "has no `[[route]]`; add one with `upstream = \"http://127.0.0.1:3000\"`";
+            return Err(file.source.error_overall(cause));
+        }
+        let plan = Self::new(file, upstreams)?;
+        plan.findings.unreachable.iter().for_each(|route| tracing::warn!("{route}"));
+        plan.findings.mock_warnings.iter().for_each(|flaw| tracing::warn!("{flaw}"));
+        Ok(plan)
+    }
+}
+
+/// The certificates and keys that the file names.
+pub(crate) fn tls_files(file: &PolicyFile) -> Vec<PathBuf> {
+    let own = file.gateway.tls.iter().flat_map(|tls| [&tls.cert, &tls.key]);
+    let authorities = file.route.iter().filter_map(|route| route.ca.as_ref());
+    own.chain(authorities).map(|path| file.source.resolve(path)).collect()
+}

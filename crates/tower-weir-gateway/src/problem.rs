@@ -1,0 +1,48 @@
+//! The gateway's own error responses.
+
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use tower_weir_core::grpc;
+
+use crate::ResponseBody;
+
+/// A status and a phrase in ASCII with no `%` or quote, which JSON and gRPC both take as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Problem(pub(crate) StatusCode, pub(crate) &'static str);
+
+impl Problem {
+    /// As problem+json, or as a gRPC status if the request with these headers is a gRPC call.
+    pub(crate) fn answer(self, request: &HeaderMap) -> Response<ResponseBody> {
+        let Self(status, detail) = self;
+        let mut response = Response::new(ResponseBody::default());
+        let headers = response.headers_mut();
+        if let Some(content_type) = grpc::flavor(request).and(request.get(CONTENT_TYPE)) {
+            headers.insert(CONTENT_TYPE, content_type.clone());
+            headers.insert(grpc::STATUS, self.grpc_status().into());
+            headers.insert(grpc::MESSAGE, HeaderValue::from_static(detail));
+            return response;
+        }
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        if status == StatusCode::SERVICE_UNAVAILABLE {
+            headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        let (code, title) = (status.as_u16(), status.canonical_reason().unwrap_or_default());
+        let json = format!(r#"{{"title":"{title}","status":{code},"detail":"{detail}"}}"#);
+        *response.body_mut() = ResponseBody::whole(json);
+        *response.status_mut() = status;
+        response
+    }
+
+    fn grpc_status(self) -> u16 {
+        const CANCELLED: u16 = 1;
+        const DEADLINE_EXCEEDED: u16 = 4;
+        const UNIMPLEMENTED: u16 = 12;
+        const UNAVAILABLE: u16 = 14;
+        match self.0 {
+            StatusCode::NOT_FOUND | StatusCode::NOT_IMPLEMENTED => UNIMPLEMENTED,
+            StatusCode::GATEWAY_TIMEOUT => DEADLINE_EXCEEDED,
+            status if status.is_client_error() => CANCELLED,
+            _ => UNAVAILABLE,
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! The fields that a proxy drops and adds (RFC 9110, section 7.6).
+
+use std::net::IpAddr;
+
+use http::header::{
+    CONNECTION, COOKIE, EXPECT, FORWARDED, HOST, TE, TRANSFER_ENCODING, UPGRADE, VIA,
+};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, HeaderValue, Version};
+use tower_weir_config::PolicyFile;
+use tower_weir_core::key::{self, ClientIp};
+
+use crate::server::Secure;
+
+static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
+
+/// The items of a field whose value is a list.
+pub(crate) fn tokens(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
+}
+
+fn all_tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
+    headers.get_all(name).into_iter().flat_map(|value| tokens(value.as_bytes()))
+}
+
+fn lists(headers: &HeaderMap, name: HeaderName, wanted: &[u8]) -> bool {
+    all_tokens(headers, name).any(|token| token.eq_ignore_ascii_case(wanted))
+}
+
+fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(*name, CONNECTION | TE | TRANSFER_ENCODING | UPGRADE | EXPECT)
+        || matches!(name.as_str(), "keep-alive" | "proxy-connection" | "proxy-authorization")
+}
+
+/// CGI and WSGI servers read `_` in a name as `-`.
+fn says_who_the_client_is(name: &HeaderName) -> bool {
+    let name = name.as_str().as_bytes();
+    let starts_like = |start: &[u8]| {
+        let dashed = name.iter().map(|&byte| if byte == b'_' { b'-' } else { byte });
+        dashed.take(start.len()).eq(start.iter().copied())
+    };
+    name == b"forwarded" || starts_like(b"x-forwarded-") || starts_like(b"x-real-ip")
+}
+
+/// Drops the fields that end at this hop, and forwarding fields unless their sender is believed.
+pub(super) fn drop_unwanted(headers: &mut HeaderMap, is_believed: bool) {
+    let is_unwanted =
+        |name: &&HeaderName| is_hop_by_hop(name) || (!is_believed && says_who_the_client_is(name));
+    let mut unwanted: Vec<_> = headers.keys().filter(is_unwanted).cloned().collect();
+    if unwanted.is_empty() {
+        return;
+    }
+    let named =
+        all_tokens(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    unwanted.extend(named.filter(|name| name != HOST));
+    for name in unwanted {
+        headers.remove(name);
+    }
+}
+
+/// Whose word on the client is passed on.
+#[derive(Clone)]
+pub(crate) struct Forwarding {
+    proxies: ClientIp,
+    client_header: Option<HeaderName>,
+}
+
+impl Forwarding {
+    pub(crate) fn new(file: &PolicyFile) -> Self {
+        Self {
+            proxies: key::client_ip().behind(&*file.trusted_proxies),
+            client_header: file.client_ip_header.as_ref().map(|name| name.0.clone()),
+        }
+    }
+
+    /// Turns the client's request into the one for the upstream.
+    pub(crate) fn apply(&self, request: &mut Parts) {
+        let peer = key::peer_ip(request);
+        let is_believed = peer.is_some_and(|peer| self.proxies.trusts(peer));
+        if let Some(name) = self.client_header.as_ref().filter(|_| !is_believed) {
+            request.headers.remove(name);
+        }
+        end_hop(request, is_believed);
+        describe_hop(request, peer, is_believed);
+    }
+}
+
+fn end_hop(request: &mut Parts, is_believed: bool) {
+    let headers = &mut request.headers;
+    let takes_trailers = lists(headers, TE, b"trailers");
+    // A tunnel that carries HTTP/2 would carry its requests past every limit.
+    let upgrade = headers.get(UPGRADE).cloned().filter(|_| {
+        request.version == Version::HTTP_11
+            && lists(headers, CONNECTION, b"upgrade")
+            && !lists(headers, UPGRADE, b"h2c")
+    });
+    drop_unwanted(headers, is_believed);
+    if takes_trailers {
+        headers.insert(TE, HeaderValue::from_static("trailers"));
+    }
+    if let Some(protocol) = upgrade {
+        headers.insert(UPGRADE, protocol);
+    }
+    if request.version == Version::HTTP_2 && headers.contains_key(COOKIE) {
+        join(headers, &COOKIE, b"; ", None);
+    }
+}
+
+fn describe_hop(request: &mut Parts, peer: Option<IpAddr>, is_believed: bool) {
+    let headers = &mut request.headers;
+    let scheme = if request.extensions.get::<Secure>().is_some() { "https" } else { "http" };
+    headers.entry(&X_FORWARDED_PROTO).or_insert(HeaderValue::from_static(scheme));
+    if let Some(host) = headers.get(HOST).cloned() {
+        headers.entry(&X_FORWARDED_HOST).or_insert(host);
+    }
+    if let Some(peer) = peer {
+        add_hop(headers, peer, is_believed);
+    }
+    let via = match request.version {
+        Version::HTTP_2 => const { HeaderValue::from_static("2 weir") },
+        Version::HTTP_10 => const { HeaderValue::from_static("1.0 weir") },
+        _ => const { HeaderValue::from_static("1.1 weir") },
+    };
+    headers.append(VIA, via);
+}
+
+fn add_hop(headers: &mut HeaderMap, peer: IpAddr, is_believed: bool) {
+    join(headers, &X_FORWARDED_FOR, b", ", Some(peer.to_string().as_bytes()));
+    if is_believed && headers.contains_key(FORWARDED) {
+        let hop = if peer.is_ipv6() { format!("for=\"[{peer}]\"") } else { format!("for={peer}") };
+        join(headers, &FORWARDED, b", ", Some(hop.as_bytes()));
+    }
+}
+
+/// Makes one line of a field's lines and `last`: many apps read only the first.
+fn join(headers: &mut HeaderMap, name: &HeaderName, separator: &[u8], last: Option<&[u8]>) {
+    let lines: Vec<_> =
+        headers.get_all(name).iter().map(HeaderValue::as_bytes).chain(last).collect();
+    if let Ok(joined) = HeaderValue::try_from(lines.join(separator)) {
+        headers.insert(name, joined);
+    }
+}

@@ -1,0 +1,166 @@
+//! A request body that can be read again for another try, if it is small.
+
+use std::error::Error;
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use axum::BoxError;
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::headers;
+use crate::upstream::Failure;
+
+const LARGEST_KEPT: usize = 64 << 10;
+/// Counted for each frame beside its bytes, which bounds a body that comes in crumbs.
+const FRAME_COST: usize = 128;
+
+/// `None` for a request without a body.
+pub(crate) struct Replay(Option<Arc<Mutex<Source>>>);
+
+struct Source {
+    body: axum::body::Body,
+    length: Option<u64>,
+    has_ended: bool,
+    kept: Vec<Bytes>,
+    /// How much more may be kept. `None` once something was read and not kept.
+    room: Option<usize>,
+    /// The number of the one reader that may still read.
+    reader: usize,
+    progress: Progress,
+    /// Whether it stalled, if it has failed.
+    failed: Option<bool>,
+}
+
+/// Tells who is holding the request up.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Progress {
+    pub(super) awaits_client: bool,
+    pub(super) last_read: Option<Instant>,
+}
+
+impl Replay {
+    /// The body and its first reader.
+    pub(crate) fn new(body: axum::body::Body) -> (Self, Reader) {
+        let source = (!body.is_end_stream()).then(|| {
+            Arc::new(Mutex::new(Source {
+                length: body.size_hint().exact(),
+                body,
+                has_ended: false,
+                kept: Vec::new(),
+                room: Some(LARGEST_KEPT),
+                reader: 0,
+                progress: Progress::default(),
+                failed: None,
+            }))
+        });
+        (Self(source.clone()), Reader { source, ..Reader::default() })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// The body from its start, unless too much of it has gone by. Earlier readers are cut off.
+    pub(crate) fn reader(&self) -> Option<Reader> {
+        let Some(shared) = &self.0 else { return Some(Reader::default()) };
+        let mut source = shared.lock();
+        source.room?;
+        source.reader += 1;
+        source.progress.awaits_client = false;
+        Some(Reader { source: Some(shared.clone()), number: source.reader, frames: 0, bytes: 0 })
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        self.0.as_ref().map(|source| source.lock().progress).unwrap_or_default()
+    }
+
+    /// The client's fault, if its body has failed.
+    pub(super) fn failure(&self) -> Option<Failure> {
+        self.0.as_ref()?.lock().failed.map(|stalled| Failure::Upload { stalled })
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Reader {
+    source: Option<Arc<Mutex<Source>>>,
+    number: usize,
+    frames: usize,
+    bytes: u64,
+}
+
+impl Source {
+    fn poll_fresh(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if self.has_ended {
+            return Poll::Ready(None);
+        }
+        self.progress.awaits_client = true;
+        let mut frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        self.progress = Progress { awaits_client: false, last_read: Some(Instant::now()) };
+        match &mut frame {
+            None => self.has_ended = true,
+            Some(Ok(frame)) => {
+                self.has_ended = frame.is_trailers() || self.body.is_end_stream();
+                if let Some(trailers) = frame.trailers_mut() {
+                    headers::drop_unwanted(trailers, false);
+                }
+                let data = frame.data_ref();
+                self.room = self.room.and_then(|room| room.checked_sub(data?.len() + FRAME_COST));
+                match data.filter(|_| self.room.is_some()) {
+                    Some(data) => self.kept.push(data.clone()),
+                    None => self.kept = Vec::new(),
+                }
+            }
+            Some(Err(error)) => (self.room, self.failed) = (None, Some(is_timeout(error))),
+        }
+        Poll::Ready(frame).map_err(Into::into)
+    }
+}
+
+fn is_timeout(error: &(dyn Error + 'static)) -> bool {
+    std::iter::successors(Some(error), |&error| error.source())
+        .filter_map(|error| error.downcast_ref::<io::Error>())
+        .any(|error| error.kind() == io::ErrorKind::TimedOut)
+}
+
+impl Body for Reader {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        let this = self.get_mut();
+        let Some(source) = &this.source else { return Poll::Ready(None) };
+        let mut source = source.lock();
+        if source.reader != this.number {
+            return Poll::Ready(Some(Err("the request has gone to another upstream".into())));
+        }
+        let frame = match source.kept.get(this.frames) {
+            Some(data) => Some(Frame::data(data.clone())),
+            None => ready!(source.poll_fresh(cx)).transpose()?,
+        };
+        this.frames += 1;
+        this.bytes += frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len) as u64;
+        Poll::Ready(frame.map(Ok))
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.source.as_ref().is_none_or(|source| {
+            let source = source.lock();
+            source.reader == self.number && source.has_ended && self.frames >= source.kept.len()
+        })
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let length = self.source.as_ref().map_or(Some(0), |source| source.lock().length);
+        length
+            .map(|length| SizeHint::with_exact(length.saturating_sub(self.bytes)))
+            .unwrap_or_default()
+    }
+}

@@ -1,0 +1,104 @@
+//! Whose turn it is: round robin, without the upstreams that keep failing.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use tower_weir::BreakerPermit;
+use tower_weir_core::Outcome;
+
+use crate::upstream::Upstream;
+
+/// A caller that leaves after waiting this long counts against the upstream. Otherwise one that
+/// hangs would stay in for as long as callers are less patient than the route.
+const SUSPICIOUS_WAIT: Duration = Duration::from_secs(1);
+
+pub(super) struct Rotation {
+    upstreams: Vec<Arc<Upstream>>,
+    turn: AtomicUsize,
+}
+
+/// An upstream that has been chosen for a try.
+pub(super) struct Pick<'a> {
+    pub(super) upstream: &'a Arc<Upstream>,
+    permit: Option<(BreakerPermit, Instant)>,
+}
+
+/// The upstreams that a request has not been to.
+pub(super) struct Others<'a> {
+    upstreams: &'a [Arc<Upstream>],
+    turns: Range<usize>,
+    left_out: Vec<&'a Arc<Upstream>>,
+}
+
+impl Rotation {
+    pub(super) fn new(upstreams: Vec<Arc<Upstream>>) -> Self {
+        Self { upstreams, turn: AtomicUsize::new(0) }
+    }
+
+    /// An upstream that is alone is never left out.
+    pub(super) fn watched(&self) -> &[Arc<Upstream>] {
+        if self.upstreams.len() > 1 { &self.upstreams } else { &[] }
+    }
+
+    #[inline]
+    pub(super) fn first(&self) -> (Pick<'_>, Others<'_>) {
+        let mut others = Others { upstreams: &self.upstreams, turns: 0..0, left_out: Vec::new() };
+        let count = self.watched().len();
+        if count == 0 {
+            return (Pick::unwatched(&self.upstreams[0]), others);
+        }
+        let turn = self.turn.fetch_add(1, Relaxed) % count;
+        others.turns = turn..turn + count;
+        let Some(healthy) = others.next(false) else {
+            // With all of them failing, the fault is more likely the requests'.
+            others.left_out.reverse();
+            others.left_out.pop();
+            return (Pick::unwatched(&self.upstreams[turn]), others);
+        };
+        // Or else the next in line would get the turns of those that are left out, too.
+        if !others.left_out.is_empty() {
+            self.turn.fetch_add(others.left_out.len(), Relaxed);
+        }
+        (healthy, others)
+    }
+}
+
+impl<'a> Others<'a> {
+    /// The next healthy one, or as a `last_resort` one that is left out.
+    pub(super) fn next(&mut self, last_resort: bool) -> Option<Pick<'a>> {
+        for turn in &mut self.turns {
+            let upstream = &self.upstreams[turn % self.upstreams.len()];
+            match upstream.health.try_acquire() {
+                Ok(permit) => {
+                    return Some(Pick { upstream, permit: Some((permit, Instant::now())) });
+                }
+                Err(_) => self.left_out.push(upstream),
+            }
+        }
+        self.left_out.pop_if(|_| last_resort).map(Pick::unwatched)
+    }
+}
+
+impl<'a> Pick<'a> {
+    fn unwatched(upstream: &'a Arc<Upstream>) -> Self {
+        Self { upstream, permit: None }
+    }
+
+    pub(super) fn settle(mut self, outcome: Outcome) {
+        if let Some((permit, _)) = self.permit.take() {
+            permit.settle(outcome);
+        }
+    }
+}
+
+impl Drop for Pick<'_> {
+    fn drop(&mut self) {
+        if let Some((permit, since)) = self.permit.take()
+            && since.elapsed() >= SUSPICIOUS_WAIT
+        {
+            permit.settle(Outcome::Failure);
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! Bytes both ways after an upgrade, as for WebSocket.
+
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use http::header::{CONNECTION, UPGRADE};
+use http::request::Parts;
+use http::{HeaderValue, Response};
+use http_body::{Body, Frame};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio::task::JoinHandle;
+
+use super::headers;
+use crate::ResponseBody;
+use crate::stream::Stream;
+use crate::upstream::Failure;
+
+/// Joins the client to an upstream that has answered 101.
+pub(super) fn open(
+    request: &mut Parts,
+    mut response: Response<()>,
+    mut upstream: Stream,
+) -> Result<Response<ResponseBody>, Failure> {
+    let asked = request.extensions.remove::<OnUpgrade>();
+    let asked = asked.filter(|_| request.headers.contains_key(UPGRADE));
+    let (Some(client), Some(protocol)) = (asked, response.headers().get(UPGRADE).cloned()) else {
+        return Err(Failure::broken("a 101 that was not asked for, or that names no protocol"));
+    };
+    headers::drop_unwanted(response.headers_mut(), true);
+    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
+    response.headers_mut().insert(UPGRADE, protocol);
+    let tunnel = tokio::spawn(async move {
+        if let Ok(client) = client.await {
+            let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut upstream).await;
+        }
+    });
+    Ok(response.map(|()| ResponseBody::streamed(UntilClosed(tunnel))))
+}
+
+/// An empty body that ends with the tunnel, so that layers hold their slots until then.
+struct UntilClosed(JoinHandle<()>);
+
+impl Body for UntilClosed {
+    type Data = Bytes;
+    type Error = Infallible;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
+        if self.0.is_finished() {
+            return Poll::Ready(None);
+        }
+        Pin::new(&mut self.0).poll(cx).map(|_| None)
+    }
+}

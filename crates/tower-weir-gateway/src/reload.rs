@@ -1,0 +1,92 @@
+//! Putting a changed file into effect: its rules, routes and certificates together, or none.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use tower_weir::{MonitorSource, PolicyLayer};
+use tower_weir_config::{Gateway as Settings, Live, PolicyError, PolicyFile, WatchList};
+
+use crate::gateway::Site;
+use crate::plan::{Plan, tls_files};
+use crate::tls::Identity;
+use crate::upstream::Registry;
+
+pub(crate) struct Reloader {
+    site: Arc<Live<Site>>,
+    policy: PolicyLayer,
+    upstreams: Registry,
+    identity: Option<Arc<Identity>>,
+    at_start: Settings,
+    /// Made for the first upstream that can be left out, as a monitor has a thread.
+    shown_upstreams: Option<MonitorSource>,
+}
+
+impl Reloader {
+    pub(crate) fn new(
+        file: &PolicyFile,
+        plan: Plan,
+        policy: &PolicyLayer,
+        site: &Arc<Live<Site>>,
+        identity: Option<Arc<Identity>>,
+    ) -> Self {
+        let mut reloader = Self {
+            site: site.clone(),
+            policy: policy.clone(),
+            upstreams: Registry::default(),
+            identity,
+            at_start: (*file.gateway).clone(),
+            shown_upstreams: None,
+        };
+        reloader.adopt(plan);
+        reloader
+    }
+
+    pub(crate) fn reload(&mut self, path: &Path, files: &mut WatchList) {
+        let read = PolicyFile::read_again(path);
+        if files.is_being_written() {
+            return;
+        }
+        let result = read.and_then(|file| {
+            let named = tls_files(&file);
+            files.retain(|watched| watched == path || named.iter().any(|named| named == watched));
+            named.iter().for_each(|named| files.add(named));
+            self.apply(&file)
+        });
+        self.policy.report_reload(result.as_ref().err());
+    }
+
+    fn apply(&mut self, file: &PolicyFile) -> Result<(), PolicyError> {
+        let rules = self.policy.prepare(file)?;
+        let plan = Plan::to_serve(file, self.upstreams.successor())?;
+        self.site.replace(|| {
+            self.policy = rules.commit();
+            Site::new(&self.policy, &plan)
+        });
+        if needs_restart(&self.at_start, &file.gateway) {
+            tracing::warn!("`[gateway]` has changed: restart to apply it; the rest is in effect");
+        }
+        self.adopt(plan);
+        Ok(())
+    }
+
+    fn adopt(&mut self, plan: Plan) {
+        if let (Some(identity), Some(renewed)) = (&self.identity, &plan.identity) {
+            identity.replace(renewed);
+        }
+        if !plan.upstream_health.is_empty() {
+            self.shown_upstreams.get_or_insert_with(|| self.policy.monitor().source("upstreams"));
+        }
+        if let Some(shown) = &self.shown_upstreams {
+            shown.replace(plan.upstream_health, []);
+        }
+        self.upstreams = plan.upstreams;
+    }
+}
+
+fn needs_restart(running: &Settings, wanted: &Settings) -> bool {
+    let fixed_part = |settings: &Settings| {
+        let rest = Settings { tls: None, response_headers: Default::default(), ..settings.clone() };
+        (settings.tls.is_some(), rest)
+    };
+    fixed_part(running) != fixed_part(wanted)
+}

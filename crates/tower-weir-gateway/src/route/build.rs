@@ -1,0 +1,154 @@
+//! Making routes from a file's tables, and finding what is wrong with them.
+
+use std::sync::Arc;
+
+use http::Method;
+use tower_weir::Mock;
+use tower_weir_config::{
+    self as config, Located, Match, MockSource, PolicyError, PolicyFile, RouteFallback, UpstreamUrl,
+};
+
+use super::{Answerer, Edits, Fallback, Rewrite, Route, Router};
+use crate::proxy::{Forwarding, Proxy};
+use crate::upstream::{Registry, Upstream};
+
+type Table = Located<config::Route>;
+
+pub(crate) struct Builder<'a> {
+    file: &'a PolicyFile,
+    upstreams: &'a mut Registry,
+    /// Routes that name the same mock share it.
+    pub(crate) mocks: Vec<(MockSource, Mock)>,
+    /// The upstreams that can be left out.
+    pub(crate) watched: Vec<Arc<Upstream>>,
+}
+
+impl<'a> Builder<'a> {
+    pub(crate) fn new(file: &'a PolicyFile, upstreams: &'a mut Registry) -> Self {
+        Self { file, upstreams, mocks: Vec::new(), watched: Vec::new() }
+    }
+
+    pub(crate) fn router(&mut self) -> Result<Router, PolicyError> {
+        let file = self.file;
+        let implied;
+        let mut tables = &file.route;
+        if tables.is_empty() && !file.mock.is_empty() {
+            implied = "[[route]]\nmock = true".parse::<PolicyFile>()?;
+            tables = &implied.route;
+        }
+        let routes = tables.iter().map(|table| self.route(table)).collect::<Result<_, _>>()?;
+        self.upstreams.finish();
+        Ok(Router::new(tables.iter().map(|table| table.matching()).collect(), routes))
+    }
+
+    fn route(&mut self, table: &Table) -> Result<Route, PolicyError> {
+        let source = &self.file.source;
+        let answerer = match (&*table.upstream, &table.respond, &table.mock) {
+            ([_, ..], None, None) => self.proxy(&table.upstream, table)?,
+            ([], Some(fixed), None) => Answerer::Fixed(fixed.response()),
+            ([], None, Some(mock)) => self.mock(mock, table)?,
+            _ => {
+                let cause = "a route needs exactly one of `upstream`, `respond` and `mock`";
+                return Err(source.error(table, cause));
+            }
+        };
+        if let Some((key, problem)) = pointless_key(table) {
+            return Err(source.error_in(table, key, problem));
+        }
+        Ok(Route {
+            share: table.share.map(|share| share.0),
+            rewrite: Rewrite::new(table)
+                .map_err(|(key, problem)| source.error_in(table, key, problem))?,
+            forwarding: Forwarding::new(self.file),
+            request_headers: Edits::new(&table.request_headers, source)?,
+            answerer,
+            fallback: table
+                .fallback
+                .as_ref()
+                .map(|spare| self.fallback(spare, table))
+                .transpose()?,
+            response_headers: Edits::new(&table.response_headers, source)?,
+        })
+    }
+
+    fn fallback(
+        &mut self,
+        spare: &Located<RouteFallback>,
+        table: &Table,
+    ) -> Result<Fallback, PolicyError> {
+        let (answerer, looks_like_success) = match (&*spare.upstream, spare.fixed(), &spare.mock) {
+            ([_, ..], None, None) => (self.proxy(&spare.upstream, table)?, false),
+            ([], Some(fixed), None) => {
+                (Answerer::Fixed(fixed.response()), fixed.status.0.is_success())
+            }
+            ([], None, Some(mock)) => (self.mock(mock, table)?, true),
+            _ => {
+                let cause = "a fallback needs exactly one of `upstream`, `mock` and a fixed `status` or `body`";
+                return Err(self.file.source.error(spare, cause));
+            }
+        };
+        let mut methods: Vec<_> = spare.method.iter().map(|method| method.0.clone()).collect();
+        if methods.is_empty() && looks_like_success {
+            methods.push(Method::GET);
+        }
+        Ok(Fallback { answerer, methods })
+    }
+
+    fn proxy(&mut self, urls: &[UpstreamUrl], table: &Table) -> Result<Answerer, PolicyError> {
+        let source = &self.file.source;
+        let upstreams = urls.iter().map(|url| self.upstreams.get(url, table, source));
+        let upstreams = upstreams.collect::<Result<_, _>>().map_err(|problem| {
+            source.error_in(table, if table.ca.is_some() { "ca" } else { "upstream" }, problem)
+        })?;
+        let proxy = Proxy::new(upstreams, table);
+        self.watched.extend_from_slice(proxy.watched_upstreams());
+        Ok(Answerer::Proxy(proxy))
+    }
+
+    fn mock(&mut self, wanted: &MockSource, table: &Table) -> Result<Answerer, PolicyError> {
+        if let Some((_, mock)) = self.mocks.iter().find(|(source, _)| source == wanted) {
+            return Ok(Answerer::Mock(mock.clone()));
+        }
+        let mock = Mock::from_policy(wanted, self.file)
+            .map_err(|error| self.file.source.error_in(table, "mock", error))?;
+        self.mocks.push((wanted.clone(), mock.clone()));
+        Ok(Answerer::Mock(mock))
+    }
+}
+
+/// A key that would do nothing, and why.
+fn pointless_key(route: &config::Route) -> Option<(&'static str, &'static str)> {
+    let for_upstreams = [
+        ("timeout", route.timeout.is_some()),
+        ("try_timeout", route.try_timeout.is_some()),
+        ("connect_timeout", route.connect_timeout.is_some()),
+        ("tries", route.tries.is_some()),
+        ("retry_budget", route.retry_budget.is_some()),
+        ("health", route.health.is_some()),
+        ("protocol", route.protocol.is_some()),
+        ("ca", route.ca.is_some()),
+        ("preserve_host", route.preserve_host.is_some()),
+        ("fallback", route.fallback.is_some()),
+    ];
+    if route.respond.as_ref().is_some_and(|fixed| !fixed.method.is_empty()) {
+        return Some(("respond", "`method` belongs beside it, in the route"));
+    }
+    let (key, _) =
+        for_upstreams.into_iter().find(|&(_, is_set)| is_set && route.upstream.is_empty())?;
+    Some((key, "only a route with an `upstream` has one"))
+}
+
+/// The routes that an earlier one keeps from ever matching.
+pub(crate) fn unreachable(file: &PolicyFile) -> impl Iterator<Item = PolicyError> {
+    let matches: Vec<Match> = file.route.iter().map(|route| route.matching()).collect();
+    file.route.iter().enumerate().filter_map(move |(index, route)| {
+        let (earlier, _) = file.route.iter().zip(&matches[..index]).find(|(earlier, matching)| {
+            earlier.share.is_none_or(|share| share.0 >= 1.0) && matching.covers(&matches[index])
+        })?;
+        let line = file.source.line(earlier);
+        let cause = format!(
+            "this route can never match: the one on line {line} takes all its requests; put this one first"
+        );
+        Some(file.source.error(route, cause))
+    })
+}

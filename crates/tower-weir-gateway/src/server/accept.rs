@@ -1,0 +1,81 @@
+//! Accepting connections and dealing them out to the workers.
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+
+use tokio::net::{TcpListener, TcpStream};
+
+use super::exchange::App;
+use super::workers::Worker;
+use super::{Shared, connection};
+use crate::sparse_log::SparseLog;
+
+/// Runs on the first of its workers.
+pub(super) struct Acceptor<S> {
+    pub(super) workers: Vec<Worker>,
+    pub(super) app: S,
+    pub(super) shared: Arc<Shared>,
+}
+
+impl<S: App> Acceptor<S> {
+    pub(super) async fn run(
+        mut self,
+        listener: std::net::TcpListener,
+        stop: impl Future,
+    ) -> io::Result<()> {
+        let listener = TcpListener::from_std(listener)?;
+        let warnings = SparseLog::default();
+        let mut stop = pin!(stop);
+        loop {
+            tokio::select! {
+                biased;
+                _ = &mut stop => break,
+                () = self.accept(&listener, &warnings) => {}
+            }
+        }
+        // Closing the listener resets the clients that have connected and wait in its backlog.
+        let listener = listener.into_std()?;
+        while let Ok((tcp, peer)) = listener.accept()
+            && !self.shared.seats.are_all_taken()
+        {
+            tcp.set_nonblocking(true)?;
+            self.deal(TcpStream::from_std(tcp)?, peer);
+        }
+        Ok(())
+    }
+
+    async fn accept(&mut self, listener: &TcpListener, warnings: &SparseLog) {
+        use ErrorKind::{ConnectionAborted, ConnectionReset};
+        match listener.accept().await {
+            Ok((tcp, peer)) => {
+                while self.shared.seats.are_all_taken() {
+                    warnings.warn("at `max_connections`: closing idle ones, and new clients wait");
+                    self.shared.seats.make_room().await;
+                }
+                self.deal(tcp, peer);
+            }
+            Err(error) if matches!(error.kind(), ConnectionAborted | ConnectionReset) => {}
+            Err(error) => {
+                warnings.warn(format_args!("cannot accept a connection: {error}"));
+                self.shared.seats.make_room().await;
+            }
+        }
+    }
+
+    fn deal(&self, tcp: TcpStream, peer: SocketAddr) {
+        let least_loaded = self.workers.iter().enumerate().min_by_key(|(_, worker)| worker.load());
+        let Some((index, worker)) = least_loaded else { return };
+        let seat = self.shared.seats.take(&worker.load);
+        let (app, shared) = (self.app.clone(), self.shared.clone());
+        if index == 0 {
+            tokio::spawn(connection::serve(tcp, peer, seat, app, shared));
+            return;
+        }
+        let _in_worker = worker.runtime.enter();
+        if let Ok(tcp) = tcp.into_std().and_then(TcpStream::from_std) {
+            tokio::spawn(connection::serve(tcp, peer, seat, app, shared));
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! One line on standard output for each request.
+
+use std::io::{self, BufWriter, Write};
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use http::request::Parts;
+use http::{Extensions, Method, StatusCode, Version};
+use serde_json::json;
+use tokio::sync::oneshot;
+use tower_weir_config::LogFormat;
+use tower_weir_core::Refusal;
+
+/// Lines that may wait for a slow reader. Past this they are dropped: requests never wait.
+const BACKLOG: usize = 16_384;
+const LONGEST_PATH: usize = 2048;
+/// What nginx logs for a client that left before its answer.
+const CLIENT_LEFT: u16 = 499;
+
+/// A request extension that asks for [`AnsweredBy`].
+#[derive(Clone, Copy)]
+pub(crate) struct Logged;
+
+/// A response extension: the upstream that was tried last.
+#[derive(Clone)]
+pub(crate) struct AnsweredBy(pub(crate) Arc<str>);
+
+#[derive(Clone)]
+pub(super) struct AccessLog {
+    lines: SyncSender<Line>,
+    dropped: Arc<AtomicU64>,
+}
+
+struct Line {
+    time: SystemTime,
+    peer: IpAddr,
+    method: Method,
+    /// Without the query, which may hold keys.
+    path: String,
+    version: Version,
+    status: u16,
+    bytes: u64,
+    took: Duration,
+    upstream: Option<AnsweredBy>,
+    refusal: Option<Refusal>,
+}
+
+/// A line in the making. Dropping it writes it.
+pub(super) struct Entry {
+    line: Option<Line>,
+    started: Instant,
+    log: AccessLog,
+}
+
+impl AccessLog {
+    /// The receiver hears when the log and its entries are gone, and all is written.
+    pub(super) fn start(format: LogFormat) -> io::Result<(Self, oneshot::Receiver<()>)> {
+        let (lines, queue) = sync_channel(BACKLOG);
+        let log = Self { lines, dropped: Arc::default() };
+        let dropped = log.dropped.clone();
+        let (done, written) = oneshot::channel();
+        thread::Builder::new().name("weir-access-log".into()).spawn(move || {
+            if let Err(error) = write_all(&queue, format, &dropped) {
+                tracing::error!("the access log has stopped: {error}");
+            }
+            let _ = done.send(());
+        })?;
+        Ok((log, written))
+    }
+
+    pub(super) fn begin(&self, request: &mut Parts, peer: SocketAddr) -> Box<Entry> {
+        request.extensions.insert(Logged);
+        let line = Line {
+            time: SystemTime::now(),
+            peer: peer.ip().to_canonical(),
+            method: request.method.clone(),
+            path: request.uri.path().chars().take(LONGEST_PATH).collect(),
+            version: request.version,
+            status: CLIENT_LEFT,
+            bytes: 0,
+            took: Duration::ZERO,
+            upstream: None,
+            refusal: None,
+        };
+        Box::new(Entry { line: Some(line), started: Instant::now(), log: self.clone() })
+    }
+}
+
+impl Entry {
+    pub(super) fn answered(&mut self, status: StatusCode, extensions: &Extensions) {
+        if let Some(line) = &mut self.line {
+            line.status = status.as_u16();
+            line.upstream = extensions.get().cloned();
+            line.refusal = extensions.get().cloned();
+        }
+    }
+
+    pub(super) fn sent(&mut self, bytes: usize) {
+        if let Some(line) = &mut self.line {
+            line.bytes += bytes as u64;
+        }
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        let Some(line) = self.line.take() else { return };
+        if self.log.lines.try_send(Line { took: self.started.elapsed(), ..line }).is_err() {
+            self.log.dropped.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+fn write_all(queue: &Receiver<Line>, format: LogFormat, dropped: &AtomicU64) -> io::Result<()> {
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout());
+    while let Ok(first) = queue.recv() {
+        for line in std::iter::once(first).chain(queue.try_iter().take(BACKLOG)) {
+            line.write(format, &mut out)?;
+        }
+        out.flush()?;
+        if let count @ 1.. = dropped.swap(0, Relaxed) {
+            tracing::warn!("dropped {count} lines of the access log, which is read too slowly");
+        }
+        // Lines gather meanwhile, so that a request seldom has to wake this thread.
+        thread::sleep(Duration::from_millis(10));
+    }
+    Ok(())
+}
+
+impl Line {
+    fn write(&self, format: LogFormat, out: &mut impl Write) -> io::Result<()> {
+        let Self { peer, method, path, version, status, bytes, .. } = self;
+        let time = humantime::format_rfc3339_millis(self.time);
+        let millis = self.took.as_micros() as f64 / 1e3;
+        let upstream = self.upstream.as_ref().map(|upstream| &*upstream.0);
+        let refused_by = self.refusal.as_ref().and_then(Refusal::layer);
+        if format == LogFormat::Json {
+            let line = json!({
+                "time": time.to_string(),
+                "peer": peer,
+                "method": method.as_str(),
+                "path": path,
+                "protocol": format!("{version:?}"),
+                "status": status,
+                "bytes": bytes,
+                "duration_ms": millis,
+                "upstream": upstream,
+                "refused_by": refused_by,
+            });
+            return writeln!(out, "{line}");
+        }
+        write!(out, "{time} {peer} {method} {path:?} {version:?} {status} {bytes}B {millis:.1}ms")?;
+        if let Some(upstream) = upstream {
+            write!(out, " upstream={upstream}")?;
+        }
+        if let Some(rule) = refused_by {
+            write!(out, " refused_by={rule:?}")?;
+        }
+        writeln!(out)
+    }
+}

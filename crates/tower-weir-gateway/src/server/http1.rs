@@ -1,0 +1,71 @@
+//! Serving HTTP/1 on a connection.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::server::conn::http1::Builder;
+use hyper_util::rt::TokioIo;
+use tokio::io::AsyncWriteExt;
+
+use super::Shared;
+use super::activity::Lull;
+use super::exchange::{App, Exchanges};
+use super::socket::Socket;
+
+const PARK_AFTER: Duration = Duration::from_millis(50);
+const LINGER: Duration = Duration::from_secs(2);
+
+/// Serves requests, and gives the socket back once there is a lull, unless it has closed.
+pub(super) async fn serve_until_quiet(
+    socket: Socket,
+    exchanges: Exchanges<impl App>,
+    shared: &Shared,
+) -> Option<Socket> {
+    let activity = socket.activity.clone();
+    let mut lull = Lull::new(activity.clone(), PARK_AFTER);
+    let mut drain = shared.seats.watch_for_drain();
+    let mut connection = Builder::new()
+        .max_header_size(shared.limits.max_header_size)
+        .max_buf_size(shared.limits.max_header_size.max(64 << 10))
+        .serve_connection(TokioIo::new(socket), exchanges)
+        .with_upgrades();
+    let closed = poll_fn(|cx| {
+        loop {
+            if let Poll::Ready(closed) = Pin::new(&mut connection).poll(cx) {
+                return Poll::Ready(Some(closed));
+            }
+            // Only now, as hyper would drop a request that it had not begun to read.
+            if !drain.has_just_begun(cx) {
+                ready!(lull.poll(cx));
+                return Poll::Ready(None);
+            }
+            Pin::new(&mut connection).graceful_shutdown();
+        }
+    })
+    .await;
+
+    let parts = connection.into_parts()?;
+    let mut socket = parts.io.into_inner();
+    let is_mid_request = activity.body_abandoned.load(Relaxed)
+        || matches!(&closed, Some(Err(error)) if error.is_parse());
+    if is_mid_request {
+        drop(parts.read_buf);
+        let _ = tokio::time::timeout(LINGER, linger(socket)).await;
+        return None;
+    }
+    // A copy, which does not keep hyper's buffer alive.
+    socket.stream.unread = [parts.read_buf, socket.stream.unread].concat().into();
+    closed.is_none().then_some(socket)
+}
+
+/// Closing with bytes unread resets the connection, and the client may lose the response.
+async fn linger(mut socket: Socket) {
+    let _ = socket.shutdown().await;
+    while let Ok(1..) = poll_fn(|cx| socket.stream.poll_more(cx)).await {
+        socket.stream.unread = Bytes::new();
+    }
+}

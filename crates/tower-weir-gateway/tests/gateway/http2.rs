@@ -1,0 +1,180 @@
+//! HTTP/2 on both sides, and gRPC.
+
+use std::time::Duration;
+
+use axum::body::Body;
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use hyper::body::Incoming;
+use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::net::{TcpListener, TcpStream};
+use tonic::Code;
+use tonic::service::Routes;
+use tonic::transport::{Channel, Server, server::TcpIncoming};
+use tower_weir_examples::stock::{BROKEN, Item, StockClient, StockServer, Warehouse};
+
+use crate::harness::{Dead, Weir, echo, eventually, pause, serve};
+
+async fn connect(weir: &Weir) -> SendRequest<Body> {
+    let tcp = TokioIo::new(TcpStream::connect(weir.address).await.unwrap());
+    let mut builder = Builder::new(TokioExecutor::new());
+    let (sender, connection) =
+        builder.initial_stream_window_size(65_535).handshake(tcp).await.unwrap();
+    tokio::spawn(connection);
+    sender
+}
+
+fn get(path: &str) -> Request<Body> {
+    Request::get(format!("http://shop.test{path}")).body(Body::empty()).unwrap()
+}
+
+async fn text(response: Response<Incoming>) -> String {
+    String::from_utf8(response.collect().await.unwrap().to_bytes().into()).unwrap()
+}
+
+async fn stock(weir: &Weir) -> StockClient<Channel> {
+    StockClient::connect(format!("http://{}", weir.address)).await.unwrap()
+}
+
+fn item(name: &str) -> Item {
+    Item { name: name.into() }
+}
+
+async fn warehouse() -> String {
+    serve(Routes::new(StockServer::new(Warehouse)).into_axum_router()).await
+}
+
+#[tokio::test]
+async fn http2_becomes_http1_with_a_host_and_one_cookie_line() {
+    let weir = Weir::to(&echo().await).await;
+    let request =
+        Request::post("http://shop.test/a?b").header("cookie", "a=1").header("cookie", "b=2");
+    let response = connect(&weir).await.send_request(request.body("hi".into()).unwrap()).await;
+    let seen = text(response.unwrap()).await;
+    for line in
+        ["POST /a?b", "version: HTTP/1.1", "host: shop.test", "cookie: a=1; b=2", "body: hi"]
+    {
+        assert!(seen.lines().any(|seen| seen == line), "{line} in {seen}");
+    }
+}
+
+#[tokio::test]
+async fn http1_becomes_http2_when_the_route_says_so() {
+    let weir = Weir::route(&format!("upstream = '{}'\nprotocol = 'http2'", echo().await)).await;
+    let answer = weir.ask("PUT /a?b", "Connection: keep-alive\r\n", "hi").await;
+    assert_eq!(answer.echoed_line(), "PUT http://shop.test/a?b");
+    assert_eq!((answer.echoed("version"), answer.echoed("body")), (Some("HTTP/2.0"), Some("hi")));
+}
+
+#[tokio::test]
+async fn grpc_calls_streams_and_their_statuses_go_through() {
+    let weir = Weir::route(&format!("upstream = '{}'\ntimeout = '1s'", warehouse().await)).await;
+    let mut client = stock(&weir).await;
+    assert_eq!(client.check(item("hat")).await.unwrap().get_ref().left, 100);
+    assert_eq!(client.check(item(BROKEN)).await.unwrap_err().message(), "the database is down");
+
+    let mut levels = client.watch(item("hat")).await.unwrap().into_inner();
+    for left in [100, 99, 98] {
+        assert_eq!(levels.message().await.unwrap().unwrap().left, left);
+    }
+    let mut broken = client.watch(item(BROKEN)).await.unwrap().into_inner();
+    assert_eq!(broken.message().await.unwrap_err().message(), "the database is down");
+}
+
+#[tokio::test]
+async fn the_gateways_own_errors_are_grpc_statuses() {
+    let dead = Dead::new();
+    let weir = Weir::run(&format!(
+        "rate_limit = [{{ name = 'a', rate = '2/day' }}]
+         route = [{{ path = '/shop.Stock/Check', upstream = '{}', fallback.status = 503 }}]",
+        dead.url
+    ))
+    .await;
+    let mut client = stock(&weir).await;
+    assert_eq!(client.check(item("hat")).await.unwrap_err().code(), Code::Unavailable);
+    assert_eq!(client.watch(item("hat")).await.unwrap_err().code(), Code::Unimplemented);
+    assert_eq!(client.check(item("hat")).await.unwrap_err().code(), Code::ResourceExhausted);
+}
+
+#[tokio::test]
+async fn a_grpc_call_goes_on_from_a_dead_upstream() {
+    let dead = Dead::new();
+    let weir = Weir::route(&format!("upstream = ['{}', '{}']", dead.url, warehouse().await)).await;
+    let mut client = stock(&weir).await;
+    for _ in 0..4 {
+        client.check(item("hat")).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn what_is_left_of_a_grpc_timeout_is_passed_on() {
+    let limit = "rate_limit = [{ name = 'a', rate = '1/2s', wait = '5s' }]";
+    let weir = Weir::run(&format!("{limit}\nroute = [{{ upstream = '{}' }}]", echo().await)).await;
+    let mut sender = connect(&weir).await;
+    let calls = [(); 2].map(|()| {
+        let call =
+            Request::post("http://shop.test/a.B/C").header("content-type", "application/grpc");
+        let call = call.header("grpc-timeout", "60S").header("te", "trailers");
+        sender.send_request(call.body(Body::empty()).unwrap())
+    });
+    let mut least = Duration::MAX;
+    for call in calls {
+        let seen = text(call.await.unwrap()).await;
+        assert!(seen.contains("te: trailers"), "{seen}");
+        let left =
+            seen.lines().find_map(|line| line.strip_prefix("grpc-timeout: ")?.strip_suffix('u'));
+        least = least.min(Duration::from_micros(left.unwrap().parse().unwrap()));
+    }
+    assert!((40..59).contains(&least.as_secs()), "{least:?}");
+}
+
+#[tokio::test]
+async fn long_streams_do_not_use_up_an_upstreams_connection() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let weir = Weir::to(&format!("http://{}", listener.local_addr().unwrap())).await;
+    let server = Server::builder().max_concurrent_streams(2);
+    tokio::spawn(
+        server.serve_with_incoming(StockServer::new(Warehouse), TcpIncoming::from(listener)),
+    );
+    let (mut client, mut streams) = (stock(&weir).await, Vec::new());
+    for _ in 0..7 {
+        let stream = tokio::time::timeout(crate::harness::PATIENCE, client.watch(item("hat")));
+        streams.push(stream.await.unwrap().unwrap());
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_is_granted_no_window_loses_its_slot() {
+    let weir = Weir::run(&format!(
+        "gateway.stall_timeout = '500ms'\nconcurrency = [{{ name = 'c', max = 1 }}]\n\
+         route = [{{ upstream = '{}' }}]",
+        crate::protection::firehose().await
+    ))
+    .await;
+    let mut sender = connect(&weir).await;
+    let _unread = sender.send_request(get("/endless")).await.unwrap();
+    eventually("it is free", async || sender.send_request(get("/")).await.unwrap().status() == 200)
+        .await;
+}
+
+#[tokio::test]
+async fn an_idle_connection_is_closed() {
+    let weir = Weir::run("gateway.idle_timeout = '1s'\nroute = [{ respond.body = 'hi' }]").await;
+    let mut sender = connect(&weir).await;
+    assert_eq!(text(sender.send_request(get("/")).await.unwrap()).await, "hi");
+    eventually("it is closed", async || sender.is_closed()).await;
+}
+
+#[tokio::test]
+async fn a_stream_goes_on_through_a_drain() {
+    let mut weir = Weir::to(&warehouse().await).await;
+    let mut levels = stock(&weir).await.watch(item("hat")).await.unwrap().into_inner();
+    weir.terminate();
+    pause(100).await;
+    for left in [100, 99] {
+        assert_eq!(levels.message().await.unwrap().unwrap().left, left);
+    }
+    drop(levels);
+    assert_eq!(weir.exit_status().await.code(), Some(0));
+}

@@ -1,0 +1,14 @@
+//! The `weir` binary between real clients and real upstreams, all on loopback.
+
+mod commands;
+mod embedding;
+mod forwarding;
+mod harness;
+mod http2;
+mod mocks;
+mod outside;
+mod protection;
+mod reloading;
+mod retries;
+mod routing;
+mod streams;

@@ -1,0 +1,153 @@
+//! curl as the client and nginx as the upstream, with and without TLS.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::{Child, Command};
+
+use tempfile::TempDir;
+use tokio::net::{TcpSocket, TcpStream};
+
+use crate::harness::{Weir, command, eventually, pause, program, write_certificate};
+
+struct Nginx {
+    process: Child,
+    plain: SocketAddr,
+    tls: SocketAddr,
+    folder: TempDir,
+}
+
+impl Nginx {
+    /// `/file` is 3 MB. Other paths tell the protocol and the host. Idle connections close at once.
+    async fn start() -> Self {
+        let folder = TempDir::new().unwrap();
+        write_certificate(folder.path(), "nginx");
+        // Bound but not listening, so that the ports are kept for nginx.
+        let reserved = [(); 2].map(|()| {
+            let socket = TcpSocket::new_v4().unwrap();
+            socket.set_reuseaddr(true).unwrap();
+            socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+            socket
+        });
+        let [plain, tls] = reserved.each_ref().map(|socket| socket.local_addr().unwrap());
+        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+            .map(|kind| format!("{kind}_temp_path {kind};"))
+            .concat();
+        let config = format!(
+            "daemon off; master_process off; pid pid; error_log stderr crit; events {{}}
+             http {{ {temporary} access_log off; keepalive_timeout 200ms; keepalive_requests 5;
+                server {{
+                    listen {plain}; listen {tls} ssl http2; root .; gzip on; gzip_types *;
+                    gzip_proxied any; ssl_certificate nginx.pem; ssl_certificate_key nginx.key;
+                    location = /file {{}}
+                    location / {{ return 200 '$server_protocol $host'; }}
+                }}
+             }}"
+        );
+        fs::write(folder.path().join("nginx.conf"), config).unwrap();
+        fs::write(folder.path().join("file"), Self::file()).unwrap();
+        let mut nginx = Command::new(program("nginx"));
+        nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
+        let nginx = Self { process: nginx.spawn().unwrap(), plain, tls, folder };
+        eventually("nginx listens", async || TcpStream::connect(tls).await.is_ok()).await;
+        nginx
+    }
+
+    fn file() -> String {
+        (0..500_000).map(|line| format!("{:05}\n", line % 99_991)).collect()
+    }
+
+    fn verified(&self) -> String {
+        let ca = self.folder.path().join("nginx.pem");
+        format!("upstream = 'https://localhost:{}'\nca = {ca:?}", self.tls.port())
+    }
+}
+
+impl Drop for Nginx {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+    }
+}
+
+fn curl(folder: &Path, arguments: &[&str]) -> Option<String> {
+    let mut curl = Command::new(program("curl"));
+    curl.args(["--fail", "--noproxy", "*", "--max-time", "60"]).args(arguments);
+    let output = curl.current_dir(folder).output().unwrap();
+    output.status.success().then(|| String::from_utf8(output.stdout).unwrap())
+}
+
+async fn with_tls(route: &str) -> Weir {
+    let folder = TempDir::new().unwrap();
+    write_certificate(folder.path(), "weir");
+    let policy =
+        format!("gateway.tls = {{ cert = 'weir.pem', key = 'weir.key' }}\n[[route]]\n{route}");
+    Weir::run_in(folder, command(), &policy).await
+}
+
+#[tokio::test]
+async fn a_file_arrives_whole_in_every_protocol() {
+    let nginx = Nginx::start().await;
+    let (plain, tls) = (format!("upstream = 'http://{}'", nginx.plain), nginx.verified());
+    for route in [plain, format!("{tls}\nprotocol = 'http2'"), tls] {
+        let weir = with_tls(&route).await;
+        let url = format!("https://localhost:{}/file", weir.address.port());
+        for (flag, version) in [("--http1.1", "1.1"), ("--http2", "2")] {
+            for encoding in ["--compressed", "--no-compressed"] {
+                let arguments =
+                    ["--cacert", "weir.pem", flag, encoding, "-w", "%{http_version}", &url];
+                let got = curl(weir.folder.path(), &arguments);
+                assert!(got == Some(Nginx::file() + version), "{route} {flag} {encoding}");
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_upstream_is_verified() {
+    let nginx = Nginx::start().await;
+    assert_eq!(Weir::route(&nginx.verified()).await.get("/").await.body, "HTTP/1.1 localhost");
+
+    let wrong_name = nginx.verified().replace("localhost", "127.0.0.1");
+    write_certificate(nginx.folder.path(), "other");
+    let wrong_authority = nginx.verified().replace("nginx.pem", "other.pem");
+    for route in [wrong_name, wrong_authority] {
+        let weir = Weir::route(&route).await;
+        assert_eq!(weir.get("/").await.status, 502);
+        weir.says("invalid peer certificate").await;
+    }
+}
+
+#[tokio::test]
+async fn nginx_closing_its_connections_causes_no_502() {
+    let nginx = Nginx::start().await;
+    let (plain, tls) = (format!("upstream = 'http://{}'", nginx.plain), nginx.verified());
+    for route in [plain, format!("{tls}\nprotocol = 'http2'"), tls] {
+        let weir = Weir::route(&route).await;
+        let mut client = weir.connect().await;
+        for _ in 0..30 {
+            assert_eq!(client.get("/").await.status, 200, "{route}");
+        }
+        assert_eq!(client.get("/").await.status, 200, "{route}");
+        pause(500).await;
+        assert_eq!(client.ask("POST /", "", "x").await.status, 200, "{route}");
+    }
+}
+
+#[tokio::test]
+async fn a_renewed_certificate_is_served_without_a_restart() {
+    let weir = with_tls("respond.body = 'hi'").await;
+    let url = format!("https://localhost:{}/", weir.address.port());
+    let is_trusted = || curl(weir.folder.path(), &["--cacert", "weir.pem", &url]).is_some();
+    assert!(is_trusted());
+    write_certificate(weir.folder.path(), "weir");
+    eventually("the new one is served", async || is_trusted()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_upstream_hears_that_the_client_used_tls() {
+    let weir = with_tls(&format!("upstream = '{}'", crate::harness::echo().await)).await;
+    let url = format!("https://localhost:{}/", weir.address.port());
+    let seen = curl(weir.folder.path(), &["--cacert", "weir.pem", &url]).unwrap();
+    assert!(seen.contains("x-forwarded-proto: https"), "{seen}");
+}

@@ -1,0 +1,52 @@
+//! A file that changes while it is served.
+
+use crate::harness::{Scripted, Weir, eventually};
+
+#[tokio::test]
+async fn routes_change_while_counts_and_connections_stay() {
+    let upstream = Scripted::answering(200, "").await;
+    let policy = |version: &str| {
+        format!(
+            "rate_limit = [{{ name = 'a', prefix = '/limited', rate = '1/day' }}]
+             route = [{{ upstream = '{}', response_headers.set.version = '{version}' }}]",
+            upstream.url
+        )
+    };
+    let weir = Weir::run(&policy("1")).await;
+    let mut client = weir.connect().await;
+    assert_eq!(client.get("/limited").await.status, 200);
+    weir.rewrite(&policy("2"));
+    eventually("it is reloaded", async || {
+        let answer = client.get("/").await;
+        assert_eq!(answer.status, 200);
+        answer.header("version") == Some("2")
+    })
+    .await;
+    assert_eq!((client.get("/limited").await.status, upstream.connections()), (429, 1));
+}
+
+#[tokio::test]
+async fn a_bad_route_keeps_the_whole_of_the_last_good_file() {
+    let weir = Weir::route("respond.body = 'old'").await;
+    let closed = "rate_limit = [{ name = 'a', rate = '0/s' }]";
+    weir.rewrite(&format!("{closed}\nroute = [{{ mock = 'missing.yaml' }}]"));
+    weir.says("missing.yaml").await;
+    assert_eq!(weir.get("/").await.body, "old");
+    weir.rewrite(closed);
+    weir.says("has no `[[route]]`").await;
+    assert_eq!(weir.get("/").await.body, "old");
+
+    weir.rewrite(&format!(
+        "gateway.response_headers.set.x-all = 1\n{closed}\nroute = [{{ respond = {{}} }}]"
+    ));
+    eventually("it is reloaded", async || weir.get("/").await.status == 429).await;
+    assert_eq!(weir.get("/").await.header("x-all"), Some("1"));
+}
+
+#[tokio::test]
+async fn a_change_that_needs_a_restart_says_so() {
+    let weir = Weir::route("respond.body = 'old'").await;
+    weir.rewrite("gateway.threads = 2\nroute = [{ respond.body = 'new' }]");
+    weir.says("restart").await;
+    assert_eq!(weir.get("/").await.body, "new");
+}
