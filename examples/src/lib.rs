@@ -1,3 +1,4 @@
 //! What the examples share.
 
+pub mod redis_server;
 pub mod stock;

@@ -10,6 +10,7 @@ mod limit;
 mod limiter;
 mod meter;
 mod rate;
+pub mod shared;
 
 pub use bandwidth::{
     Bandwidth, BandwidthBuilder, BandwidthGuard, BandwidthHandle, BandwidthLayer, BandwidthPermit,

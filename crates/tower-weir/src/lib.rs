@@ -31,6 +31,8 @@ pub use tower_weir_rate::{
     RateLimit, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer, RateLimiter,
     RateLimiterBuilder, Standing,
 };
+#[cfg(feature = "redis")]
+pub use tower_weir_redis::{OnOutage, RedisStore, RedisStoreBuilder, Sharing};
 pub use tower_weir_shed::{
     LoadShed, LoadShedBuilder, LoadShedGuard, LoadShedHandle, LoadShedLayer, LoadShedPermit,
     LoadShedder,

@@ -40,6 +40,12 @@ impl KeyId {
         Self(hasher.finish())
     }
 
+    /// Wraps a hash that was made some other way.
+    #[inline]
+    pub fn from_bits(hash: u64) -> Self {
+        Self(hash)
+    }
+
     /// The hash itself.
     #[inline]
     pub fn to_bits(self) -> u64 {

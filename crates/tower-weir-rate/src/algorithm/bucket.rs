@@ -78,6 +78,11 @@ impl Bucket {
         self.free_level < self.depth && !self.is_bottomless()
     }
 
+    /// The interval, the depth and the free level, in ticks.
+    pub(crate) fn measurements(&self) -> (f64, Ticks, Ticks) {
+        (self.exact_interval(), self.depth, self.free_level)
+    }
+
     pub(crate) fn to_words(self) -> [u64; 5] {
         [self.interval, self.fraction, self.depth, self.free_level, self.first_empty]
     }

@@ -14,6 +14,7 @@ use super::permit::TrueCost;
 use super::{Fields, Plan, RateLimitHandle, RateLimitLayer};
 use crate::Limits;
 use crate::limiter::{DEFAULT_QUEUE, Limiter};
+use crate::shared::{Member, Setup, SharedLimiter, Sharing};
 
 /// Settings for a [`RateLimitLayer`].
 #[must_use]
@@ -30,6 +31,7 @@ pub struct RateLimitBuilder {
     choose_plan: Option<ChoosePlan>,
     headers: bool,
     fields: Fields,
+    shared: Option<(Sharing, String)>,
     replaces: Option<RateLimitHandle>,
 }
 
@@ -48,6 +50,7 @@ impl RateLimitBuilder {
             choose_plan: None,
             headers: false,
             fields: Fields::default(),
+            shared: None,
             replaces: None,
         }
     }
@@ -134,6 +137,14 @@ impl RateLimitBuilder {
         Self { fields, ..self }
     }
 
+    /// Counts in `store`, together with every instance that shares a limit of this `name` there.
+    /// The layer takes the name too, unless it has one.
+    pub fn shared(mut self, store: impl Into<Sharing>, name: impl Into<String>) -> Self {
+        let name = name.into();
+        self.settings.name.get_or_insert_with(|| name.clone());
+        Self { shared: Some((store.into(), name)), ..self }
+    }
+
     /// Takes over the counts, waiters, statistics, name and clock of a layer that this one replaces.
     pub fn replacing(mut self, old: &RateLimitHandle) -> Self {
         self.settings.replaces = Some(old.reporter().clone());
@@ -142,11 +153,11 @@ impl RateLimitBuilder {
 
     /// The layer, or the setting that cannot work.
     pub fn build(self) -> Result<RateLimitLayer, BuildError> {
-        self.limits.check()?;
+        self.check_limits(&self.limits)?;
         self.key.iter().try_for_each(Key::check)?;
         check_max_keys(self.max_keys)?;
         for (index, (name, limits)) in self.plans.iter().enumerate() {
-            limits.check()?;
+            self.check_limits(limits)?;
             if self.plans[..index].iter().any(|(earlier, _)| earlier == name) {
                 return Err(BuildError::new("plan", format!("two plans are named {name:?}")));
             }
@@ -158,6 +169,11 @@ impl RateLimitBuilder {
         }
     }
 
+    fn check_limits(&self, limits: &Limits) -> Result<(), BuildError> {
+        limits.check()?;
+        self.shared.iter().try_for_each(|(sharing, _)| sharing.check(limits))
+    }
+
     /// Limits that are out of range are brought into it.
     pub(super) fn build_unchecked(mut self) -> Result<RateLimitLayer, BuildError> {
         let settings = std::mem::take(&mut self.settings);
@@ -167,9 +183,22 @@ impl RateLimitBuilder {
     fn guard(mut self, reporter: &Arc<Reporter>) -> RateLimitGuard {
         self.plans.sort_by(|(a, _), (b, _)| a.cmp(b));
         let old = self.replaces.as_deref();
-        let own = self.make_plan(&self.limits, old.map(|old| &**old), reporter);
+        let setup = self.shared.take().map(|(sharing, name)| {
+            let old = old.and_then(|old| old.shared.as_ref()).map(|old| old.member());
+            let member = Member::replacing(old, &sharing, &name, reporter);
+            let (max_keys, settles) = (self.most_keys(), self.true_cost.is_some());
+            Setup { sharing, member, max_keys, queue: self.queue, settles }
+        });
+        let make_plan = |name, limits, old: Option<&Plan>| {
+            let shared = setup.as_ref().map(|setup| {
+                let old = old.and_then(|old| old.shared.as_ref());
+                SharedLimiter::replacing(old, setup, name, limits)
+            });
+            self.make_plan(limits, old, shared, reporter)
+        };
+        let own = make_plan(None, &self.limits, old.map(|old| &**old));
         let named = self.plans.iter().map(|(name, limits)| {
-            let plan = self.make_plan(limits, old.and_then(|old| old.plan(name)), reporter);
+            let plan = make_plan(Some(name), limits, old.and_then(|old| old.plan(name)));
             (name.as_str().into(), plan)
         });
         RateLimitGuard {
@@ -180,17 +209,28 @@ impl RateLimitBuilder {
             cost: self.cost,
             wait: self.wait.into(),
             follows_response: self.headers || self.true_cost.is_some(),
+            is_shared: setup.is_some(),
             reporter: reporter.clone(),
         }
     }
 
-    fn make_plan(&self, limits: &Limits, old: Option<&Plan>, reporter: &Reporter) -> Arc<Plan> {
-        let max_keys = self.key.as_ref().map(|_| self.max_keys);
+    fn most_keys(&self) -> Option<usize> {
+        self.key.as_ref().map(|_| self.max_keys)
+    }
+
+    fn make_plan(
+        &self,
+        limits: &Limits,
+        old: Option<&Plan>,
+        shared: Option<Arc<SharedLimiter>>,
+        reporter: &Reporter,
+    ) -> Arc<Plan> {
         let old = old.map(|old| &old.limiter);
-        let limiter = Limiter::replacing(old, limits.clone(), max_keys, reporter.clock());
+        let limiter = Limiter::replacing(old, limits.clone(), self.most_keys(), reporter.clock());
         limiter.set_queue(self.queue);
         Arc::new(Plan::new(
             limiter,
+            shared,
             reporter.name(),
             self.fields,
             self.headers,

@@ -28,6 +28,7 @@ pub struct RateLimitGuard {
     pub(super) cost: Option<Cost>,
     pub(super) wait: LongestWait,
     pub(super) follows_response: bool,
+    pub(super) is_shared: bool,
     pub(super) reporter: Arc<Reporter>,
 }
 
@@ -42,7 +43,7 @@ impl LongestWait {
     }
 
     #[inline]
-    fn get(&self) -> Option<Nanos> {
+    pub(super) fn get(&self) -> Option<Nanos> {
         Some(self.0.load(Relaxed)).filter(|&wait| wait != Self::UNSET)
     }
 }
@@ -72,6 +73,15 @@ impl RateLimitGuard {
 
     fn plans(&self) -> impl Iterator<Item = &Arc<Plan>> {
         self.named.iter().map(|(_, plan)| plan).chain([&self.own])
+    }
+
+    /// The request's plan, whether its permit must hold that, and its cost.
+    #[inline(always)]
+    pub(super) fn plan_and_cost(&self, request: &Parts) -> (&Arc<Plan>, bool, u64) {
+        let chosen = self.choose_plan.as_ref().and_then(|choose| choose(request, self));
+        let plan = chosen.map_or(&self.own, |index| &self.named[index].1);
+        let cost = self.cost.as_ref().map_or(1, |cost| cost(request));
+        (plan, self.follows_response || chosen.is_some(), cost)
     }
 
     #[cold]
@@ -109,7 +119,7 @@ impl RateLimitGuard {
 }
 
 #[inline(never)]
-fn deny(plan: &Plan, key: KeyId, refusal: Refusal) -> Denial {
+pub(super) fn deny(plan: &Plan, key: KeyId, refusal: Refusal) -> Denial {
     let mut denial = Denial::from(refusal);
     plan.write_fields(key, &mut denial.headers);
     denial
@@ -120,20 +130,21 @@ impl Guard for RateLimitGuard {
 
     #[inline(always)]
     fn admit(&self, request: &Parts, _: Priority) -> Admission<RateLimitPermit> {
+        if self.is_shared {
+            return self.admit_shared(request);
+        }
         let key = match self.key.as_ref().map_or(Ok(KeyId::EVERYONE), |key| key.id(request)) {
             Ok(key) => key,
             Err(refusal) => return Admission::Refuse(refusal.into()),
         };
-        let chosen = self.choose_plan.as_ref().and_then(|choose| choose(request, self));
-        let plan = chosen.map_or(&self.own, |index| &self.named[index].1);
-        let cost = self.cost.as_ref().map_or(1, |cost| cost(request));
+        let (plan, follows, cost) = self.plan_and_cost(request);
         let ask = Ask { key, cost, longest_wait: self.wait.get() };
         if self.reporter.is_shadow() {
             return self.admit_in_shadow(plan, ask);
         }
         match plan.limiter.take(ask) {
             Taken::Now(charge) => {
-                let plan = (self.follows_response || chosen.is_some()).then(|| plan.clone());
+                let plan = follows.then(|| plan.clone());
                 Admission::Admit(RateLimitPermit { key, charge, plan })
             }
             Taken::Later(place) => self.queue(plan, key, place, request),
@@ -142,15 +153,16 @@ impl Guard for RateLimitGuard {
     }
 
     fn revoke(&self, permit: RateLimitPermit) {
-        permit.plan.as_ref().unwrap_or(&self.own).limiter.settle(permit.key, permit.charge, 0);
+        permit.plan.as_ref().unwrap_or(&self.own).settle(permit.key, permit.charge, 0);
     }
 
     fn gauges(&self) -> Gauges {
         let limits = self.own.limits();
         Gauges {
-            queued: Some(self.plans().map(|plan| plan.limiter.waiting()).sum()),
+            queued: Some(self.plans().map(|plan| plan.waiting()).sum()),
             limit: limits.first().map(|limit| limit.rate().as_per_second()),
-            keys: self.plans().map(|plan| plan.limiter.keys()).sum(),
+            keys: self.plans().map(|plan| plan.keys()).sum(),
+            store_up: self.own.shared.as_ref().map(|shared| shared.member().is_up()),
             ..Gauges::default()
         }
     }

@@ -5,6 +5,7 @@ mod fields;
 mod guard;
 mod permit;
 mod plan;
+mod shared;
 
 use tower_weir_core::{Guarded, Handle, guard_layer};
 

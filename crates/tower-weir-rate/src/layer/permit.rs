@@ -39,7 +39,7 @@ impl Permit for RateLimitPermit {
             && let Some(TrueCost::BodyBytes) = plan.true_cost
         {
             let unpaid = self.charge.cover(bytes as u64);
-            plan.limiter.charge(self.key, unpaid);
+            plan.count(self.key, unpaid);
         }
     }
 
@@ -49,7 +49,7 @@ impl Permit for RateLimitPermit {
         if let Some(plan) = &self.plan
             && let Some(TrueCost::BodyBytes) = plan.true_cost
         {
-            plan.limiter.settle(self.key, self.charge, 0);
+            plan.settle(self.key, self.charge, 0);
         }
     }
 }
@@ -58,7 +58,7 @@ fn on_head(plan: &Plan, key: KeyId, charge: Charge, head: &mut Parts) -> bool {
     if let Some(TrueCost::FromHead(true_cost)) = &plan.true_cost
         && let Some(cost) = true_cost(head)
     {
-        plan.limiter.settle(key, charge, cost);
+        plan.settle(key, charge, cost);
     }
     if plan.headers {
         plan.write_fields(key, &mut head.headers);

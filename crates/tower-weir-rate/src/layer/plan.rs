@@ -14,7 +14,8 @@ use super::Fields;
 use super::fields::FieldWriter;
 use super::permit::TrueCost;
 use crate::limiter::Limiter;
-use crate::{Limits, Standing};
+use crate::shared::SharedLimiter;
+use crate::{Charge, Limits, Standing};
 
 /// One set of limits in a running layer, with its counts.
 ///
@@ -22,6 +23,8 @@ use crate::{Limits, Standing};
 /// combination, and `key::group_of(address)` for a client. A layer without keys ignores it.
 pub struct Plan {
     pub(super) limiter: Arc<Limiter>,
+    /// If there is one, it does the counting, and `limiter` only holds the limits.
+    pub(super) shared: Option<Arc<SharedLimiter>>,
     pub(super) headers: bool,
     pub(super) true_cost: Option<TrueCost>,
     writer: ArcSwap<FieldWriter>,
@@ -31,6 +34,7 @@ pub struct Plan {
 impl Plan {
     pub(super) fn new(
         limiter: Arc<Limiter>,
+        shared: Option<Arc<SharedLimiter>>,
         layer: &str,
         fields: Fields,
         headers: bool,
@@ -39,7 +43,7 @@ impl Plan {
         let in_bytes = matches!(true_cost, Some(TrueCost::BodyBytes));
         let writer = FieldWriter::new(layer, fields, in_bytes, &limiter.limits());
         let writer = ArcSwap::from_pointee(writer);
-        Self { limiter, headers, true_cost, writer, changing: Mutex::new(()) }
+        Self { limiter, shared, headers, true_cost, writer, changing: Mutex::new(()) }
     }
 
     /// The limits in force.
@@ -52,32 +56,77 @@ impl Plan {
         let limits = limits.into();
         limits.check()?;
         let _one_at_a_time = self.changing.lock();
+        self.shared.iter().try_for_each(|shared| shared.set_limits(&limits))?;
         self.writer.store(Arc::new(self.writer.load().for_limits(&limits)));
         self.limiter.set_limits(limits);
         Ok(())
     }
 
-    /// What a key has left, without taking any.
+    /// What a key has left, without taking any. A shared limit tells what this instance last heard.
     pub fn peek(&self, key: &(impl Hash + ?Sized)) -> Standing {
-        self.limiter.standing(self.id(key))
+        self.standing(self.id(key))
+    }
+
+    /// As [`peek`](Self::peek), but a shared limit asks its store. `None` if that does not answer.
+    pub async fn fetch(&self, key: &(impl Hash + ?Sized)) -> Option<Standing> {
+        match &self.shared {
+            Some(shared) => shared.fetch(shared.key_of(key)).await,
+            None => Some(self.peek(key)),
+        }
     }
 
     /// Forgets what a key has used.
     pub fn reset(&self, key: &(impl Hash + ?Sized)) {
-        self.limiter.reset(self.id(key));
+        match &self.shared {
+            Some(shared) => shared.reset(shared.key_of(key)),
+            None => self.limiter.reset(self.id(key)),
+        }
     }
 
     /// Counts `cost` against a key, even past the limit.
     pub fn charge(&self, key: &(impl Hash + ?Sized), cost: u64) {
-        self.limiter.charge(self.id(key), cost);
+        self.count(self.id(key), cost);
     }
 
     fn id(&self, key: &(impl Hash + ?Sized)) -> KeyId {
-        if self.limiter.keys().is_some() { KeyId::of(key) } else { KeyId::EVERYONE }
+        match &self.shared {
+            Some(shared) => KeyId::from_bits(shared.key_of(key)),
+            None if self.limiter.keys().is_some() => KeyId::of(key),
+            None => KeyId::EVERYONE,
+        }
+    }
+
+    pub(super) fn count(&self, key: KeyId, cost: u64) {
+        match &self.shared {
+            Some(shared) => shared.charge(key.to_bits(), cost),
+            None => self.limiter.charge(key, cost),
+        }
+    }
+
+    pub(super) fn settle(&self, key: KeyId, charge: Charge, cost: u64) {
+        match &self.shared {
+            Some(shared) => shared.settle(key.to_bits(), charge, cost),
+            None => self.limiter.settle(key, charge, cost),
+        }
+    }
+
+    fn standing(&self, key: KeyId) -> Standing {
+        match &self.shared {
+            Some(shared) => shared.standing(key.to_bits()),
+            None => self.limiter.standing(key),
+        }
+    }
+
+    pub(super) fn keys(&self) -> Option<u64> {
+        self.shared.as_ref().map_or_else(|| self.limiter.keys(), |shared| shared.keys())
+    }
+
+    pub(super) fn waiting(&self) -> u64 {
+        self.shared.as_ref().map_or_else(|| self.limiter.waiting(), |shared| shared.waiting())
     }
 
     pub(super) fn write_fields(&self, key: KeyId, headers: &mut HeaderMap) {
-        self.writer.load().write(|| self.limiter.standing(key), headers);
+        self.writer.load().write(|| self.standing(key), headers);
     }
 }
 

@@ -28,8 +28,8 @@ pub(crate) const DEFAULT_QUEUE: usize = 100_000;
 /// A receipt for an admission. `settle` takes it when the true cost is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Charge {
-    cost: u64,
-    at: Nanos,
+    pub(crate) cost: u64,
+    pub(crate) at: Nanos,
 }
 
 impl Charge {
@@ -246,7 +246,7 @@ fn refusal(early: Option<Early>) -> Refusal {
 
 /// A refusal for a request that would have to wait this long, or for ever.
 #[inline]
-fn refusal_for(wait: Option<Nanos>) -> Refusal {
+pub(crate) fn refusal_for(wait: Option<Nanos>) -> Refusal {
     match wait {
         Some(wait) => Refusal::new(Reason::RateLimited, Duration::from_nanos(wait)),
         None => Refusal::without_retry(Reason::RateLimited),

@@ -1,0 +1,151 @@
+//! What this instance knows of each shared key.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use tower_weir_core::Nanos;
+use tower_weir_core::key::KeyId;
+use tower_weir_core::table::{Census, Entries, Shard, Worth};
+
+use super::lease::Lease;
+use super::terms::Terms;
+use super::{Answer, Step};
+use crate::{Meter, Standing};
+
+/// One shard's accounts.
+pub(super) struct Accounts {
+    pub(super) terms: Arc<Terms>,
+    entries: Entries<Account>,
+    /// The keys that hold a batch.
+    pub(super) lessees: HashSet<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct Account {
+    pub(super) view: Option<View>,
+    pub(super) lease: Option<Box<Lease>>,
+}
+
+/// A key's state as the store last gave it. Others may have charged it since, so it can show that
+/// a request must be refused, but never that one may go.
+pub(super) struct View {
+    state: SmallVec<[u64; 2]>,
+    pub(super) received: Nanos,
+    /// The meter's time when the store answered.
+    answered: Nanos,
+    line_ends: Nanos,
+}
+
+impl Accounts {
+    pub(super) fn new(terms: Arc<Terms>, census: &Arc<Census>) -> Self {
+        Self { terms, entries: Entries::new(census), lessees: HashSet::new() }
+    }
+
+    /// The key's account, if it has one, noting that it asked.
+    #[inline]
+    pub(super) fn find(&mut self, id: KeyId) -> (&Arc<Terms>, Option<&mut Account>) {
+        (&self.terms, self.entries.ask(id))
+    }
+
+    /// The key's account, which is made if it is new and there is room.
+    #[inline]
+    pub(super) fn open(&mut self, id: KeyId, now: Nanos) -> (&Arc<Terms>, Option<&mut Account>) {
+        let Self { terms, entries, .. } = self;
+        if entries.get(id).is_some() {
+            return (terms, entries.ask(id));
+        }
+        (terms, entries.insert(id, Account::default(), |account| account.worth(&terms.meter, now)))
+    }
+
+    /// Empties the leases that have lapsed by `now` into steps that give them back.
+    pub(super) fn lapse(&mut self, now: Nanos, mut give_back: impl FnMut(&Arc<Terms>, u64, Step)) {
+        let Self { terms, entries, lessees } = self;
+        lessees.retain(|&key| {
+            let account = entries.get(KeyId::of(&key));
+            let Some(lease) = account.and_then(|it| it.lease.as_mut()) else { return false };
+            lease.lapse(now).into_iter().for_each(|step| give_back(terms, key, step));
+            lease.is_held(now)
+        });
+    }
+
+    /// Moves to new limits, of which the store has said nothing yet.
+    pub(super) fn change(&mut self, terms: Arc<Terms>) {
+        self.entries.values().for_each(|account| *account = Account::default());
+        self.terms = terms;
+    }
+}
+
+impl Shard for Accounts {
+    fn sweep(&mut self, now: Nanos) -> usize {
+        self.entries.sweep_by(|account| account.worth(&self.terms.meter, now))
+    }
+}
+
+impl Account {
+    fn worth(&self, meter: &Meter, now: Nanos) -> Worth {
+        let counts = |view: &View| !meter.is_idle(&view.state, view.time(now));
+        match &self.lease {
+            Some(lease) if lease.is_held(now) => Worth::Pinned,
+            Some(lease) if lease.is_in_demand(now) => Worth::Counting,
+            _ if self.view.as_ref().is_some_and(counts) => Worth::Counting,
+            _ => Worth::Idle,
+        }
+    }
+
+    pub(super) fn standing(&self, meter: &Meter, now: Nanos) -> Option<Standing> {
+        let standing = self.view.as_ref()?.standing(meter, now);
+        let stock = self.lease.as_ref().map_or(0, |lease| lease.stock(now));
+        Some(Standing { remaining: standing.remaining.saturating_add(stock), ..standing })
+    }
+}
+
+impl View {
+    /// `None` if the answer does not fit the terms.
+    pub(super) fn new(terms: &Terms, answer: &Answer, now: Nanos) -> Option<Self> {
+        let (answered, mut state) = (terms.meter_time(answer.now), SmallVec::new());
+        for &position in &terms.positions {
+            terms.shapes[position].restore(answer.counts.get(position)?, answered, &mut state);
+        }
+        let line_ends = answered.saturating_add(answer.line);
+        let fits = state.len() == terms.meter.words();
+        fits.then_some(Self { state, received: now, answered, line_ends })
+    }
+
+    /// The least time that `cost` would have to wait.
+    pub(super) fn wait_for(&self, meter: &Meter, now: Nanos, cost: u64) -> Nanos {
+        let time = self.time(now);
+        let turn = meter.turn(&self.state, time.max(self.line_ends), 0, cost);
+        turn.map_or(Nanos::MAX, |turn| turn - time)
+    }
+
+    pub(super) fn standing(&self, meter: &Meter, now: Nanos) -> Standing {
+        let time = self.time(now);
+        let standing = meter.standing(&self.state, time.max(self.line_ends), 0);
+        if self.line_ends <= time {
+            return standing;
+        }
+        let more_in = std::time::Duration::from_nanos(self.wait_for(meter, now, 1));
+        Standing { remaining: 0, more_in, ..standing }
+    }
+
+    /// Does what the store is about to, so that this instance sees its own changes at once.
+    pub(super) fn foresee(&mut self, terms: &Terms, now: Nanos, step: Step) {
+        let time = self.time(now).max(self.line_ends);
+        match step {
+            Step::Charge { cost } => terms.meter.charge(&mut self.state, time, cost),
+            Step::Refund { cost, at } | Step::Leave { cost, at } => {
+                terms.meter.refund(&mut self.state, terms.meter_time(at), cost);
+            }
+            Step::Reset => {
+                self.state.fill(0);
+                self.line_ends = 0;
+            }
+            Step::Take { .. } | Step::Lease { .. } | Step::Peek => {}
+        }
+    }
+
+    fn time(&self, now: Nanos) -> Nanos {
+        self.answered.saturating_add(now.saturating_sub(self.received))
+    }
+}

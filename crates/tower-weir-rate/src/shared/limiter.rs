@@ -1,0 +1,242 @@
+//! One plan's limits, shared: its parts, and all that is done to it other than admitting.
+
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use http::request::Parts;
+use tokio::sync::oneshot;
+use tower_weir_core::key::{Key, KeyId};
+use tower_weir_core::table::Table;
+use tower_weir_core::{BuildError, Clock, Nanos, Refusal};
+
+use super::account::{Account, Accounts};
+use super::outage::Share;
+use super::pending::{Reply, store_time};
+use super::terms::Terms;
+use super::{Digest, Member, OnOutage, Question, Sharing, Step};
+use crate::limiter::Limiter;
+use crate::{Charge, Limits, Standing};
+
+/// How long a view is enough to refuse on. Another instance's refund or reset shows after that.
+const TRUST: Nanos = 1_000_000_000;
+const TRUST_AMID_REFUNDS: Nanos = 50_000_000;
+
+/// What the plans of a shared layer have in common.
+pub(crate) struct Setup {
+    pub(crate) sharing: Sharing,
+    pub(crate) member: Arc<Member>,
+    pub(crate) max_keys: Option<usize>,
+    pub(crate) queue: usize,
+    /// Whether costs are corrected after the response.
+    pub(crate) settles: bool,
+}
+
+pub(crate) struct SharedLimiter {
+    pub(super) sharing: Sharing,
+    member: Arc<Member>,
+    digest: Digest,
+    /// The one key, if the layer has no keys.
+    everyone: Option<u64>,
+    accounts: Table<Accounts>,
+    share: Share,
+    pub(super) clock: Clock,
+    pub(super) trust: Nanos,
+    pub(super) waiting: AtomicUsize,
+    pub(super) most_waiting: usize,
+}
+
+impl SharedLimiter {
+    /// The store keeps the counts, so only those of an outage are taken over from `old`.
+    pub(crate) fn replacing(
+        old: Option<&Arc<Self>>,
+        setup: &Setup,
+        plan: Option<&str>,
+        limits: &Limits,
+    ) -> Arc<Self> {
+        let Setup { sharing, member, max_keys, queue, settles } = setup;
+        let (clock, digest) = (member.reporter().clock(), Digest::new(member.rule(), plan));
+        let share = Share::new(limits.clone(), member.instances(), |share| {
+            Limiter::replacing(old.map(|old| old.share.limiter()), share, *max_keys, clock)
+        });
+        share.limiter().set_queue(*queue);
+        let limiter = Arc::new_cyclic(|owner| {
+            let terms = Terms::new(owner.clone(), member.rule(), limits.clone(), sharing.leased);
+            let terms = Arc::new(terms);
+            Self {
+                sharing: sharing.clone(),
+                member: member.clone(),
+                everyone: max_keys.is_none().then(|| digest.finish()),
+                digest,
+                accounts: Table::new(max_keys.unwrap_or(1), |n| Accounts::new(terms.clone(), n)),
+                share,
+                clock: clock.clone(),
+                trust: if sharing.leased || *settles { TRUST_AMID_REFUNDS } else { TRUST },
+                waiting: 0.into(),
+                most_waiting: *queue,
+            }
+        });
+        if sharing.leased {
+            member.add_lessee(&limiter);
+        }
+        limiter
+    }
+
+    #[inline]
+    pub(crate) fn key_in(&self, request: &Parts, key: Option<&Key>) -> Result<u64, Refusal> {
+        let Some(key) = key else { return Ok(self.key_of(&())) };
+        let mut digest = self.digest.clone();
+        key.write(request, &mut digest)?;
+        Ok(digest.finish())
+    }
+
+    pub(crate) fn key_of(&self, value: &(impl Hash + ?Sized)) -> u64 {
+        self.everyone.unwrap_or_else(|| self.digest.of(value))
+    }
+
+    pub(super) fn give_back_lapsed(&self) {
+        let now = self.clock.now();
+        self.accounts.for_each(|accounts| self.give_back(accounts, now));
+    }
+
+    fn give_back(&self, accounts: &mut Accounts, now: Nanos) {
+        accounts.lapse(now, |terms, key, step| _ = self.tell(terms, key, step));
+    }
+
+    /// Charges or refunds the difference between what was charged and the true cost.
+    pub(crate) fn settle(&self, key: u64, charge: Charge, cost: u64) {
+        match (charge.cost().checked_sub(cost), store_time(charge)) {
+            (None, _) => self.charge(key, cost - charge.cost()),
+            (Some(0), _) => {}
+            (Some(cost), Some(at)) => self.amend(key, Step::Refund { cost, at }),
+            (Some(_), None) => {
+                self.share.limiter().settle(self.id_in_share(key), charge, cost);
+            }
+        }
+    }
+
+    /// Counts `cost` whether or not it fits.
+    pub(crate) fn charge(&self, key: u64, cost: u64) {
+        if cost > 0 {
+            self.amend(key, Step::Charge { cost });
+        }
+    }
+
+    pub(crate) fn reset(&self, key: u64) {
+        self.share.limiter().reset(self.id_in_share(key));
+        self.amend(key, Step::Reset);
+    }
+
+    /// Changes the key's count in the background.
+    pub(super) fn amend(&self, key: u64, step: Step) {
+        let terms = self.with_accounts(key, |accounts, id, now| {
+            let (terms, account) = accounts.find(id);
+            let Some(Account { view, lease }) = account else { return Some(terms.clone()) };
+            if let (Step::Refund { cost, at }, Some(lease)) = (step, &mut *lease)
+                && lease.put_back(now, at, cost)
+            {
+                return None;
+            }
+            // The store is about to forget that the stock was paid for.
+            lease.take_if(|_| step == Step::Reset);
+            view.iter_mut().for_each(|view| view.foresee(terms, now, step));
+            Some(terms.clone())
+        });
+        if let (Some(false), Step::Charge { cost }) =
+            (terms.map(|terms| self.tell(&terms, key, step)), step)
+        {
+            let share = self.own_share();
+            share.charge(self.id_in_share(key), cost);
+        }
+    }
+
+    /// Sends a step that no one waits for, and says whether the store took it.
+    pub(super) fn tell(&self, terms: &Arc<Terms>, key: u64, step: Step) -> bool {
+        let question = Question { terms, key, step, caller: None };
+        terms.shapes.is_empty() || self.sharing.store.ask(question).is_ok()
+    }
+
+    /// Where the key stands, as far as this instance has heard.
+    pub(crate) fn standing(&self, key: u64) -> Standing {
+        let heard = self.with_accounts(key, |accounts, id, now| {
+            let (terms, account) = accounts.find(id);
+            let known = account.and_then(|account| account.standing(&terms.meter, now));
+            known.unwrap_or_else(|| terms.meter.standing(&terms.unused, 0, 0))
+        });
+        if self.sharing.on_outage != OnOutage::Local || self.sharing.store.reaches(key) {
+            return heard;
+        }
+        let share = self.own_share();
+        let own = share.standing(self.id_in_share(key));
+        if heard.remaining == 0 { heard } else { own }
+    }
+
+    /// Where the key stands in the store, or `None` if the store does not answer.
+    pub(crate) async fn fetch(&self, key: u64) -> Option<Standing> {
+        let terms = self.with_accounts(key, |accounts, _, _| accounts.terms.clone());
+        if terms.shapes.is_empty() {
+            return Some(self.standing(key));
+        }
+        let (caller, reply) = oneshot::channel();
+        let question = Question { terms: &terms, key, step: Step::Peek, caller: Some(caller) };
+        self.sharing.store.ask(question).ok()?;
+        if let Ok(Reply::Standing(standing)) = reply.await { Some(standing) } else { None }
+    }
+
+    /// Changes the limits. Only one caller may be here at a time.
+    pub(crate) fn set_limits(self: &Arc<Self>, limits: &Limits) -> Result<(), BuildError> {
+        self.sharing.check(limits)?;
+        let (owner, rule) = (Arc::downgrade(self), self.member.rule());
+        let terms = Arc::new(Terms::new(owner, rule, limits.clone(), self.sharing.leased));
+        self.accounts.for_each(|accounts| {
+            self.give_back(accounts, Nanos::MAX);
+            accounts.change(terms.clone());
+        });
+        self.share.set_limits(limits.clone());
+        Ok(())
+    }
+
+    pub(crate) fn member(&self) -> &Arc<Member> {
+        &self.member
+    }
+
+    pub(crate) fn keys(&self) -> Option<u64> {
+        self.share.limiter().keys().map(|in_share| in_share.max(self.accounts.keys() as u64))
+    }
+
+    pub(crate) fn waiting(&self) -> u64 {
+        self.waiting.load(Relaxed) as u64 + self.share.limiter().waiting()
+    }
+
+    pub(super) fn own_share(&self) -> &Arc<Limiter> {
+        self.share.among(self.member.instances())
+    }
+
+    pub(super) fn id_in_share(&self, key: u64) -> KeyId {
+        if self.everyone.is_some() { KeyId::EVERYONE } else { KeyId::of(&key) }
+    }
+
+    /// Anyone can work a digest out, so it is hashed again before it picks a place in the table.
+    #[inline]
+    pub(super) fn with_accounts<T>(
+        &self,
+        key: u64,
+        act: impl FnOnce(&mut Accounts, KeyId, Nanos) -> T,
+    ) -> T {
+        let (id, now) = (KeyId::of(&key), self.clock.now());
+        self.accounts.with(id, now, |accounts| act(accounts, id, now))
+    }
+}
+
+impl Drop for SharedLimiter {
+    fn drop(&mut self) {
+        self.accounts.for_each(|accounts| self.give_back(accounts, Nanos::MAX));
+    }
+}
+
+impl fmt::Debug for SharedLimiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("SharedLimiter").field(&self.sharing).finish()
+    }
+}

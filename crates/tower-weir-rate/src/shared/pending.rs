@@ -1,0 +1,130 @@
+//! A request that waits for the store's answer, and then for its turn.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tower_weir_core::{Nanos, Refusal};
+
+use super::admit::Claim;
+use super::{SharedLimiter, Step};
+use crate::limiter::{Taken, refusal_for};
+use crate::{Charge, Standing};
+
+/// Set in the time of a charge that the store holds, as against this instance's share.
+const IN_STORE: Nanos = 1 << 63;
+
+pub(super) fn receipt(cost: u64, at: Nanos) -> Charge {
+    Charge { cost, at: at | IN_STORE }
+}
+
+/// The store's time of a charge, if the store holds it.
+pub(super) fn store_time(charge: Charge) -> Option<Nanos> {
+    (charge.at & IN_STORE != 0).then_some(charge.at & !IN_STORE)
+}
+
+/// What the store said to one caller.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Reply {
+    Granted(Turn),
+    Refused { wait: Nanos },
+    Standing(Standing),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Turn {
+    pub(super) cost: u64,
+    pub(super) at: Nanos,
+    pub(super) wait: Nanos,
+}
+
+impl Turn {
+    pub(super) fn unused(self) -> Step {
+        let Self { cost, at, wait } = self;
+        if wait == 0 { Step::Refund { cost, at } } else { Step::Leave { cost, at } }
+    }
+}
+
+pub(crate) enum Asked {
+    /// This instance has decided by itself.
+    Here(Taken),
+    Store(Pending),
+}
+
+impl Asked {
+    pub(crate) async fn verdict(self) -> Result<Charge, Refusal> {
+        match self {
+            Self::Here(taken) => taken.verdict().await,
+            Self::Store(mut pending) => pending.verdict().await,
+        }
+    }
+}
+
+/// Dropping it gives back whatever the store grants.
+pub(crate) struct Pending {
+    limiter: Arc<SharedLimiter>,
+    claim: Claim,
+    reply: oneshot::Receiver<Reply>,
+    /// The turn that it is waiting for, as one of the limiter's waiters.
+    awaited: Option<Turn>,
+}
+
+impl Pending {
+    pub(super) fn new(
+        limiter: Arc<SharedLimiter>,
+        claim: Claim,
+        reply: oneshot::Receiver<Reply>,
+    ) -> Self {
+        Self { limiter, claim, reply, awaited: None }
+    }
+
+    async fn verdict(&mut self) -> Result<Charge, Refusal> {
+        // The rare waits are boxed, to keep every request's future small.
+        match (&mut self.reply).await {
+            Ok(Reply::Granted(turn)) => {
+                if turn.wait > 0 {
+                    Box::pin(self.wait_for(turn)).await?;
+                }
+                Ok(receipt(turn.cost, turn.at))
+            }
+            // A batch that came in the same answer may have taken the last units.
+            Ok(Reply::Refused { wait }) => {
+                self.limiter.draw(self.claim).ok_or_else(|| refusal_for(Some(wait)))
+            }
+            Ok(Reply::Standing(_)) | Err(_) => {
+                Box::pin(self.limiter.after_silence(self.claim).verdict()).await
+            }
+        }
+    }
+
+    async fn wait_for(&mut self, turn: Turn) -> Result<(), Refusal> {
+        let limiter = &self.limiter;
+        let reporter = limiter.member().reporter();
+        if reporter.is_shadow() {
+            reporter.delayed();
+            return Ok(());
+        }
+        self.awaited = Some(turn);
+        if limiter.waiting.fetch_add(1, Relaxed) >= limiter.most_waiting {
+            return Err(refusal_for(Some(turn.wait)));
+        }
+        reporter.delayed();
+        tokio::time::sleep(Duration::from_nanos(turn.wait)).await;
+        self.awaited = None;
+        limiter.waiting.fetch_sub(1, Relaxed);
+        Ok(())
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        self.reply.close();
+        if let Some(turn) = self.awaited {
+            self.limiter.waiting.fetch_sub(1, Relaxed);
+            self.limiter.amend(self.claim.key, turn.unused());
+        } else if let Ok(Reply::Granted(turn)) = self.reply.try_recv() {
+            self.limiter.amend(self.claim.key, turn.unused());
+        }
+    }
+}
