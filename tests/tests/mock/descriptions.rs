@@ -185,7 +185,7 @@ x-a: { properties: { fine: { enum: [1] }, lost: { $ref: "#/nowhere" } } }
     ];
     assert_eq!(warnings, expected);
     assert_eq!(get(&mock, "/good").await.json(), 1);
-    assert_eq!(get(&mock, "/deep").await.json()["fine"], 1);
+    assert_eq!(get(&mock, "/deep").await.json(), json!({"fine": 1}));
     get(&mock, "/loop").await.assert_problem(500, "go round in a circle");
 }
 

@@ -164,6 +164,9 @@ impl Generator<'_> {
         if let Some(value) = self.given_value(ids, blend, place) {
             return self.finished(value, true);
         }
+        if blend.parts().any(|schema| schema.is_lost) && blend.objects().next().is_none() {
+            return self.finished(Json::object([]), false);
+        }
         let mut draft = match blend.kind() {
             Types::OBJECT => self.object(blend, place)?,
             Types::ARRAY => self.array(blend, place)?,

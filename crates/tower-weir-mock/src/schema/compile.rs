@@ -90,6 +90,7 @@ impl Compiler {
             xml: source.get("xml").clone(),
             ..Schema::default()
         };
+        schema.is_lost = reference.is_some() && schema.all_of.is_empty();
         if reference.is_some() && self.reference_stands_alone {
             return schema;
         }

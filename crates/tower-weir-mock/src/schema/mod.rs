@@ -95,6 +95,8 @@ pub(crate) struct Schema {
     pub(crate) name: Option<Text>,
     /// The least nesting that a valid value needs, up to [`ENDLESS`].
     pub(crate) height: u8,
+    /// Its `$ref` leads nowhere, so no value is known to be right.
+    pub(crate) is_lost: bool,
     /// A flaw in this schema or in one that it uses.
     pub(crate) flaw: Option<Text>,
 }
