@@ -1,1 +1,4 @@
 //! Compiles and runs the Rust code in the manual.
+
+#[doc = include_str!("../../docs/mocks.md")]
+mod mocks {}

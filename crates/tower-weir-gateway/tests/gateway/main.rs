@@ -5,6 +5,7 @@ mod embedding;
 mod forwarding;
 mod harness;
 mod http2;
+mod mock_command;
 mod mocks;
 mod outside;
 mod protection;

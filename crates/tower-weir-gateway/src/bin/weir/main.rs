@@ -1,6 +1,7 @@
 //! The `weir` command.
 
 mod check;
+mod mock;
 mod proxy;
 
 use std::path::PathBuf;
@@ -17,6 +18,8 @@ type Failure = Box<dyn std::error::Error>;
 enum Command {
     /// Protects a server with no file at all: sheds load when it is overloaded
     Proxy(proxy::Options),
+    /// Serves an API description or mock rules, and reloads them when they change
+    Mock(mock::Options),
     /// Serves a policy file, and reloads it when it changes
     Run {
         /// The policy file
@@ -34,6 +37,7 @@ enum Command {
 const EXAMPLES: &str = "\
 Examples:
   weir proxy http://127.0.0.1:3000 --listen 127.0.0.1:8080 --rate 500/s
+  weir mock petstore.yaml --listen 127.0.0.1:4010
   weir check weir.toml
   weir run weir.toml";
 
@@ -52,6 +56,7 @@ async fn execute(command: Command) -> Result<(), Failure> {
         Command::Proxy(options) => options.gateway()?,
         Command::Run { file } => Gateway::watch(file)?,
         Command::Check { file } => return check::run(&file),
+        Command::Mock(options) => return mock::run(options).await,
     };
     serve(gateway.bind()?, gateway).await
 }
