@@ -51,7 +51,7 @@ impl Rule {
             name,
             stats: handle.reporter().stats(Gauges::default()),
             handle,
-            history: VecDeque::new(),
+            history: VecDeque::with_capacity(HISTORY),
             troubles: Troubles::default(),
             recent: VecDeque::new(),
             inbox,
