@@ -2,3 +2,6 @@
 
 #[doc = include_str!("../../docs/mocks.md")]
 mod mocks {}
+
+#[doc = include_str!("../../docs/monitoring.md")]
+mod monitoring {}
