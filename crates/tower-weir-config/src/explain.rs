@@ -37,6 +37,10 @@ pub(crate) fn reword(message: &str, key: Option<&str>) -> String {
         message.strip_prefix("invalid type: ").or(message.strip_prefix("invalid value: "));
     match mismatch.and_then(|mismatch| mismatch.rsplit_once(", expected ")) {
         Some(("map", "a sequence")) => format!("`{key}` is a list of tables: write `[[{key}]]`"),
+        // serde reads a list as a table's values in order, so it is the first that does not fit.
+        Some(("map", _)) if crate::file::SINGLE_TABLES.contains(&key) => {
+            format!("there is only one such table: write `[{key}]`")
+        }
         Some((found, wanted)) => {
             format!("`{key}` takes {}, not {}", wanted_in_toml(wanted), found_in_toml(found))
         }

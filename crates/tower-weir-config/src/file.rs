@@ -11,6 +11,8 @@ use crate::{
 
 /// The keys that TOML would put in the last table if they were written below it.
 pub(crate) const BARE_KEYS: [&str; 3] = ["trusted_proxies", "client_ip_header", "exempt"];
+/// The tables that are not lists.
+pub(crate) const SINGLE_TABLES: [&str; 2] = ["redis", "gateway"];
 
 table! {
     /// A tower-weir policy.

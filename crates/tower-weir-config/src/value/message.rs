@@ -174,11 +174,11 @@ impl FixedResponse {
         let mut response = Response::new(Bytes::from(self.body.clone()));
         *response.status_mut() = self.status.0;
         let headers = response.headers_mut();
-        if !self.body.is_empty() {
-            headers
-                .insert(CONTENT_TYPE, http::HeaderValue::from_static("text/plain; charset=utf-8"));
-        }
         headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.0.clone())));
+        if !self.body.is_empty() {
+            let plain = http::HeaderValue::from_static("text/plain; charset=utf-8");
+            headers.entry(CONTENT_TYPE).or_insert(plain);
+        }
         headers.remove(CONTENT_LENGTH);
         headers.remove(TRANSFER_ENCODING);
         response
