@@ -1,12 +1,14 @@
 //! The permits of all a request's rules, which hear what they would hear in a stack of layers.
 
+use std::cell::RefCell;
 use std::fmt;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use http::response::Parts;
 use http::{Response, StatusCode};
-use smallvec::SmallVec;
-use tower_weir_core::{Denial, Direction, Guard, Outcome, Pace, Permit, Reply, Stopwatch, Upload};
+use tower_weir_core::{
+    Denial, Direction, Guard, Outcome, Pace, Permit, Reply, Reporter, Stopwatch, Upload,
+};
 
 use crate::rule::{AnyPermit, AnyRule, dispatch};
 
@@ -14,14 +16,39 @@ use crate::rule::{AnyPermit, AnyRule, dispatch};
 #[derive(Default)]
 pub struct PolicyPermit {
     /// Outermost first.
-    held: SmallVec<[Held; 4]>,
-    stopwatches: Vec<Stopwatch>,
+    held: Vec<Held>,
+}
+
+thread_local! {
+    /// Emptied lists, so that a request allocates nothing. A list kept inside the permit would be
+    /// copied each time that the future or the body moves.
+    static SPARE: RefCell<Vec<Vec<Held>>> = const { RefCell::new(Vec::new()) };
+}
+
+const MOST_SPARE: usize = 256;
+const LONGEST_SPARE: usize = 16;
+
+impl Drop for PolicyPermit {
+    #[inline]
+    fn drop(&mut self) {
+        self.held.clear();
+        if (1..=LONGEST_SPARE).contains(&self.held.capacity()) {
+            // It fails only while the thread ends, and the list is then freed.
+            _ = SPARE.try_with(|spare| {
+                let mut spare = spare.borrow_mut();
+                if spare.len() < MOST_SPARE {
+                    spare.push(std::mem::take(&mut self.held));
+                }
+            });
+        }
+    }
 }
 
 struct Held {
     /// `None` once it is settled.
     permit: Option<AnyPermit>,
-    rule: u32,
+    rule: usize,
+    stopwatch: Option<Stopwatch>,
     /// What the rule's own classifier said, which the other rules must not hear.
     verdict: OnceLock<Outcome>,
 }
@@ -33,7 +60,13 @@ impl Held {
     }
 
     #[inline]
+    fn stop_timing(&mut self) {
+        self.stopwatch.take().into_iter().for_each(Stopwatch::stop);
+    }
+
+    #[inline]
     fn settle(&mut self, by_default: Outcome) {
+        self.stop_timing();
         if let Some(permit) = self.permit.take() {
             dispatch!(AnyPermit, permit, |permit| permit.settle(self.outcome(by_default)));
         }
@@ -61,33 +94,27 @@ macro_rules! each {
 
 impl PolicyPermit {
     #[inline(always)]
-    pub(crate) fn hold(&mut self, index: usize, rule: &AnyRule, permit: AnyPermit) {
-        self.held.push(Held { permit: Some(permit), rule: index as u32, verdict: OnceLock::new() });
-        if let Some(stopwatch) = rule.reporter().stopwatch() {
-            self.stopwatches.push(stopwatch);
+    pub(crate) fn hold(&mut self, rule: usize, reporter: &Arc<Reporter>, permit: AnyPermit) {
+        if self.held.capacity() == 0 {
+            self.held =
+                SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default();
         }
+        let stopwatch = reporter.stopwatch();
+        self.held.push(Held { permit: Some(permit), rule, stopwatch, verdict: OnceLock::new() });
     }
 
     /// Keeps a wait out of the latencies of the rules before it.
     pub(crate) fn restart_stopwatches(&mut self) {
-        self.stopwatches.iter_mut().for_each(Stopwatch::restart);
-    }
-
-    #[inline]
-    fn stop_stopwatches(&mut self) {
-        if !self.stopwatches.is_empty() {
-            self.stopwatches.drain(..).for_each(Stopwatch::stop);
-        }
+        self.held.iter_mut().flat_map(|held| &mut held.stopwatch).for_each(Stopwatch::restart);
     }
 
     /// Tells the earlier rules that `refuser` has turned the request away.
     #[inline(never)]
     pub(crate) fn give_up(&mut self, rules: &[AnyRule], refuser: &AnyRule, denial: &mut Denial) {
-        self.stopwatches.clear();
+        self.held.iter_mut().for_each(|held| held.stopwatch = None);
         if let AnyRule::Rate(_) = refuser {
             for Held { permit, rule, .. } in self.held.drain(..) {
-                if let (AnyRule::Rate(rule), Some(AnyPermit::Rate(permit))) =
-                    (&rules[rule as usize], permit)
+                if let (AnyRule::Rate(rule), Some(AnyPermit::Rate(permit))) = (&rules[rule], permit)
                 {
                     rule.revoke(permit);
                 }
@@ -159,9 +186,9 @@ impl Permit for PolicyPermit {
 
     #[inline]
     fn on_head(&mut self, head: &mut Parts, outcome: Outcome) -> bool {
-        self.stop_stopwatches();
         let mut any_stays = false;
         for held in self.held.iter_mut().rev() {
+            held.stop_timing();
             let own = held.outcome(outcome);
             let Some(any) = &mut held.permit else { continue };
             if dispatch!(AnyPermit, any, |permit| permit.on_head(head, own)) {
@@ -180,7 +207,6 @@ impl Permit for PolicyPermit {
 
     #[inline]
     fn settle(mut self, outcome: Outcome) {
-        self.stop_stopwatches();
         self.held.iter_mut().rev().for_each(|held| held.settle(outcome));
     }
 }

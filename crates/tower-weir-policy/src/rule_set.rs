@@ -56,8 +56,10 @@ impl RuleSet {
                 break;
             }
             ahead.next();
-            let hold = |given| permit.hold(at, rule, given);
-            match dispatch!(AnyRule, rule, |handle| ask(handle, request, hold)) {
+            let asked = dispatch!(AnyRule, rule, |handle| {
+                ask(handle, request, |given| permit.hold(at, handle.reporter(), given))
+            });
+            match asked {
                 Ok(()) => {}
                 Err(Stop::Wait(wait)) => waits.push((at, wait)),
                 Err(Stop::Refuse(denial)) => return Err(self.give_up(at, denial, progress)),
@@ -96,7 +98,7 @@ impl Wait for Waiting {
             let Some((place, at, answer)) = ended else { return Poll::Pending };
             drop(progress.waits.remove(place));
             if let Some(given) = answer.map_err(|denial| set.give_up(at, denial, progress))? {
-                progress.permit.hold(at, &set.rules[at], given);
+                progress.permit.hold(at, set.rules[at].reporter(), given);
             }
             set.advance(request, progress)?;
         }

@@ -44,8 +44,8 @@ impl Table for BreakerRule {
         finish!(builder, site, &table.key, old)
     }
 
-    fn start(&self, earlier: Option<&Self>, handle: &CircuitBreakerHandle) {
-        match self.force {
+    fn start(site: &Site<'_, Self>, earlier: Option<&Self>, handle: &CircuitBreakerHandle) {
+        match site.table.force {
             Some(Forced::Open) => handle.force_open(),
             Some(Forced::Closed) => handle.force_closed(),
             None if earlier.is_some_and(|earlier| earlier.force.is_some()) => handle.unforce(),

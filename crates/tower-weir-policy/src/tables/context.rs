@@ -7,6 +7,7 @@ use tower_weir_config::{HeaderName, List, Located, Network, PolicyError, PolicyF
 use tower_weir_core::key::{self, ClientIp};
 use tower_weir_core::{BuildError, Clock};
 
+use super::redis::Store;
 use crate::PolicyBuilder;
 use crate::builder::Listener;
 
@@ -16,6 +17,7 @@ pub(crate) struct Context {
     pub(super) source: Source,
     pub(super) clock: Option<Clock>,
     pub(super) listeners: Vec<Listener>,
+    pub(super) store: Option<Store>,
     proxies: (List<Network>, Option<Located<HeaderName>>),
 }
 
@@ -23,7 +25,7 @@ impl Context {
     pub(crate) fn new(
         file: &PolicyFile,
         in_code: &PolicyBuilder,
-        _old: Option<&Self>,
+        old: Option<&Self>,
     ) -> Result<Self, PolicyError> {
         let mut client = key::client_ip().behind(file.trusted_proxies.iter());
         if let Some(header) = &file.client_ip_header {
@@ -35,13 +37,19 @@ impl Context {
             client = client.header(&header.0);
         }
         let proxies = (file.trusted_proxies.clone(), file.client_ip_header.clone());
+        let old_store = old.and_then(|old| old.store.as_ref());
+        let store = file
+            .redis
+            .as_ref()
+            .map(|table| Store::new(table, &file.source, old_store))
+            .transpose()?;
         let (clock, listeners) = (in_code.clock.clone(), in_code.listeners.clone());
-        Ok(Self { client, source: file.source.clone(), clock, listeners, proxies })
+        Ok(Self { client, source: file.source.clone(), clock, listeners, store, proxies })
     }
 
     /// Whether a table would give the same layer in both.
-    pub(super) fn is_like(&self, other: &Self, _shared: bool) -> bool {
-        self.proxies == other.proxies
+    pub(super) fn is_like(&self, other: &Self, shared: bool) -> bool {
+        self.proxies == other.proxies && (!shared || self.store == other.store)
     }
 }
 

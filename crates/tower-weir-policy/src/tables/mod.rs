@@ -8,6 +8,8 @@ mod context;
 mod keys;
 mod layers;
 mod rate;
+#[cfg_attr(not(feature = "redis"), path = "no_redis.rs")]
+mod redis;
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -33,7 +35,7 @@ trait Table: RuleTable + Clone + Send + Sync + 'static {
     fn build(site: &Site<'_, Self>, old: Option<&Handle<Self::Guard>>) -> Built<Self::Guard>;
 
     /// Does what must wait until the rule is in effect.
-    fn start(&self, _earlier: Option<&Self>, _handle: &Handle<Self::Guard>) {}
+    fn start(_site: &Site<'_, Self>, _earlier: Option<&Self>, _handle: &Handle<Self::Guard>) {}
 
     /// Whether the layer depends on `[redis]`.
     fn is_shared(&self) -> bool {
@@ -128,7 +130,7 @@ fn take_effect<T: Table>(
         }
         fresh
     });
-    site.table.start(earlier.map(|(_, table)| table), &handle);
+    T::start(site, earlier.map(|(_, table)| table), &handle);
     T::Guard::rule(handle)
 }
 

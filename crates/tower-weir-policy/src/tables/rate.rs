@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::{request, response};
 use tower_weir_config::{
     Algorithm, Cost, CostHeader, FieldStyle, HeadersOrSwitch, LimitTable, Located, Match, Matcher,
-    PlanTable, PolicyError, RateRule, Replies,
+    PlanTable, PolicyError, RateRule, Replies, Sharing,
 };
 use tower_weir_core::key::AllowList;
 use tower_weir_core::{BuildError, grpc};
@@ -15,6 +15,7 @@ use tower_weir_rate::{
     Fields, Limit, Limits, Rate, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer,
 };
 
+use super::redis::Store;
 use super::{Built, Site, Table};
 
 const MOST_PLANS: usize = 100;
@@ -24,9 +25,6 @@ impl Table for RateRule {
 
     fn build(site: &Site<'_, Self>, old: Option<&RateLimitHandle>) -> Built<RateLimitGuard> {
         let table = site.table;
-        if table.shared.is_some() {
-            return Err(site.error("shared", "this build has no Redis"));
-        }
         let corrections = [!table.count_if.is_empty(), table.settle.is_some(), table.count_bytes];
         if corrections.into_iter().filter(|&given| given).count() > 1 {
             let key = if table.count_bytes { "count_bytes" } else { "settle" };
@@ -46,7 +44,13 @@ impl Table for RateRule {
             fields: table.fields.map(fields),
         );
         let builder = if table.count_bytes { builder.count_bytes() } else { builder };
-        finish!(site.with_plans(builder)?, site, &table.key, old)
+        finish!(site.with_sharing(site.with_plans(builder)?)?, site, &table.key, old)
+    }
+
+    fn start(site: &Site<'_, Self>, _: Option<&Self>, _: &RateLimitHandle) {
+        if let Some(store) = site.context.store.as_ref().filter(|_| site.table.is_shared()) {
+            store.start();
+        }
     }
 
     fn is_shared(&self) -> bool {
@@ -82,6 +86,21 @@ impl Site<'_, RateRule> {
         let all = Limits::from(all);
         all.check().map_err(|error| source.error_in(table, "also", error.problem()))?;
         Ok(all)
+    }
+
+    fn with_sharing(&self, builder: RateLimitBuilder) -> Result<RateLimitBuilder, PolicyError> {
+        let (mode, on_outage) = match (self.table.shared, self.table.on_outage) {
+            (None, None) => return Ok(builder),
+            (None, Some(_)) => {
+                return Err(self.error("on_outage", "only a `shared` limit has outages"));
+            }
+            (Some(mode), on_outage) => (mode, on_outage.map(super::settings::on_outage)),
+        };
+        let store = self.context.store.as_ref().ok_or("it needs a `[redis]` table with a `url`");
+        let exact =
+            store.and_then(Store::sharing).map_err(|problem| self.error("shared", problem))?;
+        let sharing = if mode == Sharing::Leased { exact.leased() } else { exact };
+        Ok(builder.shared(given!(sharing, on_outage: on_outage), &self.name))
     }
 
     fn with_plans(&self, mut builder: RateLimitBuilder) -> Result<RateLimitBuilder, PolicyError> {

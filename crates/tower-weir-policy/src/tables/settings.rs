@@ -1,8 +1,9 @@
 //! Copying the keys that tables share to builders, which share no trait.
 
 use http::request::Parts;
-use tower_weir_config::{Level, Matcher, PriorityRule};
+use tower_weir_config::{Level, Matcher, OnOutage, PriorityRule};
 use tower_weir_core::Priority;
+use tower_weir_rate::shared;
 
 /// Calls each method of the builder whose value is `Some`.
 macro_rules! given {
@@ -45,6 +46,14 @@ macro_rules! finish {
         );
         builder.build().map(|layer| layer.handle()).map_err(|error| site.blame(&error))
     }};
+}
+
+pub(super) fn on_outage(word: OnOutage) -> shared::OnOutage {
+    match word {
+        OnOutage::Local => shared::OnOutage::Local,
+        OnOutage::Allow => shared::OnOutage::Allow,
+        OnOutage::Refuse => shared::OnOutage::Refuse,
+    }
 }
 
 pub(super) fn priority(

@@ -1,0 +1,23 @@
+//! `[redis]` in a build without Redis, where it is a mistake only once a rule needs it.
+
+use tower_weir_config::{Located, PolicyError, Redis, Source};
+use tower_weir_rate::shared::Sharing;
+
+#[derive(PartialEq)]
+pub(super) struct Store;
+
+impl Store {
+    pub(super) fn new(
+        _: &Located<Redis>,
+        _: &Source,
+        _: Option<&Self>,
+    ) -> Result<Self, PolicyError> {
+        Ok(Self)
+    }
+
+    pub(super) fn sharing(&self) -> Result<Sharing, &'static str> {
+        Err("this program was built without Redis: turn on tower-weir's `redis` feature")
+    }
+
+    pub(super) fn start(&self) {}
+}

@@ -1,0 +1,81 @@
+//! `[redis]`.
+
+use std::fs;
+
+use tower_weir_config::{FilePath, Located, PolicyError, Redis, Secret, Source};
+use tower_weir_rate::shared::Sharing;
+use tower_weir_redis::{RedisStore, RedisStoreBuilder};
+
+/// A store, and the settings that tell whether a reload can keep it and its connections.
+#[derive(Clone)]
+pub(super) struct Store {
+    settings: RedisStoreBuilder,
+    store: RedisStore,
+}
+
+impl Store {
+    pub(super) fn new(
+        table: &Located<Redis>,
+        source: &Source,
+        old: Option<&Self>,
+    ) -> Result<Self, PolicyError> {
+        let settings = settings(table, source)?;
+        if let Some(old) = old.filter(|old| old.settings == settings) {
+            return Ok(old.clone());
+        }
+        let store = settings.clone().build();
+        let store =
+            store.map_err(|error| source.error_in(table, error.setting(), error.problem()))?;
+        Ok(Self { settings, store })
+    }
+
+    pub(super) fn sharing(&self) -> Result<Sharing, &'static str> {
+        Ok(self.store.exact())
+    }
+
+    pub(super) fn start(&self) {
+        self.store.start();
+    }
+}
+
+impl PartialEq for Store {
+    fn eq(&self, other: &Self) -> bool {
+        self.settings == other.settings
+    }
+}
+
+fn settings(table: &Located<Redis>, source: &Source) -> Result<RedisStoreBuilder, PolicyError> {
+    let read = |key, path: &Option<FilePath>| {
+        let read = path.as_ref().map(|path| source.resolve(path)).map(|path| {
+            fs::read(&path).map_err(|error| format!("{} cannot be read: {error}", path.display()))
+        });
+        read.transpose().map_err(|problem| source.error_in(table, key, problem))
+    };
+    let mut urls = table.url.iter().map(Secret::expose);
+    let first = RedisStore::builder(urls.next().unwrap_or_default());
+    let builder = given!(
+        urls.fold(first, RedisStoreBuilder::url),
+        sentinel: table.sentinel.as_ref(),
+        sentinel_username: table.sentinel_username.as_ref(),
+        sentinel_password: table.sentinel_password.as_ref().map(Secret::expose),
+        ca_certificates: read("ca_certificates", &table.ca_certificates)?,
+        prefix: table.prefix.as_ref(),
+        timeout: table.timeout.map(|timeout| timeout.0),
+        max_pending: table.max_pending,
+        on_outage: table.on_outage.map(super::settings::on_outage),
+        instances: table.instances.map(u64::from),
+    );
+    match (
+        read("client_certificate", &table.client_certificate)?,
+        read("client_key", &table.client_key)?,
+    ) {
+        (Some(chain), Some(key)) => Ok(builder.client_certificate(chain, key)),
+        (None, None) => Ok(builder),
+        (Some(_), None) => {
+            Err(source.error_in(table, "client_certificate", "it needs `client_key`"))
+        }
+        (None, Some(_)) => {
+            Err(source.error_in(table, "client_key", "it needs `client_certificate`"))
+        }
+    }
+}
