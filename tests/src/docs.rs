@@ -5,3 +5,6 @@ mod mocks {}
 
 #[doc = include_str!("../../docs/monitoring.md")]
 mod monitoring {}
+
+#[doc = include_str!("../../docs/policy.md")]
+mod policy {}

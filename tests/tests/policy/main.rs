@@ -1,0 +1,10 @@
+//! The policy file, through `PolicyLayer`.
+
+mod manual;
+mod mistakes;
+mod reload;
+mod rules;
+mod servers;
+mod settings;
+mod shared;
+mod support;
