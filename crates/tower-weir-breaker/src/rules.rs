@@ -127,7 +127,7 @@ macro_rules! rule_methods {
             self
         }
 
-        /// Gives your own outcome for a response head, gRPC status or error. `None` keeps the default.
+        /// Gives your own outcome for a response head or a gRPC status. `None` keeps the default.
         pub fn classify(
             mut self,
             classify: impl Fn(tower_weir_core::Reply<'_>) -> Option<tower_weir_core::Outcome>

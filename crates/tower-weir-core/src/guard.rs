@@ -1,6 +1,7 @@
 //! What a layer must supply: a decision on each request, and a permit that hears how it went.
 
 use std::fmt;
+use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -51,7 +52,7 @@ impl<P> fmt::Debug for Admission<P> {
 }
 
 impl<P, D: Into<Denial>> From<Result<P, D>> for Admission<P> {
-    #[inline]
+    #[inline(always)]
     fn from(result: Result<P, D>) -> Self {
         match result {
             Ok(permit) => Self::Admit(permit),
@@ -90,8 +91,13 @@ where
 }
 
 /// A refusal, with what goes into the response that carries it.
+// Boxed, so that an admission is no larger than its permit.
 #[derive(Debug)]
-pub struct Denial {
+pub struct Denial(pub(crate) Box<DenialParts>);
+
+/// The contents of a [`Denial`].
+#[derive(Debug)]
+pub struct DenialParts {
     /// Why, and for how long.
     pub refusal: Refusal,
     /// Fields to add to the response.
@@ -102,7 +108,23 @@ pub struct Denial {
 
 impl From<Refusal> for Denial {
     fn from(refusal: Refusal) -> Self {
-        Self { refusal, headers: HeaderMap::new(), fallback: None }
+        Self(Box::new(DenialParts { refusal, headers: HeaderMap::new(), fallback: None }))
+    }
+}
+
+impl Deref for Denial {
+    type Target = DenialParts;
+
+    #[inline]
+    fn deref(&self) -> &DenialParts {
+        &self.0
+    }
+}
+
+impl DerefMut for Denial {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut DenialParts {
+        &mut self.0
     }
 }
 

@@ -58,38 +58,52 @@ impl<G: Guard> Handle<G> {
     #[doc(hidden)]
     #[inline(always)]
     pub fn decide(&self, request: &Parts) -> Decision<G::Permit> {
+        let decision = self.screen(request);
+        if let Decision::Pass(Some(_)) = decision {
+            self.0.reporter.admitted();
+        }
+        decision
+    }
+
+    /// Decides, and leaves it to the caller to count a request that gets a permit.
+    #[inline(always)]
+    pub(crate) fn screen(&self, request: &Parts) -> Decision<G::Permit> {
         let Shared { reporter, hooks, guard } = &**self.0;
         if !reporter.is_enabled() || hooks.skip.iter().any(|skip| skip(request)) {
             return Decision::Pass(None);
         }
         let priority = hooks.priority.as_ref().map_or(Priority::Normal, |rank| rank(request));
-        if reporter.is(Switch::Lever) && reporter.lever.refuses(priority) {
-            let refusal = Refusal::new(Reason::RandomShare, Duration::from_secs(1));
-            return self.conclude(Err(refusal.into())).into();
-        }
-        match guard.admit(request, priority) {
-            Admission::Admit(permit) => self.conclude(Ok(permit)).into(),
-            Admission::Wait(wait) => Decision::Wait(wait),
-            Admission::Refuse(denial) => self.conclude(Err(denial)).into(),
+        let denial = if reporter.is(Switch::Lever) && reporter.lever.refuses(priority) {
+            Refusal::new(Reason::RandomShare, Duration::from_secs(1)).into()
+        } else {
+            match guard.admit(request, priority) {
+                Admission::Admit(permit) => return Decision::Pass(Some(permit)),
+                Admission::Wait(wait) => return Decision::Wait(wait),
+                Admission::Refuse(denial) => denial,
+            }
+        };
+        match self.uphold(denial) {
+            Some(denial) => Decision::Refuse(denial),
+            None => Decision::Pass(None),
         }
     }
 
-    /// Counts the guard's answer and applies shadow mode and the fallback.
+    /// Counts the answer of a wait, and applies shadow mode and the fallback.
     #[doc(hidden)]
-    #[inline(always)]
     pub fn conclude(&self, answer: Result<G::Permit, Denial>) -> Result<Option<G::Permit>, Denial> {
-        let permit = match answer.map_err(|denial| self.uphold(denial)) {
-            Ok(permit) => Some(permit),
-            Err(None) => None,
-            Err(Some(denial)) => return Err(denial),
-        };
-        self.0.reporter.admitted();
-        Ok(permit)
+        match answer {
+            Ok(permit) => {
+                self.0.reporter.admitted();
+                Ok(Some(permit))
+            }
+            Err(denial) => self.uphold(denial).map_or(Ok(None), Err),
+        }
     }
 
     #[inline(never)]
     fn uphold(&self, mut denial: Denial) -> Option<Denial> {
         if !self.0.reporter.refused(&mut denial.refusal) {
+            self.0.reporter.admitted();
             return None;
         }
         // A fallback would hide the mistake in the server's set-up.
@@ -107,13 +121,6 @@ pub enum Decision<P> {
     Pass(Option<P>),
     Wait(Pin<Box<dyn Wait<Permit = P>>>),
     Refuse(Denial),
-}
-
-impl<P> From<Result<Option<P>, Denial>> for Decision<P> {
-    #[inline]
-    fn from(concluded: Result<Option<P>, Denial>) -> Self {
-        concluded.map_or_else(Self::Refuse, Self::Pass)
-    }
 }
 
 impl<G> Clone for Handle<G> {

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use tower_layer::Layer;
 
-use crate::{AsErrors, Guarded, Handle};
+use crate::{AsErrors, ClassifyLayer, Guarded, Handle, Outcome};
 
 /// Declares a layer type around a guard, with what every layer has. Make one as `Self(handle)`.
 #[macro_export]
@@ -63,6 +63,16 @@ impl<G, M> ErrorsLayer<G, M> {
     /// A handle that reads this layer's statistics and changes its settings as it runs.
     pub fn handle(&self) -> Handle<G> {
         self.handle.clone()
+    }
+}
+
+impl<G> ErrorsLayer<G> {
+    /// Judges each of the inner service's results, in place of "an error is a failure".
+    pub fn classify<C, T, E>(self, classify: C) -> (Self, ClassifyLayer<C>)
+    where
+        C: Fn(&Result<T, E>) -> Outcome + Clone,
+    {
+        (self, ClassifyLayer(classify))
     }
 }
 

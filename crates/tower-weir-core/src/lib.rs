@@ -25,10 +25,13 @@ pub mod table;
 mod upload;
 
 pub use clock::{Clock, Nanos, nanos};
-pub use engine::{AsErrors, AsHttpErrors, AsResponses, Guarded, ResponseBody, ResponseFuture};
+pub use engine::{
+    AsErrors, AsHttpErrors, AsResponses, Classify, ClassifyFuture, ClassifyLayer, Guarded,
+    ResponseBody, ResponseFuture,
+};
 pub use error::{BuildError, Error};
 pub use fallback::Fallback;
-pub use guard::{Admission, Denial, Guard, Permit, Wait};
+pub use guard::{Admission, Denial, DenialParts, Guard, Permit, Wait};
 pub use handle::{AnyHandle, Decision, Handle};
 pub use health::is_health_check;
 pub use layer::ErrorsLayer;

@@ -1,7 +1,5 @@
 //! How a call went.
 
-use std::any::Any;
-
 use http::header::RETRY_AFTER;
 use http::response::Parts;
 use http::{HeaderMap, StatusCode};
@@ -35,7 +33,7 @@ impl Outcome {
     }
 }
 
-/// Something that a service gave back, for a user's classifier to judge.
+/// Something that an HTTP service gave back, for a user's classifier to judge.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Reply<'a> {
@@ -43,10 +41,6 @@ pub enum Reply<'a> {
     Head(&'a Parts),
     /// A gRPC status code, from headers or trailers.
     GrpcStatus(u8),
-    /// The inner service's error. Downcast it to its type.
-    Error(&'a dyn Any),
-    /// The inner service's response, under `.errors()`. Downcast it to its type.
-    Value(&'a dyn Any),
 }
 
 /// The outcome of a response, as far as it has been seen.

@@ -67,5 +67,5 @@ fn conclude<G: Guard<Permit: From<Slot<R>> + Default>, R: Regulator>(
     answer: Result<Slot<R>, Refusal>,
 ) -> Result<G::Permit, Refusal> {
     let concluded = handle.conclude(answer.map(Into::into).map_err(Into::into));
-    concluded.map(Option::unwrap_or_default).map_err(|denial| denial.refusal)
+    concluded.map(Option::unwrap_or_default).map_err(|denial| denial.refusal.clone())
 }

@@ -1,46 +1,66 @@
 //! A refusal as an HTTP or gRPC response.
 
-use std::future::ready;
 use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Request, Response};
 
 use super::Whole;
-use crate::{Denial, Reason, grpc};
+use crate::{Denial, DenialParts, Reason, grpc};
 
-pub(super) type Answer = Pin<Box<dyn Future<Output = Response<Whole>> + Send>>;
+type Later = Pin<Box<dyn Future<Output = Response<Whole>> + Send>>;
+
+/// A refusal on its way to becoming a response.
+#[expect(missing_debug_implementations, reason = "only a sealed trait names it")]
+pub enum Answer {
+    Plain(Option<Denial>),
+    Fallback(Later),
+}
+
+impl Answer {
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Response<Whole>> {
+        match self {
+            Self::Plain(denial) => {
+                denial.take().map_or(Poll::Pending, |denial| refusal_response(denial).into())
+            }
+            Self::Fallback(response) => response.as_mut().poll(cx),
+        }
+    }
+}
 
 pub(super) fn answer<B: 'static>(request: Request<B>, mut denial: Denial) -> Answer {
-    let grpc_type =
-        grpc::flavor(request.headers()).and(request.headers().get(CONTENT_TYPE)).cloned();
+    let asked = request.headers();
+    if let Some(content_type) = grpc::flavor(asked).and(asked.get(CONTENT_TYPE)) {
+        denial.headers.insert(CONTENT_TYPE, content_type.clone());
+    }
     let fallback = denial.fallback.take();
     let Some(attempt) = fallback.and_then(|fallback| fallback.attempt(request, &denial.refusal))
     else {
-        return Box::pin(ready(refusal_response(denial, grpc_type)));
+        return Answer::Plain(Some(denial));
     };
-    Box::pin(async move {
-        let Some(mut response) = attempt.await else {
-            return refusal_response(denial, grpc_type);
-        };
-        let refuses = response.status() == denial.refusal.reason().status();
-        if let Some(wait) = denial.refusal.retry_after().filter(|_| refuses) {
+    Answer::Fallback(Box::pin(async move {
+        let Some(mut response) = attempt.await else { return refusal_response(denial) };
+        let DenialParts { refusal, mut headers, .. } = *denial.0;
+        headers.remove(CONTENT_TYPE);
+        let refuses = response.status() == refusal.reason().status();
+        if let Some(wait) = refusal.retry_after().filter(|_| refuses) {
             response.headers_mut().entry(RETRY_AFTER).or_insert_with(|| whole_seconds(wait));
         }
-        response.headers_mut().extend(denial.headers);
-        response.extensions_mut().insert(denial.refusal);
+        response.headers_mut().extend(headers);
+        response.extensions_mut().insert(refusal);
         response
-    })
+    }))
 }
 
-fn refusal_response(denial: Denial, grpc_type: Option<HeaderValue>) -> Response<Whole> {
-    let Denial { refusal, mut headers, .. } = denial;
+/// A denial that has a content type already is for a gRPC call.
+fn refusal_response(denial: Denial) -> Response<Whole> {
+    let DenialParts { refusal, mut headers, .. } = *denial.0;
     let reason = refusal.reason();
     let mut response = Response::new(Whole::default());
-    if let Some(content_type) = grpc_type {
+    if headers.contains_key(CONTENT_TYPE) {
         // An empty body makes it trailers-only: one HEADERS frame that ends the stream.
-        headers.insert(CONTENT_TYPE, content_type);
         headers.insert(grpc::STATUS, HeaderValue::from_static(grpc_status(reason)));
         headers.insert(grpc::MESSAGE, HeaderValue::from_static(reason.describe()));
         // A fault in the set-up is no pushback, and should count as a failure upstream.

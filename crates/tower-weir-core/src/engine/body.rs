@@ -10,6 +10,7 @@ use http::{HeaderMap, Response};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
+use super::head;
 use crate::outcome::Verdict;
 use crate::pace::{Paced, Throttle};
 use crate::{Direction, Outcome, Permit};
@@ -101,22 +102,23 @@ impl<B, P: Permit> ResponseBody<B, P> {
 impl<B: Body, P: Permit> ResponseBody<B, P> {
     /// Shows the permit the response's head, and leaves it with the body if it wants to stay.
     #[inline(always)]
-    pub(super) fn follow(response: Response<B>, permit: Option<P>) -> Response<Self> {
-        let (mut head, body) = response.into_parts();
-        let mut watch =
-            Watch { permit, verdict: Verdict::Promising, midway: false, unsent: u64::MAX };
-        let mut throttle = None;
-        if let Some(permit) = &mut watch.permit {
-            throttle = Throttle::of(permit, Direction::Download);
-            watch.verdict = Verdict::of_head(&head, permit);
-            if !permit.on_head(&mut head, watch.verdict.so_far()) {
-                watch.settle(|verdict, _| verdict.so_far());
-            } else if body.is_end_stream() {
-                watch.end(None);
-            } else if watch.verdict == Verdict::Promising {
-                watch.unsent = declared_length(&head.headers).unwrap_or(u64::MAX);
+    pub(super) fn follow(mut response: Response<B>, permit: &mut Option<P>) -> Response<Self> {
+        let (mut verdict, mut unsent, mut throttle) = (Verdict::Promising, u64::MAX, None);
+        if let Some(held) = permit {
+            let ended = response.body().is_end_stream();
+            let head = head::of_response(&mut response);
+            throttle = Throttle::of(held, Direction::Download);
+            verdict = Verdict::of_head(head, held);
+            let stays = held.on_head(head, verdict.so_far());
+            if ended || !stays {
+                let outcome = if stays { verdict.at_end(None, held) } else { verdict.so_far() };
+                permit.take().into_iter().for_each(|permit| permit.settle(outcome));
+            } else if verdict == Verdict::Promising {
+                unsent = declared_length(&head.headers).unwrap_or(u64::MAX);
             }
         }
+        let (head, body) = response.into_parts();
+        let watch = Watch { permit: permit.take(), verdict, midway: false, unsent };
         Response::from_parts(
             head,
             Self { kind: Kind::Inner { body: Paced::new(body, throttle), watch } },
@@ -124,6 +126,7 @@ impl<B: Body, P: Permit> ResponseBody<B, P> {
     }
 }
 
+#[inline]
 fn declared_length(headers: &HeaderMap) -> Option<u64> {
     headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }

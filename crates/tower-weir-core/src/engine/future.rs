@@ -1,15 +1,16 @@
 //! The future of one guarded call.
 
-use std::any::Any;
 use std::fmt;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
-use super::mode::{Handles, JUST_REFUSED, Mode};
-use crate::{Denial, Guard, Handle, Outcome, Permit, Reply, Stopwatch, Wait};
+use super::classify::{TOLD, settle_as_told};
+use super::mode::{Handles, Mode};
+use crate::{Denial, Guard, Handle, Outcome, Permit, Reporter, Stopwatch, Wait};
 
 pin_project! {
     /// The future of a [`Guarded`](crate::Guarded) service.
@@ -61,20 +62,19 @@ where
 {
     #[inline(always)]
     pub(super) fn start(
-        handle: &Handle<G>,
+        reporter: &Arc<Reporter>,
         readied: &mut S,
         mut request: Req,
-        mut permit: Option<G::Permit>,
+        permit: &mut Option<G::Permit>,
     ) -> Self {
-        let reporter = handle.reporter();
         let (mut stopwatch, mut must_yield) = (None, false);
-        if let Some(permit) = &mut permit {
+        if let Some(permit) = permit {
             M::attend_upload(&mut request, permit, reporter.clock());
             must_yield = permit.yields();
             stopwatch = reporter.stopwatch();
         }
         let future = readied.call(request);
-        Self { state: State::Running { future, permit, stopwatch, must_yield } }
+        Self { state: State::Running { future, permit: permit.take(), stopwatch, must_yield } }
     }
 
     #[inline(never)]
@@ -97,14 +97,11 @@ where
     #[inline(never)]
     fn poll_waiting(waiting: &mut Waiting<G, S, Req>, cx: &mut Context<'_>) -> Poll<Self> {
         let Waiting { wait, handle, readied, request: slot } = waiting;
+        let Some(request) = slot else { return Poll::Pending };
+        let answer = ready!(wait.as_mut().poll_wait(cx, M::head(request)));
         let Some(request) = slot.take() else { return Poll::Pending };
-        let (request, answer) = M::inspect(request, |head| wait.as_mut().poll_wait(cx, head));
-        let Poll::Ready(answer) = answer else {
-            *slot = Some(request);
-            return Poll::Pending;
-        };
         Poll::Ready(match handle.conclude(answer) {
-            Ok(permit) => Self::start(handle, readied, request, permit),
+            Ok(mut permit) => Self::start(handle.reporter(), readied, request, &mut permit),
             Err(denial) => Self::refuse(request, denial),
         })
     }
@@ -113,13 +110,13 @@ where
 impl<G, S, M, Req, F> Future for ResponseFuture<G, S, M, Req, F>
 where
     G: Guard,
-    S: Service<Req, Future = F, Error: 'static>,
+    S: Service<Req, Future = F>,
     M: Handles<Req, S::Response, S::Error, G::Permit>,
     F: Future<Output = Result<S::Response, S::Error>>,
 {
     type Output = Result<M::Response, M::Error>;
 
-    #[inline(always)]
+    #[inline]
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
             match self.as_mut().project().state.project() {
@@ -128,7 +125,7 @@ where
                         // Unlike waking ourselves, this lets tokio look at its sockets first.
                         ready!(pin!(tokio::task::yield_now()).poll(cx));
                     }
-                    JUST_REFUSED.set(false);
+                    TOLD.set(None);
                     let on_panic = FailOnPanic(permit);
                     on_panic.0.iter_mut().for_each(Permit::before_poll);
                     let result = future.poll(cx);
@@ -139,9 +136,9 @@ where
                         stopwatch.stop();
                     }
                     return Poll::Ready(match result {
-                        Ok(response) => Ok(M::respond(response, permit.take())),
+                        Ok(response) => Ok(M::respond(response, permit)),
                         Err(error) => {
-                            settle_error(permit.take(), &error);
+                            settle_as_told(permit, Outcome::Failure);
                             Err(M::fail(error))
                         }
                     });
@@ -154,16 +151,6 @@ where
             }
         }
     }
-}
-
-fn settle_error(permit: Option<impl Permit>, error: &dyn Any) {
-    let Some(permit) = permit else { return };
-    let outcome = if JUST_REFUSED.get() {
-        Outcome::Neither
-    } else {
-        permit.classify(Reply::Error(error)).unwrap_or(Outcome::Failure)
-    };
-    permit.settle(outcome);
 }
 
 impl<G: Guard, S, M: Mode, Req, F> fmt::Debug for ResponseFuture<G, S, M, Req, F> {

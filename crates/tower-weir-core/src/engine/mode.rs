@@ -1,7 +1,5 @@
 //! The three ways in which a guarded service deals with requests, replies and refusals.
 
-use std::any::Any;
-use std::cell::Cell;
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
 
@@ -10,9 +8,10 @@ use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
 
-use super::ResponseBody;
 use super::answer::{Answer, answer};
-use crate::{Clock, Denial, Error, Outcome, Permit, Refusal, Reply, upload};
+use super::classify::{TOLD, settle_as_told};
+use super::{ResponseBody, head};
+use crate::{Clock, Denial, Error, Outcome, Permit, Refusal, upload};
 
 /// HTTP, where a refusal is a response and the inner error type is kept.
 #[derive(Debug)]
@@ -36,9 +35,10 @@ pub trait Handles<Req, Res, E, P>: Mode {
     type Response;
     type Error;
 
-    fn inspect<T>(request: Req, look: impl FnOnce(&Parts) -> T) -> (Req, T);
+    fn head(request: &Req) -> &Parts;
     fn attend_upload(request: &mut Req, permit: &mut P, clock: &Clock);
-    fn respond(response: Res, permit: Option<P>) -> Self::Response;
+    /// Takes the permit, or settles it.
+    fn respond(response: Res, permit: &mut Option<P>) -> Self::Response;
     fn fail(error: E) -> Self::Error;
     fn refuse(request: Req, denial: Denial) -> Self::Refusing;
     fn poll_refusal(
@@ -47,21 +47,13 @@ pub trait Handles<Req, Res, E, P>: Mode {
     ) -> Poll<Result<Self::Response, Self::Error>>;
 }
 
-thread_local! {
-    /// Set as a refusal is returned as an error. An outer layer cannot look into an error of
-    /// unknown type, so this is how it knows, in the same poll, not to count a failure.
-    pub(super) static JUST_REFUSED: Cell<bool> = const { Cell::new(false) };
-}
-
 macro_rules! reads_http {
     () => {
         type Response = Response<ResponseBody<R, P>>;
 
         #[inline(always)]
-        fn inspect<T>(request: Request<B>, look: impl FnOnce(&Parts) -> T) -> (Request<B>, T) {
-            let (head, body) = request.into_parts();
-            let seen = look(&head);
-            (Request::from_parts(head, body), seen)
+        fn head(request: &Request<B>) -> &Parts {
+            head::of_request(request)
         }
 
         #[inline(always)]
@@ -70,7 +62,7 @@ macro_rules! reads_http {
         }
 
         #[inline(always)]
-        fn respond(response: Response<R>, permit: Option<P>) -> Self::Response {
+        fn respond(response: Response<R>, permit: &mut Option<P>) -> Self::Response {
             ResponseBody::follow(response, permit)
         }
     };
@@ -85,14 +77,14 @@ macro_rules! refuses_with_errors {
         }
 
         fn refuse(_: $request, denial: Denial) -> Refusal {
-            denial.refusal
+            denial.0.refusal
         }
 
         fn poll_refusal(
             refusal: &mut Refusal,
             _: &mut Context<'_>,
         ) -> Poll<Result<Self::Response, Error<E>>> {
-            JUST_REFUSED.set(true);
+            TOLD.set(Some(Outcome::Neither));
             Poll::Ready(Err(Error::Refused(refusal.clone())))
         }
     };
@@ -121,7 +113,7 @@ where
     }
 
     fn poll_refusal(answer: &mut Answer, cx: &mut Context<'_>) -> Poll<Result<Self::Response, E>> {
-        answer.as_mut().poll(cx).map(|response| Ok(response.map(ResponseBody::local)))
+        answer.poll(cx).map(|response| Ok(response.map(ResponseBody::local)))
     }
 }
 
@@ -143,23 +135,20 @@ impl Mode for AsErrors {
     type Refusing = Refusal;
 }
 
-impl<Req, Res: Any, E, P: Permit> Handles<Req, Res, E, P> for AsErrors {
+impl<Req, Res, E, P: Permit> Handles<Req, Res, E, P> for AsErrors {
     type Response = Res;
 
     refuses_with_errors!(Req);
 
-    fn inspect<T>(request: Req, look: impl FnOnce(&Parts) -> T) -> (Req, T) {
+    fn head(_: &Req) -> &Parts {
         static EMPTY: LazyLock<Parts> = LazyLock::new(|| Request::new(()).into_parts().0);
-        (request, look(&EMPTY))
+        &EMPTY
     }
 
     fn attend_upload(_: &mut Req, _: &mut P, _: &Clock) {}
 
-    fn respond(response: Res, permit: Option<P>) -> Res {
-        if let Some(permit) = permit {
-            let outcome = permit.classify(Reply::Value(&response));
-            permit.settle(outcome.unwrap_or(Outcome::Success));
-        }
+    fn respond(response: Res, permit: &mut Option<P>) -> Res {
+        settle_as_told(permit, Outcome::Success);
         response
     }
 }

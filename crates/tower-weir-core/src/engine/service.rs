@@ -41,7 +41,7 @@ impl<G, S: Clone, M> Guarded<G, S, M> {
 impl<G, S, M, Req> Service<Req> for Guarded<G, S, M>
 where
     G: Guard,
-    S: Service<Req, Error: 'static> + Clone,
+    S: Service<Req> + Clone,
     M: Handles<Req, S::Response, S::Error, G::Permit>,
 {
     type Response = M::Response;
@@ -53,21 +53,28 @@ where
         self.inner.poll_ready(cx).map_err(M::fail)
     }
 
-    #[inline(always)]
+    #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let (request, decision) = M::inspect(request, |head| self.handle.decide(head));
-        match decision {
-            Decision::Pass(permit) => {
-                ResponseFuture::start(&self.handle, &mut self.inner, request, permit)
-            }
+        let mut permit = match self.handle.screen(M::head(&request)) {
+            Decision::Pass(permit) => permit,
             Decision::Wait(wait) => {
-                ResponseFuture::wait(self.handle.clone(), self.take_readied(), request, wait)
+                return ResponseFuture::wait(
+                    self.handle.clone(),
+                    self.take_readied(),
+                    request,
+                    wait,
+                );
             }
             Decision::Refuse(denial) => {
                 drop(self.take_readied());
-                ResponseFuture::refuse(request, denial)
+                return ResponseFuture::refuse(request, denial);
             }
+        };
+        let reporter = self.handle.reporter();
+        if permit.is_some() {
+            reporter.admitted();
         }
+        ResponseFuture::start(reporter, &mut self.inner, request, &mut permit)
     }
 }
 

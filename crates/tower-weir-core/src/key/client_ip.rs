@@ -3,9 +3,13 @@
 use std::hash::Hash;
 use std::net::{IpAddr, SocketAddr};
 
+#[cfg(feature = "axum")]
+use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
 use http::HeaderName;
 use http::request::Parts;
 use ipnet::{IpNet, Ipv4Net};
+#[cfg(feature = "tonic")]
+use tonic::transport::server::TcpConnectInfo;
 
 use super::{Key, forwarded, header_name};
 use crate::BuildError;
@@ -82,6 +86,15 @@ impl ClientIp {
         Some(if self.trusts(peer) { self.first_untrusted(request, peer) } else { peer })
     }
 
+    /// The key's value. With no proxies it is read where it lies, as an address is slow to copy.
+    #[inline(always)]
+    pub(super) fn group(&self, request: &Parts) -> Option<u64> {
+        if self.proxies.is_empty() {
+            return peer(request).map(|peer| group(peer.ip()));
+        }
+        self.find(request).map(group)
+    }
+
     /// Walks back from the nearest hop. Past an unreadable entry nothing can be believed.
     fn first_untrusted(&self, request: &Parts, peer: IpAddr) -> IpAddr {
         static DEFAULT_HEADER: HeaderName = HeaderName::from_static("x-forwarded-for");
@@ -100,30 +113,43 @@ impl ClientIp {
 /// The address at the other end of the request's socket, with IPv4 in its plain form.
 #[inline]
 pub fn peer_ip(request: &Parts) -> Option<IpAddr> {
-    #[cfg(feature = "axum")]
-    use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
+    Some(peer(request)?.ip().to_canonical())
+}
 
+#[inline(always)]
+fn peer(request: &Parts) -> Option<&SocketAddr> {
     let extensions = &request.extensions;
-    let peer = extensions.get::<PeerAddr>().map(|peer| peer.0.ip());
     #[cfg(feature = "axum")]
-    let peer = peer.or_else(|| Some(extensions.get::<ConnectInfo<SocketAddr>>()?.0.ip()));
+    if let Some(ConnectInfo(peer)) = extensions.get() {
+        return Some(peer);
+    }
     // tonic inserts this for TLS connections too.
     #[cfg(feature = "tonic")]
-    let peer = peer.or_else(|| {
-        Some(extensions.get::<tonic::transport::server::TcpConnectInfo>()?.remote_addr()?.ip())
-    });
+    if let Some(TcpConnectInfo { remote_addr: Some(peer), .. }) = extensions.get() {
+        return Some(peer);
+    }
     #[cfg(feature = "axum")]
-    let peer = peer.or_else(|| Some(extensions.get::<MockConnectInfo<SocketAddr>>()?.0.ip()));
-    Some(peer?.to_canonical())
+    if let Some(MockConnectInfo(peer)) = extensions.get() {
+        return Some(peer);
+    }
+    extensions.get().map(|PeerAddr(peer)| peer)
 }
 
 /// The key under which [`client_ip`] counts this address, to peek at it or reset it.
-#[inline]
 pub fn group_of(address: IpAddr) -> impl Hash + Copy + Send + Sync {
-    match address.to_canonical() {
-        // In ffff::/32, which is multicast and so no client's /64.
-        IpAddr::V4(address) => 0xffff_0000 << 32 | u64::from(address.to_bits()),
-        IpAddr::V6(address) => (address.to_bits() >> 64) as u64,
+    group(address)
+}
+
+#[inline(always)]
+fn group(address: IpAddr) -> u64 {
+    // IPv4 goes in ffff::/32, which is multicast and so no client's /64.
+    let of_v4 = |bits: u32| 0xffff_0000 << 32 | u64::from(bits);
+    match address {
+        IpAddr::V4(address) => of_v4(address.to_bits()),
+        IpAddr::V6(address) => match address.to_bits() {
+            mapped if mapped >> 32 == 0xffff => of_v4(mapped as u32),
+            bits => (bits >> 64) as u64,
+        },
     }
 }
 

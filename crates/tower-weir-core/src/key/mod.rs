@@ -137,16 +137,22 @@ impl Key {
     }
 
     /// The hash of this request's key. It fails only for want of a peer address.
-    #[inline]
+    #[inline(always)]
     pub fn id(&self, request: &Parts) -> Result<KeyId, Refusal> {
         // The usual key is spelled out here, where its hasher stays in registers.
         if let Source::ClientIp(client) = &self.0 {
-            let address = client.find(request).ok_or_else(no_peer_address)?;
-            return Ok(KeyId::of(&group_of(address)));
+            return client
+                .group(request)
+                .map(|group| KeyId::of(&group))
+                .ok_or_else(no_peer_address);
         }
+        self.id_by_writing(request).ok_or_else(no_peer_address)
+    }
+
+    fn id_by_writing(&self, request: &Parts) -> Option<KeyId> {
         let mut hasher = KeyId::hasher();
-        self.write(request, &mut hasher)?;
-        Ok(KeyId::from_hasher(&hasher))
+        self.write(request, &mut hasher).ok()?;
+        Some(KeyId::from_hasher(&hasher))
     }
 
     /// Feeds the key's value to `hasher`, as `Hash` would, and says whether the request has it.
@@ -157,7 +163,7 @@ impl Key {
     ) -> Result<bool, Refusal> {
         let found = match &self.0 {
             Source::ClientIp(client) => {
-                group_of(client.find(request).ok_or_else(no_peer_address)?).hash(hasher);
+                client.group(request).ok_or_else(no_peer_address)?.hash(hasher);
                 true
             }
             Source::Header(name) => write_text(values::header(request, name), hasher),
@@ -196,6 +202,7 @@ fn write_text(text: Option<impl AsRef<[u8]>>, hasher: &mut impl Hasher) -> bool 
     true
 }
 
+#[inline]
 fn no_peer_address() -> Refusal {
     Refusal::without_retry(Reason::NoPeerAddress)
 }

@@ -6,6 +6,7 @@
 mod entries;
 
 use std::fmt;
+use std::ops::DerefMut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -67,14 +68,20 @@ impl<S: Shard> Table<S> {
         Self { shards, census, next_sweep: 0.into(), next_to_sweep: 0.into() }
     }
 
-    /// Runs `use_shard` with the key's shard locked, after a step of the sweep if one is due.
+    /// Runs `use_shard` with the key's shard locked.
     #[inline(always)]
     pub fn with<T>(&self, key: KeyId, now: Nanos, use_shard: impl FnOnce(&mut S) -> T) -> T {
+        use_shard(&mut self.lock(key, now))
+    }
+
+    /// Locks the key's shard, after a step of the sweep if one is due.
+    #[inline(always)]
+    pub fn lock(&self, key: KeyId, now: Nanos) -> impl DerefMut<Target = S> {
         if now >= self.next_sweep.load(Relaxed) {
             self.sweep_some(now);
         }
         let index = (u64::from(key.0 as u32) * self.shards.len() as u64) >> 32;
-        use_shard(&mut self.shards[index as usize].0.lock())
+        self.shards[index as usize].0.lock()
     }
 
     /// Visits every shard, locking one at a time.

@@ -133,9 +133,12 @@ impl Guard for RateLimitGuard {
         if self.is_shared {
             return self.admit_shared(request);
         }
-        let key = match self.key.as_ref().map_or(Ok(KeyId::EVERYONE), |key| key.id(request)) {
-            Ok(key) => key,
-            Err(refusal) => return Admission::Refuse(refusal.into()),
+        let key = match &self.key {
+            Some(key) => match key.id(request) {
+                Ok(key) => key,
+                Err(refusal) => return Admission::Refuse(refusal.into()),
+            },
+            None => KeyId::EVERYONE,
         };
         let (plan, follows, cost) = self.plan_and_cost(request);
         let ask = Ask { key, cost, longest_wait: self.wait.get() };

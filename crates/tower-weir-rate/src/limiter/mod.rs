@@ -136,7 +136,7 @@ impl Limiter {
     fn take_or_turn(&self, key: KeyId, cost: u64) -> Result<Charge, Option<Early>> {
         let Some(lane) = &self.lane else {
             let now = self.clock.now();
-            return self.table.with(key, now, |ledger| ledger.take(key, now, cost));
+            return self.table.lock(key, now).take(key, now, cost);
         };
         lane.take(cost, || self.clock.now()).unwrap_or_else(|| self.take_beside_lane(cost))
     }
