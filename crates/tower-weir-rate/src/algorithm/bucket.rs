@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tower_weir_core::{Nanos, nanos};
 
-use super::{Arithmetic, TICKS_PER_NANO, Ticks, at_or_after, period, ticks};
+use super::{Arithmetic, TICKS_PER_NANO, Ticks, at_or_after, begins, period, ticks};
 use crate::Rate;
 use crate::limit::LONGEST_SPAN;
 
@@ -125,10 +125,6 @@ impl Bucket {
     fn level(&self, state: &[u64], now: Nanos) -> Ticks {
         state[0].max(self.first_empty).saturating_sub(ticks(now))
     }
-
-    fn set_level(state: &mut [u64], now: Nanos, level: Ticks) {
-        state[0] = ticks(now).saturating_add(level).min(END_OF_TIME);
-    }
 }
 
 impl Arithmetic for Bucket {
@@ -152,7 +148,8 @@ impl Arithmetic for Bucket {
     }
 
     fn charge(&self, state: &mut [u64], now: Nanos, cost: u64) {
-        Self::set_level(state, now, self.level(state, now).saturating_add(self.span(cost)));
+        let begins = begins(state[0].max(self.first_empty), now);
+        state[0] = begins.saturating_add(self.span(cost)).min(END_OF_TIME);
     }
 
     fn refund(&self, state: &mut [u64], _: Nanos, cost: u64) {
@@ -178,7 +175,8 @@ impl Arithmetic for Bucket {
         let level = state[0].saturating_sub(ticks(now));
         let added = (amount * self.exact_interval()) as Ticks;
         let most = if self.is_bottomless() { full } else { self.depth };
-        Self::set_level(state, now, level.saturating_add(added).min(most));
+        state[0] =
+            ticks(now).saturating_add(level.saturating_add(added).min(most)).min(END_OF_TIME);
     }
 
     fn as_bucket(&self) -> Option<Bucket> {

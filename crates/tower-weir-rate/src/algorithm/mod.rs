@@ -93,6 +93,12 @@ fn at_or_after(time: Ticks) -> Nanos {
     time.div_ceil(TICKS_PER_NANO)
 }
 
+/// When a charge at `now` begins, if earlier ones are paid for at `paid_at`. A turn is rounded up
+/// to a nanosecond, and a long line must not lose that remainder at every step.
+fn begins(paid_at: Ticks, now: Nanos) -> Ticks {
+    if at_or_after(paid_at) >= now { paid_at } else { ticks(now) }
+}
+
 /// The rate's period, within the range that the builders insist on.
 fn period(rate: Rate) -> Nanos {
     nanos(rate.period().min(LONGEST_SPAN)).max(1)

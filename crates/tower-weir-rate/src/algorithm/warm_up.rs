@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tower_weir_core::{Nanos, nanos};
 
-use super::{Arithmetic, Ticks, at_or_after, period, ticks};
+use super::{Arithmetic, Ticks, at_or_after, begins, period, ticks};
 use crate::Rate;
 use crate::limit::LONGEST_SPAN;
 
@@ -73,7 +73,7 @@ impl Arithmetic for WarmUp {
 
     fn charge(&self, state: &mut [u64], now: Nanos, cost: u64) {
         let warmth = self.warmth(state, now);
-        state[PAID_AT] = state[PAID_AT].max(ticks(now)).saturating_add(self.price(warmth, cost));
+        state[PAID_AT] = begins(state[PAID_AT], now).saturating_add(self.price(warmth, cost));
         state[WARMTH] = (warmth + cost as f64).min(self.store).to_bits();
     }
 

@@ -81,7 +81,9 @@ impl Lane {
         let parts = || self.bucket.iter().zip(bucket.to_words());
         if parts().any(|(part, new)| part.load(Relaxed) != new) {
             parts().for_each(|(part, new)| part.store(new, Release));
-            word += u64::from(last == Some(word));
+            if last == Some(word) {
+                word = word.abs_diff(1);
+            }
         }
         self.word.store(word, Release);
     }
