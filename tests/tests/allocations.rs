@@ -1,0 +1,36 @@
+//! Admitting a known key allocates nothing. This is a program of its own, for its allocator.
+
+use std::convert::Infallible;
+use std::fmt::Debug;
+use std::future::ready;
+
+use axum::body::Body;
+use futures_util::FutureExt;
+use http::{Request, Response};
+use tower::{Layer, Service, service_fn};
+use tower_weir::*;
+use tower_weir_tests::{get, send};
+
+fn allocations<S: Service<Request<Body>, Error: Debug> + Clone>(service: &S) -> u64 {
+    let request = || get("/a.B/C?k=v", &[("content-type", "application/grpc"), ("cookie", "k=v")]);
+    let call = |request| drop(send(service, request).now_or_never().unwrap());
+    (0..100).for_each(|_| call(request()));
+    let requests: Vec<_> = (0..2_000).map(|_| request()).collect();
+    allocation_counter::measure(|| requests.into_iter().for_each(call)).count_total
+}
+
+#[tokio::test]
+async fn no_layer_allocates_to_admit_a_known_key() {
+    let bare = service_fn(|_| ready(Ok::<_, Infallible>(Response::new(Body::empty()))));
+    let key = || key::client_ip().and(key::cookie("k")).and(key::query("k").or(key::route()));
+    let rate = Rate::per_day(10_000);
+    for limit in [Limit::token_bucket(rate), Limit::fixed_window(rate), Limit::sliding_window(rate)]
+    {
+        let keyed = RateLimitLayer::builder(limit).key(key()).build().unwrap();
+        assert_eq!(allocations(&(RateLimitLayer::new(limit), keyed).layer(bare)), 0, "{limit:?}");
+    }
+    let keyed = ConcurrencyLayer::builder(8).key(key()).build().unwrap();
+    assert_eq!(allocations(&(ConcurrencyLayer::new(8), keyed).layer(bare)), 0, "concurrency");
+    assert_eq!(allocations(&LoadShedLayer::new().layer(bare)), 0, "shedder");
+    assert_eq!(allocations(&CircuitBreakerLayer::new().layer(bare)), 0, "breaker");
+}

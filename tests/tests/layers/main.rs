@@ -1,0 +1,13 @@
+//! The layers, through the public API.
+
+mod bandwidth;
+mod breaker;
+mod composition;
+mod fits;
+mod grpc;
+mod keys;
+mod outcomes;
+mod rates;
+mod refusals;
+mod settings;
+mod waiting;

@@ -1,0 +1,112 @@
+//! What every builder and handle has.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tower::Layer;
+use tower_weir::*;
+use tower_weir_tests::*;
+
+macro_rules! every_refusing_layer {
+    ($($name:ident: $builder:expr, $close:expr;)*) => {$(
+        #[tokio::test]
+        async fn $name() {
+            let events = Arc::new(Mutex::new(Vec::new()));
+            let log = events.clone();
+            let layer = $builder
+                .name("front")
+                .skip(is_health_check)
+                .allow(key::header("x-key").one_of(["ours"]))
+                .on_event(move |event| log.lock().push(format!("{}: {}", event.layer, event.kind)))
+                .build()
+                .unwrap();
+            let (handle, service) = (layer.handle(), layer.layer(handler()));
+            let close: fn(&_) = $close;
+            close(&handle);
+            events.lock().clear();
+
+            assert_eq!(admitted(&service, 2, || get("/", &[])).await, 0);
+            assert_eq!(admitted(&service, 1, || get("/healthz", &[])).await, 1);
+            assert_eq!(admitted(&service, 1, || get("/", &[("x-key", "ours")])).await, 1);
+            handle.set_shadow(true);
+            assert_eq!(admitted(&service, 3, || get("/", &[])).await, 3);
+            handle.set_shadow(false);
+            handle.set_enabled(false);
+            assert_eq!(admitted(&service, 4, || get("/", &[])).await, 4);
+
+            let stats = handle.stats();
+            assert_eq!((stats.admitted, stats.refused, stats.would_refuse), (3, 2, 3));
+            let events = events.lock();
+            assert!(events[0].starts_with("front: refused") && events[4].starts_with("front: would refuse"));
+        }
+    )*};
+}
+
+every_refusing_layer! {
+    on_a_rate_limit: RateLimitLayer::builder(Rate::per_day(0)), |_| ();
+    on_a_concurrency_limit: ConcurrencyLayer::builder(0), |_| ();
+    on_a_shedder: LoadShedLayer::builder(), |handle: &LoadShedHandle| handle.set_refuse_share(1.0).unwrap();
+    on_a_breaker: CircuitBreakerLayer::builder(), |handle: &CircuitBreakerHandle| handle.force_open();
+}
+
+#[test]
+fn a_bad_setting_is_named() {
+    let rate = Rate::per_second(1);
+    let limit = || RateLimitLayer::builder(rate);
+    let breaker = CircuitBreakerLayer::builder;
+    for (error, setting) in [
+        (limit().name("a\"b").build().err(), "name"),
+        (limit().refuse_share(50.0).build().err(), "refuse_share"),
+        (limit().max_keys(0).build().err(), "max_keys"),
+        (limit().key(key::header("x y")).build().err(), "key"),
+        (
+            limit().key(key::route().or(key::client_ip().behind(["10.0.0/8"]))).build().err(),
+            "behind",
+        ),
+        (limit().key(key::client_ip().header("cf-connecting-ip")).build().err(), "header"),
+        (limit().allow(key::client_ip().within(["everyone"])).build().err(), "allow"),
+        (limit().plan("paid", rate).build().err(), "plan"),
+        (RateLimitLayer::builder(Rate::new(1, seconds(0))).build().err(), "rate"),
+        (RateLimitLayer::builder(Limit::fixed_window(rate).burst(5)).build().err(), "burst"),
+        (RateLimitLayer::builder(Limit::sliding_window(rate).slices(0)).build().err(), "slices"),
+        (breaker().failure_ratio(f64::NAN).build().err(), "failure_ratio"),
+        (breaker().probes(0).build().err(), "probes"),
+        (breaker().max_open_for(seconds(1)).build().err(), "max_open_for"),
+        (BandwidthLayer::builder().build().err(), "download"),
+    ] {
+        assert!(
+            error.unwrap().to_string().starts_with(&format!("invalid `{setting}`: ")),
+            "{setting}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_log_names_the_fix_for_a_missing_peer_address_once() {
+    let log = Arc::new(Mutex::new(Vec::new()));
+    struct Sink(Arc<Mutex<Vec<u8>>>);
+    impl std::io::Write for Sink {
+        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+            self.0.lock().write(bytes)
+        }
+
+        fn flush(&mut self) -> std::io::Result<()> {
+            Ok(())
+        }
+    }
+    let sink = log.clone();
+    let subscriber = tracing_subscriber::fmt().with_writer(move || Sink(sink.clone())).finish();
+    tracing::subscriber::set_global_default(subscriber).unwrap();
+
+    let layer = RateLimitLayer::builder(Rate::per_second(1)).key(key::client_ip()).name("peerless");
+    let service = layer.clock(Clock::from_fn(|| seconds(0))).build().unwrap().layer(handler());
+    for _ in 0..100 {
+        assert_eq!(status(&service, http::Request::default()).await, 500);
+    }
+    let log = String::from_utf8(log.lock().clone()).unwrap();
+    let lines: Vec<_> = log.lines().filter(|line| line.contains("peerless")).collect();
+    assert!(
+        matches!(lines[..], [line] if line.contains("into_make_service_with_connect_info")),
+        "{log}"
+    );
+}
