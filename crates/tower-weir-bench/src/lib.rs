@@ -1,1 +1,4 @@
 //! What the benchmarks share.
+
+pub mod calls;
+pub mod timing;
