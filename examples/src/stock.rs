@@ -8,7 +8,7 @@ use tonic::{Request, Response, Status};
 pub use self::generated::stock_client::StockClient;
 pub use self::generated::stock_server::{Stock, StockServer};
 
-#[allow(missing_docs, clippy::all)]
+#[allow(missing_docs, unreachable_pub, clippy::all)]
 mod generated {
     use super::{Item, Level};
     include!(concat!(env!("OUT_DIR"), "/shop.Stock.rs"));
