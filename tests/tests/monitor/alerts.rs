@@ -9,10 +9,9 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use tower_weir::{Condition, EventKind, Monitor, PolicyLayer, Webhook, WebhookFormat};
+use tower_weir_tests::serve;
 
-use crate::support::{
-    PATIENCE, call, drive, fetch, limit, next, program, serve, start, until_it_has,
-};
+use crate::support::{PATIENCE, call, drive, limit, next, program, read, start, until_it_has};
 
 /// A webhook's far end. It answers with the statuses that it is given, and then with 200.
 struct Receiver {
@@ -29,7 +28,7 @@ impl Receiver {
             StatusCode::from_u16(statuses.lock().pop_front().unwrap_or(200)).unwrap()
         };
         let app = Router::new().route("/s3cret", axum::routing::post(handler));
-        Self { address: serve(app).await.to_string(), posts }
+        Self { address: serve(app).await.replace("http://", ""), posts }
     }
 
     fn url(&self) -> String {
@@ -158,7 +157,7 @@ async fn alertmanager_takes_an_alert_and_its_resolution() {
     let mut alertmanager = program("prometheus-alertmanager");
     alertmanager.current_dir(&home).args(["--config.file=config", "--storage.path=data"]);
     let (_server, url) = start(alertmanager.arg("--cluster.listen-address=")).await;
-    let active = async || fetch(&format!("{url}/api/v2/alerts")).await.into_body();
+    let active = async || read(&format!("{url}/api/v2/alerts")).await;
 
     let monitor = Monitor::new();
     monitor.alert_to(Webhook::new(&url, WebhookFormat::Alertmanager).unwrap());
@@ -200,8 +199,8 @@ async fn failures_are_logged_and_shown_without_the_url() {
     source.report(failure("line 3"));
 
     let lost = "1 not delivered to the Slack webhook: it answered 404 Not Found";
-    let data_url = format!("http://{}/?data", serve(monitor.router()).await);
-    let data = until_it_has(lost, async || fetch(&data_url).await.into_body()).await;
+    let data_url = format!("{}/?data", serve(monitor.router()).await);
+    let data = until_it_has(lost, async || read(&data_url).await).await;
     until_it_has(lost, read_log).await;
     let log = until_it_has("will try the Alertmanager webhook again", read_log).await;
     assert!(!data.contains("s3cret") && !log.contains("s3cret"), "{data}\n{log}");
@@ -235,4 +234,29 @@ async fn a_policy_file_alone_sets_up_alerts_that_outlast_its_reloads() {
     expect("resolved", "reload_failed").await;
     std::fs::write(&path, format!("[[alert]]\nurl = '{url}'\n")).unwrap();
     expect("resolved", "breaker_open").await;
+}
+
+#[tokio::test]
+async fn redis_going_away_is_one_alert_for_all_its_rules() {
+    let (home, mut receiver) = (tempfile::tempdir().unwrap(), Receiver::new([]).await);
+    let socket = home.path().join("redis").display().to_string();
+    let rule = |name| format!("[[rate_limit]]\nname = '{name}'\nrate = '9/s'\nshared = 'exact'\n");
+    let (rules, url) = (["logins", "searches"].map(rule).concat(), receiver.url());
+    let text = format!("[redis]\nurl = 'unix://{socket}'\n{rules}[[alert]]\nurl = '{url}'\n");
+    std::fs::write(home.path().join("weir.toml"), text).unwrap();
+    let policy = PolicyLayer::watch(home.path().join("weir.toml")).unwrap();
+    let monitor = policy.monitor();
+    let app = Router::new().route("/", axum::routing::get(())).layer(policy);
+
+    call(&app, "/", 3).await;
+    let firing = receiver.next().await;
+    assert_eq!([&firing["status"], &firing["alert"]], ["firing", "store_down"]);
+    let metrics = async || monitor.prometheus();
+    until_it_has(r#"weir_store_up{rule="searches",kind="rate_limit"} 0"#, metrics).await;
+
+    let mut redis = program("redis-server");
+    redis.current_dir(&home).args(["--port", "0", "--save", "", "--unixsocket", &socket]);
+    let _redis = redis.spawn().unwrap();
+    let resolved = receiver.next().await;
+    assert_eq!([&resolved["status"], &resolved["alert"]], ["resolved", "store_down"]);
 }

@@ -9,9 +9,10 @@ use axum::routing::get;
 use http::StatusCode;
 use tokio::sync::mpsc::unbounded_channel;
 use tower_weir::{CircuitBreakerLayer, Condition, Monitor, Rate, RateLimitLayer, key};
+use tower_weir_tests::serve;
 
 use crate::browser::Browser;
-use crate::support::{assert_has, call, drive, fetch, limit, next, serve, until_it_has};
+use crate::support::{assert_has, call, drive, limit, next, read, until_it_has};
 
 #[tokio::test]
 async fn a_breaker_is_seen_to_open_and_close() {
@@ -35,7 +36,7 @@ async fn a_breaker_is_seen_to_open_and_close() {
             r#"weir_breaker_state{rule="payments",kind="circuit_breaker",state="closed"} 0"#,
         ],
     );
-    let mut browser = Browser::open(&format!("http://{}", serve(monitor.router()).await)).await;
+    let mut browser = Browser::open(&serve(monitor.router()).await).await;
     browser.see("#verdict.trouble", r#"The breaker for "/pay/{id}" is open"#).await;
     assert_eq!(browser.evaluate("!!document.querySelector('rect[class$=open]')").await, true);
 
@@ -51,9 +52,9 @@ async fn a_breaker_is_seen_to_open_and_close() {
 #[tokio::test]
 async fn a_breaker_forced_open_stays_in_trouble() {
     let (monitor, breaker) = (Monitor::new(), CircuitBreakerLayer::new());
-    let data_url = format!("http://{}/?data", serve(monitor.watch(&breaker).router()).await);
+    let data_url = format!("{}/?data", serve(monitor.watch(&breaker).router()).await);
     breaker.handle().force_open();
-    let data = async || fetch(&data_url).await.into_body();
+    let data = async || read(&data_url).await;
     until_it_has(r#""status":"trouble""#, data).await;
 }
 

@@ -7,8 +7,9 @@ use tokio::io::AsyncWriteExt;
 use tower_weir::{
     CircuitBreakerLayer, ConcurrencyLayer, EventKind, LoadShedLayer, Monitor, Rate, RateLimitLayer,
 };
+use tower_weir_tests::serve;
 
-use crate::support::{assert_has, call, drive, fetch, limit, program, serve, start, until_it_has};
+use crate::support::{assert_has, call, drive, limit, program, read, start, until_it_has};
 
 #[tokio::test]
 async fn counts_and_gauges_are_current_when_scraped() {
@@ -118,7 +119,7 @@ async fn prometheus_scrapes_and_queries_it() {
     drive(&closed, 42).await;
     let slow = get(|| tokio::time::sleep(Duration::from_millis(30)));
     call(&Router::new().route("/", slow).layer(open), "/", 3).await;
-    let target = serve(monitor.router()).await;
+    let target = serve(monitor.router()).await.replace("http://", "");
 
     let home = tempfile::tempdir().unwrap();
     let job =
@@ -127,7 +128,7 @@ async fn prometheus_scrapes_and_queries_it() {
     let mut prometheus = program("prometheus");
     prometheus.current_dir(&home).args(["--config.file=config", "--storage.tsdb.path=data"]);
     let (_server, url) = start(&mut prometheus).await;
-    let query = async |query| fetch(&format!("{url}/api/v1/query?query={query}")).await.into_body();
+    let query = async |query| read(&format!("{url}/api/v1/query?query={query}")).await;
 
     until_it_has(r#","42"]"#, async || query("sum(weir_refused_total)").await).await;
     let slower = query("histogram_quantile(0.5,weir_latency_seconds_bucket)%3E0.025").await;

@@ -10,9 +10,10 @@ use http::StatusCode;
 use serde_json::{Value, json};
 use tower::ServiceExt;
 use tower_weir::{ConcurrencyLayer, EventKind, Monitor};
+use tower_weir_tests::serve;
 
 use crate::browser::Browser;
-use crate::support::{call, drive, fetch, limit, serve, until_it_has};
+use crate::support::{call, drive, limit, read, until_it_has};
 
 fn keep_driving(layer: &ConcurrencyLayer) {
     let layer = layer.clone();
@@ -31,7 +32,7 @@ async fn someone_on_call_sees_what_is_refused_and_why() {
     keep_driving(&search);
     keep_driving(&reports);
     let app = Router::new().nest_service("/ops/weir", monitor.router());
-    let url = format!("http://{}/ops/weir", serve(app).await);
+    let url = format!("{}/ops/weir", serve(app).await);
     let mut browser = Browser::open(&url).await;
     browser.see("h1", "Nothing is being refused").await;
     browser.see(".badge", "Admitting all|Admitting all").await;
@@ -71,7 +72,7 @@ async fn markup_stays_text_and_fits_a_phone() {
     let source = monitor.watch(&layer).source(&markup);
     source.report(EventKind::ReloadFailed { cause: markup.clone() });
     keep_driving(&layer);
-    let mut browser = Browser::open(&format!("http://{}", serve(monitor.router()).await)).await;
+    let mut browser = Browser::open(&serve(monitor.router()).await).await;
     for place in ["h3", "#verdict .trouble pre", "#verdict .refusing", "#events"] {
         browser.see(place, &markup).await;
     }
@@ -94,7 +95,7 @@ async fn old_numbers_do_not_pass_for_live_ones() {
                 if is_down { Err(StatusCode::BAD_GATEWAY) } else { Ok(next.run(request).await) }
             }
         }));
-    let mut browser = Browser::open(&format!("http://{}", serve(app).await)).await;
+    let mut browser = Browser::open(&serve(app).await).await;
     browser.see("h1", "No rules are being watched").await;
     is_down.store(true, Relaxed);
     browser.see(".stale #link", "The server answers 502. Showing").await;
@@ -124,8 +125,8 @@ async fn among_a_thousand_rules_the_one_that_refuses_comes_first() {
     let source = monitor.source("weir.toml");
     source.replace(layers.iter().map(Into::into), []);
     keep_driving(&layers[777]);
-    let url = format!("http://{}/?data", serve(monitor.router()).await);
-    let data = until_it_has(r#""needyCount":1"#, async || fetch(&url).await.into_body()).await;
+    let url = format!("{}/?data", serve(monitor.router()).await);
+    let data = until_it_has(r#""needyCount":1"#, async || read(&url).await).await;
     let data: Value = data.parse().unwrap();
     assert_eq!(data["rules"][0]["name"], "rule-777");
     assert_eq!(data["rules"].as_array().unwrap().len(), 24);

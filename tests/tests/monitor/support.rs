@@ -1,20 +1,17 @@
-use std::net::SocketAddr;
 use std::process::Stdio;
 use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
 use axum::routing::get;
-use http::{Request, Response, StatusCode};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
+use http::{Request, StatusCode};
 use tokio::io::{AsyncBufReadExt, BufReader};
-use tokio::net::TcpListener;
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 use tower::ServiceExt;
 use tower_weir::ConcurrencyLayer;
+use tower_weir_tests::{fetch, text};
 
 /// Long enough for a busy machine. Only a failing test waits for it.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -38,18 +35,8 @@ pub(crate) async fn call(app: &Router, path: &str, count: usize) -> Vec<StatusCo
     statuses
 }
 
-pub(crate) async fn serve(app: Router) -> SocketAddr {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap();
-    tokio::spawn(axum::serve(listener, app).into_future());
-    address
-}
-
-pub(crate) async fn fetch(url: &str) -> Response<String> {
-    let client = Client::builder(TokioExecutor::new()).build_http::<Body>();
-    let (head, body) = client.get(url.parse().unwrap()).await.unwrap().into_parts();
-    let body = axum::body::to_bytes(Body::new(body), usize::MAX).await.unwrap();
-    Response::from_parts(head, String::from_utf8(body.into()).unwrap())
+pub(crate) async fn read(url: &str) -> String {
+    text(fetch(url).await).await
 }
 
 pub(crate) fn assert_has(text: &str, lines: &[&str]) {
@@ -62,11 +49,11 @@ pub(crate) async fn next<T>(channel: &mut UnboundedReceiver<T>) -> T {
     timeout(PATIENCE, channel.recv()).await.expect("no alert came").unwrap()
 }
 
-/// Waits until `read` gives text that holds `wanted`, and returns that text.
-pub(crate) async fn until_it_has(wanted: &str, mut read: impl AsyncFnMut() -> String) -> String {
+/// Waits until `look` gives text that holds `wanted`, and returns that text.
+pub(crate) async fn until_it_has(wanted: &str, mut look: impl AsyncFnMut() -> String) -> String {
     let start = tokio::time::Instant::now();
     loop {
-        let text = read().await;
+        let text = look().await;
         if text.contains(wanted) {
             return text;
         }
