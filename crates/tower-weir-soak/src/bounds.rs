@@ -1,0 +1,61 @@
+//! Holding what clients saw against the limits. Each uses only times that a stall cannot falsify.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use crate::limits::{Limit, RATE};
+
+/// Longer runs of admissions are checked only as part of the whole.
+const LONGEST_RUN: usize = 500;
+
+/// The span of time whose admissions came closest to their bound, or passed it furthest.
+#[derive(Default)]
+pub(crate) struct Fullest {
+    pub(crate) admitted: usize,
+    pub(crate) allowed: f64,
+    pub(crate) seconds: f64,
+}
+
+impl Fullest {
+    fn fullness(&self) -> f64 {
+        self.admitted as f64 / self.allowed.max(1.0)
+    }
+}
+
+/// A request was admitted at some time between its sending and its answer, so a span is charged
+/// only for the calls that lie wholly within it.
+pub(crate) fn fullest_span(
+    limit: &Limit,
+    calls: &mut [Range<Instant>],
+    data_losses: &[Range<Instant>],
+) -> Fullest {
+    calls.sort_by_key(|call| call.start);
+    let mut fullest = Fullest::default();
+    for (first, Range { start, .. }) in calls.iter().enumerate() {
+        let longest = if first == 0 { calls.len() } else { LONGEST_RUN };
+        let losses = &data_losses[data_losses.partition_point(|loss| loss.end < *start)..];
+        let mut end = *start;
+        for (admitted, call) in (1..=longest).zip(&calls[first..]) {
+            end = end.max(call.end);
+            let bursts =
+                f64::from(limit.bursts) + losses.partition_point(|it| it.start <= end) as f64;
+            let seconds = (end - *start).as_secs_f64();
+            let allowed = f64::from(RATE) * (bursts + f64::from(limit.rates) * seconds);
+            let span = Fullest { admitted, allowed, seconds };
+            if span.fullness() > fullest.fullness() {
+                fullest = span;
+            }
+        }
+    }
+    fullest
+}
+
+pub(crate) fn most_at_once(spans: &[Range<u64>]) -> usize {
+    let mut steps: Vec<_> = spans.iter().flat_map(|it| [(it.start, 1), (it.end, -1)]).collect();
+    steps.sort_unstable();
+    let open = steps.iter().scan(0, |open, (_, step)| {
+        *open += step;
+        Some(*open)
+    });
+    open.max().unwrap_or(0) as usize
+}

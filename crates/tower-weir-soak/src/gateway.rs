@@ -1,0 +1,80 @@
+//! A running `weir`, and what can be seen of it from outside.
+
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use axum::BoxError;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+
+use crate::patience::eventually;
+use crate::process::{Process, signal};
+
+pub(crate) struct Gateway {
+    pub(crate) name: &'static str,
+    pub(crate) address: SocketAddr,
+    admin: SocketAddr,
+    log: PathBuf,
+    process: Process,
+}
+
+impl Gateway {
+    pub(crate) async fn start(
+        name: &'static str,
+        weir: &Path,
+        policy: &Path,
+    ) -> Result<Self, BoxError> {
+        let log = policy.with_file_name(format!("{name}.log"));
+        let spawned = Command::new(weir).arg("run").arg(policy).stderr(File::create(&log)?).spawn();
+        let mut process = Process(spawned.map_err(|error| {
+            format!("{}: {error}; run `cargo build -p tower-weir-gateway`", weir.display())
+        })?);
+        let addresses = || address_after("listening on", &log).zip(address_after("page is", &log));
+        eventually(async || addresses().is_some() || has_exited(&mut process)).await;
+        let (address, admin) = addresses().ok_or("a gateway did not start")?;
+        Ok(Self { name, address, admin, log, process })
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.process.0.id()
+    }
+
+    pub(crate) fn log_lines_with(&self, words: &str) -> usize {
+        let log = fs::read_to_string(&self.log).unwrap_or_default();
+        log.lines().filter(|line| line.contains(words)).count()
+    }
+
+    /// Whether the metric has samples, and all of them have this value.
+    pub(crate) async fn reports(&self, metric: &str, value: f64) -> bool {
+        let metrics = self.metrics().await.unwrap_or_default();
+        let samples = metrics.lines().filter(|line| line.starts_with(metric));
+        let mut values = samples.map(|line| line.rsplit(' ').next()?.parse().ok()).peekable();
+        values.peek().is_some() && values.all(|sample| sample == Some(value))
+    }
+
+    async fn metrics(&self) -> std::io::Result<String> {
+        let (mut stream, mut text) = (TcpStream::connect(self.admin).await?, String::new());
+        stream.write_all(b"GET /metrics HTTP/1.0\r\nhost: soak\r\n\r\n").await?;
+        stream.read_to_string(&mut text).await?;
+        Ok(text)
+    }
+
+    pub(crate) async fn stops_cleanly(&mut self) -> bool {
+        !has_exited(&mut self.process)
+            && signal(self.id(), "TERM").is_ok()
+            && eventually(async || has_exited(&mut self.process)).await
+            && self.process.0.wait().is_ok_and(|status| status.success())
+    }
+}
+
+fn has_exited(process: &mut Process) -> bool {
+    !matches!(process.0.try_wait(), Ok(None))
+}
+
+fn address_after(words: &str, log: &Path) -> Option<SocketAddr> {
+    let log = fs::read_to_string(log).ok()?;
+    let url = log.split_once(words)?.1.split_once("://")?.1;
+    url.split_once([' ', '/', '\n'])?.0.parse().ok()
+}
