@@ -128,13 +128,15 @@ impl Service<Incoming> for Gateway {
         Poll::Ready(Ok(()))
     }
 
+    #[inline]
     fn call(&mut self, request: Incoming) -> Self::Future {
         let (mut head, body) = request.into_parts();
         proxy::note_deadline(&mut head);
-        // The router is always ready, and the policy only passes that on.
-        self.0.site.with(|site| ResponseFuture {
-            response: site.service.clone().call(Request::from_parts(head, body)),
-            headers: site.response_headers.clone(),
+        self.0.site.with(|site| {
+            site.service.get_ref().choose(&mut head);
+            // The router is always ready, and the policy only passes that on.
+            let response = site.service.clone().call(Request::from_parts(head, body));
+            ResponseFuture { response, headers: site.response_headers.clone() }
         })
     }
 }
@@ -158,6 +160,7 @@ pin_project! {
 impl<F: Future<Output = Result<Response<B>, Infallible>>, B> Future for ResponseFuture<F> {
     type Output = F::Output;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
         let Ok(mut response) = ready!(this.response.poll(cx));

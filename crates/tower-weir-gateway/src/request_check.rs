@@ -13,6 +13,10 @@ pub(crate) fn check(request: &mut Parts) -> Result<(), Problem> {
     if request.method == Method::CONNECT {
         return Err(Problem(StatusCode::NOT_IMPLEMENTED, "this is not a forward proxy"));
     }
+    // Only HTTP/2 gets this far with so many, and a `HeaderMap` that is full panics.
+    if request.headers.len() > 1000 {
+        return Err(Problem(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "over 1000 headers"));
+    }
     let (mut hosts, mut codings) = (0, 0);
     for (name, value) in &request.headers {
         match *name {

@@ -27,7 +27,7 @@ use http::request::Parts;
 pub use self::allow::AllowList;
 pub use self::client_ip::{ClientIp, PeerAddr, client_ip, group_of, parse_network, peer_ip};
 pub use self::id::KeyId;
-pub use self::values::endpoint_of;
+pub use self::values::{RouteName, endpoint_of};
 use crate::{BuildError, Reason, Refusal};
 
 /// How a layer finds a request's key. A closure `Fn(&Parts) -> Option<impl Hash>` converts to one.

@@ -57,8 +57,12 @@ pub fn endpoint_of(request: &Parts) -> Option<&str> {
             Some(route)
         };
     }
-    grpc_method(request)
+    grpc_method(request).or_else(|| Some(&request.extensions.get::<RouteName>()?.0))
 }
+
+/// A request extension that names the route, for routers other than axum's.
+#[derive(Clone, Debug)]
+pub struct RouteName(pub std::sync::Arc<str>);
 
 /// tonic mounts each service, with all its methods, as one route: `/shop.Stock/{*rest}`. The dot or
 /// capital tells it from an app's `/files/{*rest}`, where a gRPC content type must not split the key.

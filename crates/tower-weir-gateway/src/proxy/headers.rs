@@ -7,6 +7,7 @@ use http::header::{
 };
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
+use smallvec::SmallVec;
 use tower_weir_config::PolicyFile;
 use tower_weir_core::key::{self, ClientIp};
 
@@ -44,16 +45,20 @@ fn says_who_the_client_is(name: &HeaderName) -> bool {
     name == b"forwarded" || starts_like(b"x-forwarded-") || starts_like(b"x-real-ip")
 }
 
+#[inline]
+fn is_unwanted(name: &HeaderName, is_believed: bool) -> bool {
+    is_hop_by_hop(name) || (!is_believed && says_who_the_client_is(name))
+}
+
 /// Drops the fields that end at this hop, and forwarding fields unless their sender is believed.
 pub(super) fn drop_unwanted(headers: &mut HeaderMap, is_believed: bool) {
-    let is_unwanted =
-        |name: &&HeaderName| is_hop_by_hop(name) || (!is_believed && says_who_the_client_is(name));
-    let mut unwanted: Vec<_> = headers.keys().filter(is_unwanted).cloned().collect();
+    let unwanted = headers.keys().filter(|name| is_unwanted(name, is_believed));
+    let mut unwanted: SmallVec<[_; 4]> = unwanted.cloned().collect();
     if unwanted.is_empty() {
         return;
     }
-    let named =
-        all_tokens(headers, CONNECTION).filter_map(|name| HeaderName::from_bytes(name).ok());
+    let named = all_tokens(headers, CONNECTION).filter(|name| *name != b"keep-alive");
+    let named = named.filter_map(|name| HeaderName::from_bytes(name).ok());
     unwanted.extend(named.filter(|name| name != HOST));
     for name in unwanted {
         headers.remove(name);
@@ -89,6 +94,12 @@ impl Forwarding {
 
 fn end_hop(request: &mut Parts, is_believed: bool) {
     let headers = &mut request.headers;
+    if request.version == Version::HTTP_2 && headers.contains_key(COOKIE) {
+        join(headers, &COOKIE, b"; ", None);
+    }
+    if !headers.keys().any(|name| is_unwanted(name, is_believed)) {
+        return;
+    }
     let takes_trailers = lists(headers, TE, b"trailers");
     // A tunnel that carries HTTP/2 would carry its requests past every limit.
     let upgrade = headers.get(UPGRADE).cloned().filter(|_| {
@@ -102,9 +113,6 @@ fn end_hop(request: &mut Parts, is_believed: bool) {
     }
     if let Some(protocol) = upgrade {
         headers.insert(UPGRADE, protocol);
-    }
-    if request.version == Version::HTTP_2 && headers.contains_key(COOKIE) {
-        join(headers, &COOKIE, b"; ", None);
     }
 }
 
@@ -127,11 +135,29 @@ fn describe_hop(request: &mut Parts, peer: Option<IpAddr>, is_believed: bool) {
 }
 
 fn add_hop(headers: &mut HeaderMap, peer: IpAddr, is_believed: bool) {
-    join(headers, &X_FORWARDED_FOR, b", ", Some(peer.to_string().as_bytes()));
-    if is_believed && headers.contains_key(FORWARDED) {
+    let address = address_text(peer);
+    if !is_believed {
+        if let Ok(address) = HeaderValue::from_bytes(&address) {
+            headers.insert(&X_FORWARDED_FOR, address);
+        }
+        return;
+    }
+    join(headers, &X_FORWARDED_FOR, b", ", Some(&address));
+    if headers.contains_key(FORWARDED) {
         let hop = if peer.is_ipv6() { format!("for=\"[{peer}]\"") } else { format!("for={peer}") };
         join(headers, &FORWARDED, b", ", Some(hop.as_bytes()));
     }
+}
+
+/// `Display` takes several times as long.
+fn address_text(address: IpAddr) -> SmallVec<[u8; 16]> {
+    let IpAddr::V4(address) = address else { return address.to_string().as_bytes().into() };
+    let mut text = SmallVec::new();
+    for octet in address.octets() {
+        text.extend(itoa::Buffer::new().format(octet).bytes().chain([b'.']));
+    }
+    text.pop();
+    text
 }
 
 /// Makes one line of a field's lines and `last`: many apps read only the first.

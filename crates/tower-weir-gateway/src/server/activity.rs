@@ -1,11 +1,12 @@
 //! Whether anything is going on in a client's connection.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep};
 
 #[derive(Default)]
@@ -50,6 +51,7 @@ pub(super) struct Lull {
     activity: Arc<Activity>,
     period: Duration,
     timer: Pin<Box<Sleep>>,
+    is_armed: bool,
     seen_ended: usize,
     quiet_for: Duration,
     /// Looking less often, because a long request is under way.
@@ -61,7 +63,15 @@ impl Lull {
 
     pub(super) fn new(activity: Arc<Activity>, period: Duration) -> Self {
         let (timer, seen_ended) = (Box::pin(sleep(period)), activity.ended.load(Relaxed));
-        Self { activity, period, timer, seen_ended, quiet_for: Duration::ZERO, dozing: false }
+        Self {
+            activity,
+            period,
+            timer,
+            is_armed: false,
+            seen_ended,
+            quiet_for: Duration::ZERO,
+            dozing: false,
+        }
     }
 
     /// Ready after each whole period in which nothing happened, with the length of the lull.
@@ -72,12 +82,17 @@ impl Lull {
             let idle = begun.load(Relaxed) == ended && !write_blocked.load(Relaxed);
             let woken = idle && self.dozing;
             if !woken {
-                ready!(self.timer.as_mut().poll(cx));
+                // The task's waker never changes, so a timer that has it needs no more polls.
+                if std::mem::replace(&mut self.is_armed, true) && !self.timer.is_elapsed() {
+                    return Poll::Pending;
+                }
+                ready!(pin!(unconstrained(self.timer.as_mut())).poll(cx));
             }
             let unchanged = std::mem::replace(&mut self.seen_ended, ended) == ended;
             self.dozing = unchanged && !idle;
             let pause = if self.dozing { Self::DOZE } else { self.period };
             self.timer.as_mut().reset(Instant::now() + pause);
+            self.is_armed = false;
             if unchanged && idle && !woken {
                 self.quiet_for += self.period;
                 return Poll::Ready(self.quiet_for);

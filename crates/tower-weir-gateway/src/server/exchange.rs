@@ -1,20 +1,21 @@
 //! One request and its response, between hyper and the tower service.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 
 use axum::BoxError;
 use bytes::Bytes;
-use http::header::CONNECTION;
-use http::{HeaderValue, Request, Response, StatusCode};
+use futures_util::future::{BoxFuture, Either, ErrInto, TryFutureExt};
+use http::header::{CONNECTION, CONTENT_LENGTH};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use pin_project_lite::pin_project;
-use tower::util::Oneshot;
 use tower::{Service, ServiceExt};
 use tower_weir_core::key::PeerAddr;
 
@@ -56,7 +57,7 @@ pub(crate) struct Secure;
 /// The requests of one connection.
 #[derive(Clone)]
 pub(super) struct Exchanges<S> {
-    app: S,
+    app: RefCell<S>,
     peer: SocketAddr,
     activity: Arc<Activity>,
     shared: Arc<Shared>,
@@ -64,7 +65,7 @@ pub(super) struct Exchanges<S> {
 
 impl<S> Exchanges<S> {
     pub(super) fn new(app: S, peer: SocketAddr, socket: &Socket, shared: &Arc<Shared>) -> Self {
-        Self { app, peer, activity: socket.activity.clone(), shared: shared.clone() }
+        Self { app: app.into(), peer, activity: socket.activity.clone(), shared: shared.clone() }
     }
 }
 
@@ -73,6 +74,7 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Exchanges<S> {
     type Error = BoxError;
     type Future = Exchange<S>;
 
+    #[inline]
     fn call(&self, request: Request<Incoming>) -> Exchange<S> {
         let (mut head, body) = request.into_parts();
         head.extensions.insert(PeerAddr(self.peer));
@@ -86,12 +88,30 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Exchanges<S> {
             axum::body::Body::new(Upload::new(&head, body, busy, limit))
         };
         let entry = self.shared.access_log.as_ref().map(|log| log.begin(&mut head, self.peer));
-        Exchange {
-            response: self.app.clone().oneshot(Request::from_parts(head, body)),
-            record: Some(Record { busy: Busy::new(&self.activity), entry }),
-        }
+        let record = Some(Record { busy: Busy::new(&self.activity), entry });
+        let (is_head, request) = (head.method == Method::HEAD, Request::from_parts(head, body));
+        let app = &mut *self.app.borrow_mut();
+        let response = match app.poll_ready(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Ok(())) => Either::Left(app.call(request).err_into()),
+            Poll::Ready(Err(error)) => {
+                Either::Right(Box::pin(std::future::ready(Err(error.into()))) as _)
+            }
+            Poll::Pending => {
+                let idle = app.clone();
+                Either::Right(
+                    Box::pin(std::mem::replace(app, idle).oneshot(request).err_into()) as _
+                )
+            }
+        };
+        Exchange { response, record, is_head }
     }
 }
+
+/// A call that was made at once, or one that waits for the service to be ready.
+type Call<S> = Either<
+    ErrInto<<S as Service<Request<axum::body::Body>>>::Future, BoxError>,
+    BoxFuture<'static, Result<Response<<S as App>::Body>, BoxError>>,
+>;
 
 /// Lasts from a request's head to the end of its response.
 struct Record {
@@ -102,17 +122,19 @@ struct Record {
 pin_project! {
     pub(super) struct Exchange<S: App> {
         #[pin]
-        response: Oneshot<S, Request<axum::body::Body>>,
+        response: Call<S>,
         record: Option<Record>,
+        is_head: bool,
     }
 }
 
 impl<S: App> Future for Exchange<S> {
     type Output = Result<Response<Outgoing<S::Body>>, BoxError>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let mut response = ready!(this.response.poll(cx)).map_err(Into::into)?;
+        let mut response = ready!(this.response.poll(cx))?;
         let mut record = this.record.take();
         if let Some(Record { busy, entry }) = &mut record {
             if busy.activity().body_abandoned.load(Relaxed) {
@@ -122,13 +144,20 @@ impl<S: App> Future for Exchange<S> {
                 entry.answered(response.status(), response.extensions());
             }
         }
-        let is_upgrade = response.status() == StatusCode::SWITCHING_PROTOCOLS;
-        Poll::Ready(Ok(response.map(|body| {
-            if is_upgrade {
-                tokio::spawn(outlast_tunnel(body, record.take()));
-                return Outgoing { body: None, record };
+        let status = response.status();
+        if *this.is_head
+            && let Some(length @ 1..) = response.body().size_hint().exact()
+        {
+            response.headers_mut().entry(CONTENT_LENGTH).or_insert(length.into());
+        }
+        Poll::Ready(Ok(response.map(|body| match status {
+            StatusCode::SWITCHING_PROTOCOLS => {
+                tokio::spawn(outlast_tunnel(body, record));
+                Outgoing { body: None, record: None }
             }
-            Outgoing { body: Some(body), record }
+            // On HTTP/2, hyper would send a body even where none is allowed.
+            StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED => Outgoing { body: None, record },
+            _ => Outgoing { body: (!*this.is_head).then_some(body), record },
         })))
     }
 }

@@ -55,6 +55,11 @@ impl Dialer {
         let dialing = async {
             let (tcp, address) = self.connect().await?;
             stream::tune(&(&tcp).into())?;
+            // Calls share this connection, so one whose peer has vanished must not linger.
+            #[cfg(target_os = "linux")]
+            if speaking == Speaking::Http2 {
+                socket2::SockRef::from(&tcp).set_tcp_user_timeout(Some(Duration::from_secs(20)))?;
+            }
             let stream = match &self.tls {
                 None => Stream::plain(tcp),
                 Some(tls) => Stream::tls(tls.connect(tcp, speaking == Speaking::Http2).await?),

@@ -15,6 +15,7 @@ async fn layers_made_in_code_wrap_the_gateway() {
     let server = gateway.bind().unwrap();
     let app = ServiceBuilder::new()
         .layer(RateLimitLayer::builder(Rate::per_day(1)).key(key::client_ip()).build().unwrap())
+        .buffer(1)
         .map_request(|mut request: Request<Body>| {
             request.headers_mut().insert("x-user", HeaderValue::from_static("7"));
             request

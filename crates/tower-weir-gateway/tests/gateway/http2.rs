@@ -68,6 +68,15 @@ async fn http1_becomes_http2_when_the_route_says_so() {
 }
 
 #[tokio::test]
+async fn a_head_request_gets_the_length_and_no_body() {
+    let weir = Weir::route("respond.body = 'four'").await;
+    let request = Request::head("http://shop.test/").body(Body::empty()).unwrap();
+    let response = connect(&weir).await.send_request(request).await.unwrap();
+    assert_eq!(response.headers()["content-length"], "4");
+    assert_eq!(text(response).await, "");
+}
+
+#[tokio::test]
 async fn grpc_calls_streams_and_their_statuses_go_through() {
     let weir = Weir::route(&format!("upstream = '{}'\ntimeout = '1s'", warehouse().await)).await;
     let mut client = stock(&weir).await;

@@ -105,6 +105,19 @@ async fn the_upstream_can_be_given_its_own_name_as_host() {
 }
 
 #[tokio::test]
+async fn one_failing_route_does_not_close_the_others() {
+    let weir = Weir::run(
+        "circuit_breaker = [{ name = 'b', consecutive_failures = 2, open_for = '1h' }]
+         route = [{ headers.x-broken = 'yes', respond.status = 500 }, { respond.status = 200 }]",
+    )
+    .await;
+    for status in [500, 500, 503] {
+        assert_eq!(weir.ask("GET /", "X-Broken: yes\r\n", "").await.status, status);
+    }
+    assert_eq!(weir.get("/").await.status, 200);
+}
+
+#[tokio::test]
 async fn limits_hold_across_threads_and_a_refused_post_keeps_its_connection() {
     let weir = Weir::run(
         "gateway.threads = 3

@@ -9,6 +9,11 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tower_weir_gateway::{App, Gateway, PolicyError, Server, termination};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -45,7 +50,9 @@ Examples:
 async fn main() -> ExitCode {
     let command = Command::parse();
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-    log.log_internal_errors(false).init();
+    // Any client can make h2 write warnings.
+    let wanted = Targets::new().with_default(LevelFilter::INFO).with_target("h2", LevelFilter::OFF);
+    log.log_internal_errors(false).finish().with(wanted).init();
     let Err(failure) = execute(command).await else { return ExitCode::SUCCESS };
     report(&*failure);
     ExitCode::FAILURE
