@@ -20,6 +20,31 @@ pub(crate) fn expand_all(value: &mut Spanned<DeValue<'_>>) -> Result<(), (Range<
     }
 }
 
+/// A copy in which, under the listed keys, text that is a number, `true` or `false` becomes that.
+pub(crate) fn unquote<'a>(
+    value: &'a Spanned<DeValue<'a>>,
+    key: &str,
+    keys: &[String],
+) -> Spanned<DeValue<'a>> {
+    let bare = |text: &'a str| {
+        let value = DeValue::parse(text.trim()).ok()?.into_inner();
+        (value.is_integer() || value.is_float() || value.is_bool()).then_some(value)
+    };
+    let copy = match value.get_ref() {
+        DeValue::String(text) if keys.iter().any(|listed| listed == key) => bare(text),
+        DeValue::Array(items) => {
+            Some(DeValue::Array(items.iter().map(|item| unquote(item, key, keys)).collect()))
+        }
+        DeValue::Table(table) => {
+            let entries =
+                table.iter().map(|(key, value)| (key.clone(), unquote(value, key.get_ref(), keys)));
+            Some(DeValue::Table(entries.collect()))
+        }
+        _ => None,
+    };
+    copy.map_or_else(|| value.clone(), |copy| Spanned::new(value.span(), copy))
+}
+
 fn expand(text: &str, read: impl Fn(&str) -> Result<String, VarError>) -> Result<String, String> {
     const ESCAPE: &str = "to keep a `${` as it is, write `$${`";
     let (mut expanded, mut rest) = (String::new(), text);

@@ -15,6 +15,8 @@ use crate::error::Place;
 use crate::{FilePath, Located, PolicyError, environment, explain};
 
 const LARGEST_FILE: usize = 8 << 20;
+/// Each takes one more pass over the text.
+const MOST_UNQUOTED_KEYS: usize = 32;
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
@@ -58,7 +60,7 @@ impl Source {
     }
 
     /// Whether there is nothing but white space, as in a file about to be written.
-    pub fn is_blank(&self) -> bool {
+    pub(crate) fn is_blank(&self) -> bool {
         self.text.trim().is_empty()
     }
 
@@ -72,11 +74,26 @@ impl Source {
         let mut root = self.tree()?;
         environment::expand_all(&mut root)
             .map_err(|(span, cause)| self.error_at(Some(span.start), cause))?;
-        T::deserialize(ValueDeserializer::from(root)).map_err(|error| {
-            let key = error.span().and_then(|span| key_of(&self.tree().ok()?, &span));
-            let cause = explain::reword(error.message(), key.as_deref());
-            self.error_at(error.span().map(|span| span.start), cause)
-        })
+        // A variable must stand in quotes, and only serde knows which keys take none.
+        let mut unquoted = Vec::new();
+        loop {
+            let input = ValueDeserializer::from(environment::unquote(&root, "", &unquoted));
+            let error = match T::deserialize(input) {
+                Ok(parsed) => return Ok(parsed),
+                Err(error) => error,
+            };
+            let span = error.span();
+            let key = span.as_ref().and_then(|span| key_of(&root, span));
+            let written = span.clone().and_then(|span| self.text.get(span)).unwrap_or_default();
+            let may_unquote = written.contains("${") && unquoted.len() < MOST_UNQUOTED_KEYS;
+            match key {
+                Some(key) if may_unquote && !unquoted.contains(&key) => unquoted.push(key),
+                key => {
+                    let cause = explain::reword(error.message(), key.as_deref());
+                    return Err(self.error_at(span.map(|span| span.start), cause));
+                }
+            }
+        }
     }
 
     /// The line, from 1, on which a value or table starts.

@@ -155,6 +155,15 @@ async fn ordinary_spellings_are_no_mistakes() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_variable_can_give_a_number_or_a_switch_and_text_stays_text() {
+    let keys = "name = '${WEIR_TEST_UNSET:-7}'; max = '${WEIR_TEST_UNSET:-0}'";
+    let app =
+        App::new(&table("concurrency", &format!("{keys}; shadow = '${{WEIR_TEST_UNSET:-false}}'")));
+    assert_eq!(app.refuser("/").await.as_deref(), Some("7"));
+    assert_blamed(&[(table("concurrency", "max = '${WEIR_TEST_UNSET:-many}'"), "a whole number")]);
+}
+
 #[test]
 fn no_cut_or_damaged_file_panics() {
     let example = crate::manual::policies()
