@@ -1,6 +1,8 @@
 //! From one version of a policy to the next: check all of it, then change it in one step.
 
+use std::cell::Cell;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
@@ -23,8 +25,8 @@ pub(crate) struct Lineage {
     path: Option<String>,
     latest: ArcSwap<Version>,
     monitor: OnceLock<(Monitor, Mutex<Source>)>,
-    /// Reentrant, as a listener may reload.
-    reloading: ReentrantMutex<()>,
+    /// Reentrant, as a listener may reload. It says whether rules are being replaced.
+    reloading: ReentrantMutex<Cell<bool>>,
 }
 
 /// A rule set, and what the next version needs to know of how it was made.
@@ -65,7 +67,7 @@ impl Lineage {
             path: file.source.path().map(|path| path.display().to_string()),
             latest: ArcSwap::default(),
             monitor: OnceLock::new(),
-            reloading: ReentrantMutex::new(()),
+            reloading: ReentrantMutex::default(),
         })
     }
 
@@ -166,8 +168,14 @@ impl Running {
     }
 
     pub(crate) fn reload(&self, file: Result<PolicyFile, PolicyError>) -> Result<(), PolicyError> {
-        let _one_at_a_time = self.lineage.reloading.lock();
-        let result = file.and_then(|file| self.load(&file));
+        let replacing = self.lineage.reloading.lock();
+        if replacing.replace(true) {
+            return Err(PolicyError::new("policy", "a listener cannot reload it during a reload"));
+        }
+        // A listener that panics must not leave the flag set.
+        let result = catch_unwind(AssertUnwindSafe(|| file.and_then(|file| self.load(&file))));
+        replacing.set(false);
+        let result = result.unwrap_or_else(|panic| resume_unwind(panic));
         self.lineage.report(result.as_ref().err());
         result
     }

@@ -10,6 +10,7 @@ use axum::Router;
 use axum::routing::post;
 use parking_lot::Mutex;
 use tower_weir::{EventKind, PolicyFile, PolicyLayer};
+use tower_weir_tests::{serve, until};
 
 use crate::support::{App, eventually, table};
 
@@ -112,6 +113,15 @@ async fn a_listener_may_read_the_rules_and_reload() {
     app.expect(&[("/", 429), ("/", 200)]).await;
 }
 
+#[test]
+fn a_listener_that_reloads_during_a_reload_is_refused() {
+    let policy: PolicyLayer = table("circuit_breaker", "").parse().unwrap();
+    let (handle, (sender, outcomes)) = (policy.handle(), std::sync::mpsc::channel());
+    policy.handle().rules()[0].on_event(move |_| sender.send(handle.reload("")).unwrap());
+    policy.handle().reload(&table("circuit_breaker", "force = 'open'")).unwrap();
+    assert!(outcomes.try_recv().unwrap().unwrap_err().cause().contains("during a reload"));
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_prepared_version_changes_nothing_until_it_is_committed() {
     let old = App::new(&table("rate_limit", "rate = '2/day'"));
@@ -150,7 +160,7 @@ impl Watched {
 
     async fn fails_with(&self, words: &str) {
         let failed = || self.reloads.lock().iter().flatten().any(|cause| cause.contains(words));
-        eventually(words, async || failed()).await;
+        until(words, failed).await;
     }
 }
 
@@ -221,16 +231,14 @@ async fn a_failed_reload_raises_an_alert_and_a_good_one_resolves_it() {
     let received = posts.clone();
     let webhook =
         Router::new().route("/", post(async move |body: String| received.lock().push(body)));
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let good = table("alert", &format!("url = 'http://{}/'", listener.local_addr().unwrap()));
-    tokio::spawn(async { axum::serve(listener, webhook).await });
+    let good = table("alert", &format!("url = '{}/'", serve(webhook).await));
     let posted = |words: &str| posts.lock().iter().any(|post| post.contains(words));
 
     let policy: PolicyLayer = good.parse().unwrap();
     policy.handle().reload(&table("rate_limit", "brust = 5")).unwrap_err();
-    eventually("firing", async || posted("did you mean `burst`")).await;
+    until("it fires", || posted("did you mean `burst`")).await;
     policy.handle().reload(&(good + &table("load_shed", "name = 'added'"))).unwrap();
-    eventually("resolved", async || posted("resolved")).await;
+    until("it is resolved", || posted("resolved")).await;
     assert!(policy.monitor().prometheus().contains("\"added\""));
 }
 

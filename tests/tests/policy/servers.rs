@@ -1,27 +1,20 @@
 //! One file on an axum server and a tonic server, over sockets.
 
-use std::net::SocketAddr;
-
 use axum::Router;
-use axum::body::Body;
 use axum::routing::get;
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
-use tokio::net::TcpListener;
 use tonic::Code;
-use tonic::transport::server::TcpIncoming;
 use tonic::transport::{Channel, Server};
 use tower_weir::PolicyLayer;
 use tower_weir_examples::stock::{BROKEN, Item, StockClient, StockServer, Warehouse};
+use tower_weir_tests::{fetch, grpc_ends, serve};
 
 use crate::support::table;
 
 async fn serve_grpc(policy: PolicyLayer) -> StockClient<Channel> {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap();
+    let (incoming, channel) = grpc_ends().await;
     let server = Server::builder().layer(policy).add_service(StockServer::new(Warehouse));
-    tokio::spawn(server.serve_with_incoming(TcpIncoming::from(listener)));
-    StockClient::connect(format!("http://{address}")).await.unwrap()
+    tokio::spawn(server.serve_with_incoming(incoming));
+    StockClient::new(channel)
 }
 
 fn item(name: &str) -> Item {
@@ -35,17 +28,12 @@ fn axum_and_tonic_share_the_counts_of_a_file_read_outside_a_runtime() {
     let policy = PolicyLayer::watch(&file).unwrap();
 
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url: http::Uri = format!("http://{}/", listener.local_addr().unwrap()).parse().unwrap();
-        let app = Router::new().route("/", get("ok")).layer(policy.clone());
-        let app = app.into_make_service_with_connect_info::<SocketAddr>();
-        tokio::spawn(async { axum::serve(listener, app).await });
-        let http = Client::builder(TokioExecutor::new()).build_http::<Body>();
+        let url = serve(Router::new().route("/", get("ok")).layer(policy.clone())).await;
         let mut grpc = serve_grpc(policy).await;
 
-        assert_eq!(http.get(url.clone()).await.unwrap().status(), 200);
+        assert_eq!(fetch(&url).await.status(), 200);
         grpc.check(item("tea")).await.unwrap();
-        assert_eq!(http.get(url).await.unwrap().status(), 429);
+        assert_eq!(fetch(&url).await.status(), 429);
         assert_eq!(grpc.check(item("tea")).await.unwrap_err().code(), Code::ResourceExhausted);
     });
 }

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_weir::{Limit, Limits, Rate};
+use tower_weir_tests::text;
 
-use crate::support::{App, table, text};
+use crate::support::{App, table};
 
 fn rate_limit(keys: &str) -> App {
     App::new(&table("rate_limit", keys))

@@ -87,11 +87,6 @@ impl App {
     }
 }
 
-pub(crate) async fn text(response: Response) -> String {
-    let body = axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap();
-    String::from_utf8(body.into()).unwrap()
-}
-
 /// A table on one line, with `; ` between its keys.
 pub(crate) fn table(name: &str, keys: &str) -> String {
     format!("[[{name}]]\n{}\n", keys.replace("; ", "\n"))

@@ -34,9 +34,11 @@ impl Table for BreakerRule {
             classify: classify.map_err(|problem| site.error("classify", problem))?,
             max_keys: table.max_keys,
         );
+        // With one path this is the builder's default, which also names the route in events.
+        let by_route = *table.key == [KeyChoice(vec![KeyPart::Route])]
+            && table.matching().patterns().len() <= 1;
         let builder = match site.key("key", &table.key)? {
-            // The builder's default, which also names the route in events.
-            _ if *table.key == [KeyChoice(vec![KeyPart::Route])] => builder,
+            _ if by_route => builder,
             Some(key) => builder.key(key),
             None if table.one_for_all || !table.key.is_empty() => builder.one_for_all(),
             None => builder,
