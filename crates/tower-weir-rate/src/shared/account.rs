@@ -49,7 +49,6 @@ impl Accounts {
     }
 
     /// The key's account, which is made if it is new and there is room.
-    #[inline]
     pub(super) fn open(&mut self, id: KeyId, now: Nanos) -> (&Arc<Terms>, Option<&mut Account>) {
         let Self { terms, entries, .. } = self;
         if entries.get(id).is_some() {

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 use tower_weir_core::{Nanos, Reason, Refusal, grpc, nanos};
 
 use super::account::{Account, View};
-use super::pending::{Asked, Pending, receipt};
+use super::pending::{Asked, Pending, Reply, receipt};
 use super::terms::Terms;
 use super::{OnOutage, Question, SharedLimiter, Step, Unasked};
 use crate::Charge;
@@ -24,13 +24,6 @@ pub(super) struct Claim {
     longest_wait: Nanos,
 }
 
-/// What a key's account says to a request.
-enum Finding {
-    Paid(Charge),
-    Refused(Option<Nanos>),
-    Unknown(Arc<Terms>, Claim),
-}
-
 impl SharedLimiter {
     /// Decides, or puts the request to the store. `wait` is the layer's bound on delaying it.
     #[inline]
@@ -41,57 +34,84 @@ impl SharedLimiter {
         wait: Option<Nanos>,
         request: &Parts,
     ) -> Asked {
-        let (finding, order) = self.with_accounts(key, |accounts, id, now| {
-            let (terms, mut account) = match self.sharing.leased {
-                true => accounts.open(id, now),
-                false => accounts.find(id),
-            };
-            let (mut paid_at, mut order) = (None, None);
-            if let (Some(lease_terms), Some(account), 1..) = (&terms.lease, &mut account, cost) {
-                let lease = account.lease.get_or_insert_default();
-                lease.note(lease_terms, self.member().instances(), now, cost);
-                paid_at = lease.draw(now, cost);
-                order = lease.order(lease_terms, now).map(|step| (terms.clone(), step));
-            }
-            let finding = paid_at.map(|at| Finding::Paid(receipt(cost, at))).unwrap_or_else(|| {
-                let longest_wait = within_timeout(terms.meter.longest_wait(wait, cost), request);
-                self.consult(terms, account.as_deref(), Claim { key, cost, longest_wait }, now)
-            });
-            (finding, order)
-        });
-        let asked = match finding {
-            Finding::Paid(charge) => Asked::Here(Taken::Now(charge)),
-            Finding::Refused(wait) => Asked::Here(Taken::Refused(refusal_for(wait))),
-            Finding::Unknown(terms, claim) => self.ask_store(&terms, claim),
-        };
-        if let Some((terms, step)) = order {
-            self.tell(&terms, key, step);
+        if self.sharing.leased
+            && cost > 0
+            && let Some(at) = self.take_from_lease(key, cost)
+        {
+            return Asked::Here(Taken::Now(receipt(cost, at)));
         }
-        asked
+        self.take_exactly(key, cost, wait, request)
     }
 
+    /// Gives the store's time of the charge, if the lease covers it. It also keeps the lease stocked.
+    #[inline]
+    fn take_from_lease(&self, key: u64, cost: u64) -> Option<Nanos> {
+        let mut order = None;
+        let paid_at = self.with_accounts(key, |accounts, id, now| {
+            let (terms, account) = match accounts.find(id) {
+                (_, None) => accounts.open(id, now),
+                found => found,
+            };
+            let (lease, terms) = (account?.lease.get_or_insert_default(), terms.lease.as_ref()?);
+            lease.note(terms, self.member().instances(), now, cost);
+            let paid_at = lease.draw(now, cost);
+            order = lease.order(terms, now);
+            paid_at
+        });
+        if let Some(step) = order {
+            self.amend(key, step);
+        }
+        paid_at
+    }
+
+    #[inline(never)]
+    fn take_exactly(
+        self: &Arc<Self>,
+        key: u64,
+        cost: u64,
+        wait: Option<Nanos>,
+        request: &Parts,
+    ) -> Asked {
+        let decided = self.with_accounts(key, |accounts, id, now| {
+            let (terms, account) = accounts.find(id);
+            let longest_wait = within_timeout(terms.meter.longest_wait(wait, cost), request);
+            let claim = Claim { key, cost, longest_wait };
+            match self.consult(terms, account.as_deref(), claim, now) {
+                Some(taken) => Ok(taken),
+                None => Err((claim, self.ask_store(terms, claim))),
+            }
+        });
+        match decided {
+            Ok(taken) => Asked::Here(taken),
+            Err((claim, Ok(reply))) => Asked::Store(Pending::new(self.clone(), claim, reply)),
+            // The store still counts, so a share on top of it would break the limit.
+            Err((_, Err(Unasked::Full))) if self.sharing.on_outage != OnOutage::Allow => {
+                Asked::Here(Taken::Refused(Refusal::new(Reason::QueueFull, RETRY_WITHOUT_STORE)))
+            }
+            Err((claim, Err(_))) => Asked::Here(self.without_store(claim)),
+        }
+    }
+
+    /// Decides, if that needs no word from the store.
     fn consult(
         &self,
-        terms: &Arc<Terms>,
+        terms: &Terms,
         account: Option<&Account>,
         claim: Claim,
         now: Nanos,
-    ) -> Finding {
+    ) -> Option<Taken> {
         if !terms.holds(claim.cost) {
-            return Finding::Refused(None);
+            return Some(Taken::Refused(refusal_for(None)));
         }
         if claim.cost == 0 || terms.shapes.is_empty() {
-            return Finding::Paid(Charge::NONE);
+            return Some(Taken::Now(Charge::NONE));
         }
-        if let Some(Account { view: Some(view), lease }) = account {
-            let dry = lease.as_ref().filter(|_| claim.longest_wait == 0);
-            let dry_for = dry.map_or(0, |lease| lease.dry_for(now));
-            let wait = view.wait_for(&terms.meter, now, claim.cost).max(dry_for);
-            if wait > claim.longest_wait && self.trusts(view, claim.key, now) {
-                return Finding::Refused(Some(wait));
-            }
-        }
-        Finding::Unknown(terms.clone(), claim)
+        let Account { view: Some(view), lease } = account? else { return None };
+        let dry = lease.as_ref().filter(|_| claim.longest_wait == 0);
+        let dry_for = dry.map_or(0, |lease| lease.dry_for(now));
+        let wait = view.wait_for(&terms.meter, now, claim.cost).max(dry_for);
+        let is_exhausted = wait > claim.longest_wait && self.trusts(view, claim.key, now);
+        is_exhausted.then(|| Taken::Refused(refusal_for(Some(wait))))
     }
 
     /// In an outage, a key that was exhausted does not get a fresh share.
@@ -102,18 +122,15 @@ impl SharedLimiter {
         }
     }
 
-    fn ask_store(self: &Arc<Self>, terms: &Arc<Terms>, claim: Claim) -> Asked {
-        let Claim { key, cost, longest_wait } = claim;
-        let (step, (caller, reply)) =
-            (Step::Take { cost, count: 1, longest_wait }, oneshot::channel());
-        match self.sharing.store.ask(Question { terms, key, step, caller: Some(caller) }) {
-            Ok(()) => Asked::Store(Pending::new(self.clone(), claim, reply)),
-            // The store still counts, so a share on top of it would break the limit.
-            Err(Unasked::Full) if self.sharing.on_outage != OnOutage::Allow => {
-                Asked::Here(Taken::Refused(Refusal::new(Reason::QueueFull, RETRY_WITHOUT_STORE)))
-            }
-            Err(_) => Asked::Here(self.without_store(claim)),
-        }
+    fn ask_store(
+        &self,
+        terms: &Arc<Terms>,
+        Claim { key, cost, longest_wait }: Claim,
+    ) -> Result<oneshot::Receiver<Reply>, Unasked> {
+        let (caller, reply) = oneshot::channel();
+        let step = Step::Take { cost, count: 1, longest_wait };
+        self.sharing.store.ask(Question { terms, key, step, caller: Some(caller) })?;
+        Ok(reply)
     }
 
     /// Decides a request that the store took and never answered.

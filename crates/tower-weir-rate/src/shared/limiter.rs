@@ -152,7 +152,7 @@ impl SharedLimiter {
     }
 
     /// Sends a step that no one waits for, and says whether the store took it.
-    pub(super) fn tell(&self, terms: &Arc<Terms>, key: u64, step: Step) -> bool {
+    fn tell(&self, terms: &Arc<Terms>, key: u64, step: Step) -> bool {
         let question = Question { terms, key, step, caller: None };
         terms.shapes.is_empty() || self.sharing.store.ask(question).is_ok()
     }
@@ -197,6 +197,7 @@ impl SharedLimiter {
         Ok(())
     }
 
+    #[inline]
     pub(crate) fn member(&self) -> &Arc<Member> {
         &self.member
     }
@@ -218,7 +219,7 @@ impl SharedLimiter {
     }
 
     /// Anyone can work a digest out, so it is hashed again before it picks a place in the table.
-    #[inline]
+    #[inline(always)]
     pub(super) fn with_accounts<T>(
         &self,
         key: u64,

@@ -57,6 +57,7 @@ impl Member {
     }
 
     /// How many instances share the rule: as last counted, or else as assumed.
+    #[inline]
     pub fn instances(&self) -> u64 {
         match self.counted.load(Relaxed) {
             0 => self.assumed.load(Relaxed).max(1),

@@ -31,7 +31,7 @@ pub(crate) use self::pending::Asked;
 pub use self::shape::{Count, Shape};
 use crate::{Algorithm, Limits};
 
-/// Where instances keep their counts. No method may block.
+/// Where instances keep their counts. No method may block, or complete an errand before it returns.
 pub trait Store: Debug + Send + Sync + 'static {
     /// Takes a question, to answer or drop within the store's timeout.
     fn ask(&self, question: Question<'_>) -> Result<(), Unasked>;

@@ -15,6 +15,7 @@ use crate::{Charge, Standing};
 /// Set in the time of a charge that the store holds, as against this instance's share.
 const IN_STORE: Nanos = 1 << 63;
 
+#[inline]
 pub(super) fn receipt(cost: u64, at: Nanos) -> Charge {
     Charge { cost, at: at | IN_STORE }
 }

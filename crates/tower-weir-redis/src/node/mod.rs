@@ -1,5 +1,6 @@
 //! One primary: connecting to it, again and again, and whether it is up.
 
+mod eager;
 mod pump;
 
 use std::convert::Infallible;
@@ -12,6 +13,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{Cmd, ConnectionAddr};
 use tokio::time::{Instant, sleep, timeout_at};
 
+use self::eager::eagerly;
 use self::pump::Pump;
 use crate::connector::{CLOSED, Failure, Link};
 use crate::hub::Hub;
@@ -81,7 +83,7 @@ impl Node {
             let CloseOnDrop(node) = &guard;
             loop {
                 let began = Instant::now();
-                let Err(failure) = node.serve(&hub).await;
+                let Err(failure) = eagerly(node.serve(&hub)).await;
                 let cause = hub.connector.describe(&node.address, failure);
                 node.inbox.close();
                 let before = std::mem::replace(

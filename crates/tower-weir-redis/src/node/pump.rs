@@ -24,8 +24,9 @@ use crate::script::{self, By};
 
 /// With this many flights unanswered, questions gather instead: a busy server gets fuller calls.
 const MOST_FLIGHTS: usize = 8;
-/// A flight takes no more errands past this many steps, which Redis runs in about a millisecond.
-const FULL_FLIGHT: usize = 256;
+/// A flight takes no more errands past this many steps, so that Redis works on one while we
+/// hand out the last.
+const FULL_FLIGHT: usize = 128;
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 const GARBLED: &str = "its reply is not the script's";
 
@@ -44,6 +45,8 @@ pub(super) struct Pump<'a> {
     next_probe: Instant,
     /// Whether the last questions came in company.
     busy: bool,
+    /// Whether the keys of a call must share a hash tag.
+    sharded: bool,
 }
 
 /// Calls that were written together. A probe, and a flight that is overdue, has none to complete.
@@ -67,6 +70,7 @@ impl<'a> Pump<'a> {
             silent_since: now,
             next_probe: now + PROBE_EVERY,
             busy: false,
+            sharded: node.in_cluster,
         }
     }
 
@@ -104,8 +108,8 @@ impl<'a> Pump<'a> {
     }
 
     fn send(&mut self, Load { mut errands, due }: Load, by: By) {
-        let in_cluster = self.node.in_cluster;
-        let call_of = |errand: &Errand| if in_cluster { group_of(errand.key()) } else { 0 };
+        let sharded = self.sharded;
+        let call_of = |errand: &Errand| if sharded { group_of(errand.key()) } else { 0 };
         errands.sort_by_key(call_of);
         let mut errands = errands.into_iter().peekable();
         while errands.peek().is_some() {
@@ -141,12 +145,21 @@ impl<'a> Pump<'a> {
         let Flight { calls, questions, due } = self.flights.pop_front().ok_or("a stray reply")?;
         (self.under_way, self.silent_since) = (self.under_way - questions, Instant::now());
         self.node.inbox.set_under_way(self.under_way);
-        let (mut calls, mut unscripted) = (calls.into_iter(), Vec::new());
+        let (mut calls, mut not_run) = (calls.into_iter(), Vec::new());
         for reply in replies {
             let errands = calls.next().unwrap_or_default();
             match reply {
                 Value::ServerError(error) => match error.code() {
-                    "NOSCRIPT" => unscripted.extend(errands),
+                    "NOSCRIPT" => not_run.extend(errands),
+                    // A proxy may hide a Cluster.
+                    "CROSSSLOT"
+                        if errands
+                            .iter()
+                            .any(|it| group_of(it.key()) != group_of(errands[0].key())) =>
+                    {
+                        self.sharded = true;
+                        not_run.extend(errands);
+                    }
                     "MOVED" | "ASK" | "TRYAGAIN" if self.node.in_cluster => {
                         self.hub.doubt_routes();
                         if !errands.is_empty() {
@@ -161,7 +174,7 @@ impl<'a> Pump<'a> {
                 _ => return Err(GARBLED.into()),
             }
         }
-        self.send(Load { errands: unscripted, due }, By::Text);
+        self.send(Load { errands: not_run, due }, By::Text);
         Ok(())
     }
 

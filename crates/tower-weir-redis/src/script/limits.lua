@@ -1,21 +1,17 @@
--- Runs steps on rate limits. It follows the arithmetic of tower-weir-rate's `Meter`.
---
--- KEYS: one for each errand. ARGV[1]: for each errand, the position in ARGV of its shapes and the
--- number of its steps, then the steps. The reply is the time, then for each errand its verdicts
--- and its value. Numbers are little-endian doubles. docs/redis.md lays the value out.
+-- The arithmetic of every limit, which follows tower-weir-rate's `Meter`. This is the body of a
+-- function in errands.lua. It returns a function that runs one errand and adds its verdicts to
+-- `reply`.
 --
 -- Times are nanoseconds from the present, and a bucket's are sixteenths of those. That keeps them
 -- within the 53 bits that a double holds exactly.
 
+local micros, reply, errands = ...
 local pack, unpack_at, sub = struct.pack, struct.unpack, string.sub
 local ceil, floor, fmod, max, min = math.ceil, math.floor, math.fmod, math.max, math.min
 
 local BUCKET, FIXED, SLIDING = 1, 2, 3
 local TAKE, CHARGE, REFUND, LEAVE, RESET = 1, 2, 3, 4, 5
 local SHAPE_BYTES, PAST, LONGEST, GREATEST_SUM = 33, -2 ^ 62, 2 ^ 59, 2 ^ 53
-
-local clock = redis.call('TIME')
-local micros = clock[1] * 1e6 + clock[2]
 
 -- A limit is a table of its shape, and of the state of the key at hand:
 --   bucket:  `level`, which may be below zero
@@ -60,6 +56,12 @@ local function window_end(limit, time)
   return time + period - fmod(into + limit.phase + time, period)
 end
 
+-- A turn is rounded up to a nanosecond, so a bucket that emptied within the last is not yet empty.
+local function level_at(limit, time)
+  local level = limit.level - 16 * time
+  return level > -16 and level or 0
+end
+
 -- The units that count at `time`, and for a sliding window the first entry that does.
 local function used_at(limit, time)
   if limit.kind == BUCKET then
@@ -79,7 +81,7 @@ local function room(limit, time, cost)
   if limit.kind == BUCKET then
     local span = ceil(cost * limit.interval)
     local level_to_go = max(min(limit.free, limit.depth - span), 0)
-    local spare = level_to_go - max(limit.level - 16 * time, 0)
+    local spare = level_to_go - level_at(limit, time)
     if spare >= 0 then return floor(spare / span) + 1 end
     return 0, time + ceil(-spare / 16)
   end
@@ -103,7 +105,7 @@ end
 -- `capped` keeps a bucket out of debt for what other limits admitted.
 local function charge(limit, time, cost, times, capped)
   if limit.kind == BUCKET then
-    local level = max(limit.level - 16 * time, 0)
+    local level = level_at(limit, time)
     local most = capped and max(level, limit.depth) or 16 * LONGEST
     limit.level = 16 * time + min(level + times * ceil(cost * limit.interval), most)
     return
@@ -204,14 +206,17 @@ local function inherit(limit, position, positions)
   end
 end
 
+-- Gives the time for which the value was to count, or nothing if the clock has stepped back.
 local function load(value, own)
   local written, line_then, stored, at = unpack_at('<ddB', value)
   -- A step back of the clock counts as no time.
   local elapsed, found, positions = max(micros - written, 0) * 1000, 0, nil
   line, changed = max(line_then - elapsed, 0), micros < written
+  local counted_for = not changed and line_then - elapsed
   for position = 1, stored do
     local limit, idle = limit_of(sub(value, at, at + SHAPE_BYTES - 1)), nil
     at, idle = read(limit, value, at + SHAPE_BYTES, elapsed)
+    if counted_for and idle > counted_for then counted_for = idle end
     if own[limit] then
       found = found + 1
     elseif idle > 0 and holding < 3 * owned then
@@ -227,6 +232,7 @@ local function load(value, own)
       end
     end
   end
+  return counted_for
 end
 
 local function start_afresh(own)
@@ -244,51 +250,52 @@ local function charge_all(time, cost, times)
   line, changed = time, true
 end
 
-local reply, replied = { pack('<d', micros) }, 1
+-- How many times, up to `count`, `cost` may go at the line's end, and when it may go once.
+local function room_in_all(cost, count)
+  local turn = line
+  for position = 1, owned do
+    local times, when = room(held[position], line, cost)
+    if times < count then count = times end
+    if when and when > turn then turn = when end
+  end
+  return count, turn
+end
 
 -- Says how many go at once, then the turn of each of the rest, up to the first that is too late.
 local function take(cost, count, longest_wait)
-  local said = false
-  while count > 0 do
-    local fit, turn = count, line
-    for position = 1, owned do
-      local times, when = room(held[position], line, cost)
-      fit, turn = min(fit, times), max(turn, when or line)
-    end
-    if not said then
-      fit, said = line == 0 and fit or 0, true
-      replied = replied + 1
-      reply[replied] = pack('<d', fit)
-      if fit > 0 then charge_all(0, cost, fit) end
-      count = count - fit
-    else
-      replied = replied + 1
-      reply[replied] = pack('<d', turn)
-      if turn > longest_wait then return end
-      charge_all(turn, cost, 1)
-      count = count - 1
-    end
+  local at_once = line == 0 and room_in_all(cost, count) or 0
+  reply[#reply + 1] = pack('<d', at_once)
+  if at_once > 0 then charge_all(0, cost, at_once) end
+  while at_once < count do
+    local _, turn = room_in_all(cost, 1)
+    reply[#reply + 1] = pack('<d', turn)
+    if turn > longest_wait then return end
+    charge_all(turn, cost, 1)
+    count = count - 1
   end
 end
 
-local owns, seconds = {}, {}
-for position = 2, #ARGV do
+local owns = {}
+
+local function limits_of(shapes)
   local own = {}
-  for at = 1, #ARGV[position], SHAPE_BYTES do
-    local limit = limit_of(sub(ARGV[position], at, at + SHAPE_BYTES - 1))
+  for at = 1, #shapes, SHAPE_BYTES do
+    local limit = limit_of(sub(shapes, at, at + SHAPE_BYTES - 1))
     own[#own + 1], own[limit] = limit, true
   end
-  owns[position] = own
+  owns[shapes] = own
+  return own
 end
 
-local errands, at, values, rewritten = ARGV[1], 1, redis.call('MGET', unpack(KEYS)), {}
-for index = 1, #KEYS do
-  local key, shapes, steps = KEYS[index], nil, nil
-  shapes, steps, at = unpack_at('<HH', errands, at)
-  local own, value = owns[shapes], rewritten[key] or values[index]
+-- Gives the key's new value, and if that must be stored, the time for which it counts and that for
+-- which the old one was to.
+return function(value, shapes, steps, at)
+  local own = owns[shapes] or limits_of(shapes)
   start_afresh(own)
   -- A value that something else has written is replaced.
-  if value and not pcall(load, value, own) then start_afresh(own) end
+  local is_ours, counted_for = true, nil
+  if value then is_ours, counted_for = pcall(load, value, own) end
+  if not is_ours then start_afresh(own) end
 
   for _ = 1, steps do
     local step, cost, a, b
@@ -314,16 +321,7 @@ for index = 1, #KEYS do
   for position = 1, holding do
     local idle
     value, idle = write(held[position], value, position > owned and lapses[position])
-    last = max(last, idle)
+    if idle > last then last = idle end
   end
-  if changed then
-    -- Redis is slow to turn a number into text.
-    local expiry = floor(last / 1e9) + 2
-    seconds[expiry] = seconds[expiry] or string.format('%.0f', expiry)
-    redis.call('SET', key, value, 'EX', seconds[expiry])
-    rewritten[key] = value
-  end
-  replied = replied + 1
-  reply[replied] = value
+  return value, changed and last, is_ours and counted_for
 end
-return table.concat(reply)

@@ -13,7 +13,12 @@ use tower_weir_rate::shared::{Errand, Shape, Step};
 pub(crate) use self::reply::complete;
 use crate::layout::{Group, Layout};
 
-const LIMITS: &str = include_str!("limits.lua");
+const LIMITS: &str = concat!(
+    "local function arithmetic(...)\n",
+    include_str!("limits.lua"),
+    "end\n",
+    include_str!("errands.lua")
+);
 const CENSUS: &str = include_str!("census.lua");
 static LIMITS_SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(LIMITS));
 
