@@ -4,9 +4,12 @@ use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use redis::FromRedisValue;
 use tempfile::TempDir;
 
 const PROGRAMS: [&str; 2] = ["redis-server", "valkey-server"];
+const CLUSTER_NODE: &str = "cluster-enabled yes\ncluster-node-timeout 3000\n\
+                            cluster-require-full-coverage no\nrepl-diskless-sync-delay 0";
 
 /// A `redis-server` or `valkey-server` from the `PATH`, which is killed when this is dropped.
 #[derive(Debug)]
@@ -35,6 +38,39 @@ impl RedisServer {
             eprintln!("{}", server.log());
         }
         panic!("Redis did not start");
+    }
+
+    /// Starts a Cluster of three primaries.
+    pub fn cluster() -> [Self; 3] {
+        let nodes = [(1, "0 5460"), (2, "5461 10922"), (3, "10923 16383")].map(|(epoch, slots)| {
+            let node = Self::start(CLUSTER_NODE);
+            node.query::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {epoch}"));
+            node.query::<()>(&format!("CLUSTER ADDSLOTSRANGE {slots}"));
+            node
+        });
+        meet(&nodes.each_ref());
+        nodes
+    }
+
+    /// Starts a replica of the Cluster's first node.
+    pub fn replica_in(cluster: &[Self; 3]) -> Self {
+        let (replica, [first, second, third]) = (Self::start(CLUSTER_NODE), cluster);
+        meet(&[first, second, third, &replica]);
+        let id: String = first.query("CLUSTER MYID");
+        replica.query::<()>(&format!("CLUSTER REPLICATE {id}"));
+        replica
+    }
+
+    /// Runs a command whose words are set apart by spaces, and panics if it fails.
+    pub fn query<T: FromRedisValue>(&self, command: &str) -> T {
+        query(&self.url(), command).unwrap_or_else(|error| panic!("{command}: {error}"))
+    }
+
+    /// How often it has been asked to run a cached script.
+    pub fn script_calls(&self) -> u64 {
+        let statistics: String = self.query("INFO commandstats");
+        let calls = statistics.split("cmdstat_evalsha:calls=").nth(1);
+        calls.and_then(|calls| calls.split(',').next()?.parse().ok()).unwrap_or(0)
     }
 
     /// The port that it listens on.
@@ -87,6 +123,31 @@ impl RedisServer {
 impl Drop for RedisServer {
     fn drop(&mut self) {
         self.kill();
+    }
+}
+
+/// Runs a command whose words are set apart by spaces, on a connection of its own.
+pub fn query<T: FromRedisValue>(url: &str, command: &str) -> redis::RedisResult<T> {
+    let words: Vec<_> = command.split(' ').collect();
+    redis::Cmd::new().arg(words).query(&mut redis::Client::open(url)?.get_connection()?)
+}
+
+/// Makes one Cluster of the nodes, and waits until each of them knows so.
+fn meet(nodes: &[&RedisServer]) {
+    for (index, node) in nodes.iter().enumerate() {
+        for other in &nodes[..index] {
+            node.query::<()>(&format!("CLUSTER MEET 127.0.0.1 {}", other.port));
+        }
+    }
+    let is_ready = |node: &&RedisServer| {
+        let [info, known] = ["CLUSTER INFO", "CLUSTER NODES"].map(|it| node.query::<String>(it));
+        let is_whole = info.contains("cluster_state:ok") && info.contains("slots_ok:16384");
+        is_whole && known.lines().count() == nodes.len() && !known.contains("handshake")
+    };
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !nodes.iter().all(is_ready) {
+        assert!(Instant::now() < deadline, "the Cluster did not form");
+        std::thread::sleep(Duration::from_millis(50));
     }
 }
 

@@ -8,3 +8,6 @@ mod monitoring {}
 
 #[doc = include_str!("../../docs/policy.md")]
 mod policy {}
+
+#[doc = include_str!("../../docs/redis.md")]
+mod redis {}

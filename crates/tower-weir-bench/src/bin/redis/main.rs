@@ -1,0 +1,142 @@
+//! Shared limits beside the usual design, on a Redis that this starts.
+//!
+//! Arguments pick among `speed`, `threads`, `distance` and `fleet`. With none, all run.
+
+mod contender;
+mod delay;
+mod load;
+
+use std::time::Duration;
+
+use tokio::runtime::{Builder, Runtime};
+use tower_weir::{Limit, Rate};
+use tower_weir_examples::redis_server::RedisServer;
+
+use crate::contender::{Contender, Design};
+use crate::load::{Load, Measured};
+
+const ROUNDS: usize = 3;
+const MANY: usize = 512;
+const KEYS: u64 = 100_000;
+/// Limits that admit everything, and keep each key in Redis for the whole run.
+const ROOMY: Rate = Rate::per_minute(3_000_000_000);
+const BUCKET: Limit = Limit::token_bucket(ROOMY);
+
+fn main() {
+    let chosen: Vec<_> = std::env::args().skip(1).collect();
+    for (name, run) in
+        [("speed", speed as fn()), ("threads", threads), ("distance", distance), ("fleet", fleet)]
+    {
+        if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
+            run();
+        }
+    }
+}
+
+fn runtime(threads: usize) -> Runtime {
+    let mut builder = match threads {
+        1 => Builder::new_current_thread(),
+        _ => Builder::new_multi_thread(),
+    };
+    builder.worker_threads(threads).enable_all().build().expect("a runtime")
+}
+
+type Case = (&'static str, Design, Load);
+
+const CASES: [Case; 6] = [
+    ("exact, one hot key", Design::Exact(BUCKET), Load::new(MANY, 1)),
+    ("exact, 100,000 keys", Design::Exact(BUCKET), Load::new(MANY, KEYS)),
+    ("exact, one request at a time", Design::Exact(BUCKET), Load::new(1, 1)),
+    ("leased, one hot key", Design::LeasedAlone(BUCKET), Load::new(MANY, 1)),
+    ("leased, one hot key, with the HTTP service", Design::Leased(BUCKET), Load::new(MANY, 1)),
+    ("leased, 1,000 keys", Design::LeasedAlone(BUCKET), Load::new(MANY, 1_000)),
+];
+
+fn speed() {
+    let server = RedisServer::start("");
+    let [fixed, sliding] =
+        [Limit::fixed_window(ROOMY), Limit::sliding_window(ROOMY)].map(Design::Exact);
+    let windows = [
+        ("fixed window, 100,000 keys", fixed, Load::new(MANY, KEYS)),
+        ("sliding window, one hot key", sliding, Load::new(MANY, 1)),
+        ("sliding window, 100,000 keys", sliding, Load::new(MANY, KEYS)),
+        ("sliding window, one request at a time", sliding, Load::new(1, 1)),
+    ];
+    println!("\nOne thread");
+    compare(&runtime(1), &server, &server.url(), &[&CASES[..], &windows].concat());
+}
+
+fn threads() {
+    let server = RedisServer::start("");
+    println!("\nTwo threads");
+    compare(&runtime(2), &server, &server.url(), &CASES[..4]);
+}
+
+fn distance() {
+    let server = RedisServer::start("");
+    for added in [1, 20].map(Duration::from_millis) {
+        println!("\nOne thread, {added:?} of added round trip");
+        compare(&runtime(1), &server, &delay::proxy(server.port(), added), &CASES[..4]);
+    }
+}
+
+/// Prints each case's middle round. In a round, the two designs run one after the other.
+fn compare(runtime: &Runtime, server: &RedisServer, url: &str, cases: &[Case]) {
+    println!("| case | usual | tower-weir | ratio | usual latency | latency | decisions a call |");
+    println!("| --- | --- | --- | --- | --- | --- | --- |");
+    for &(name, design, load) in cases {
+        let measure = |design| {
+            runtime.block_on(async {
+                let contender = Contender::connect(design, url, 1).await;
+                load.run(&[contender], std::slice::from_ref(server)).await
+            })
+        };
+        let mut rounds = [(); ROUNDS].map(|()| (measure(Design::Usual), measure(design)));
+        let ratio = |(usual, ours): &(Measured, Measured)| ours.per_second / usual.per_second;
+        rounds.sort_by(|a, b| ratio(a).total_cmp(&ratio(b)));
+        let middle @ (usual, ours) = &rounds[ROUNDS / 2];
+        let [usual_latency, latency] =
+            [usual, ours].map(|it| Duration::from_secs_f64(load.in_flight as f64 / it.per_second));
+        println!(
+            "| {name} | {:.0}/s | {:.0}/s | {:.2}x | {usual_latency:.1?} | {latency:.1?} | {:.1} |",
+            usual.per_second,
+            ours.per_second,
+            ratio(middle),
+            ours.per_call,
+        );
+    }
+}
+
+/// What many instances cost the servers. They all run in this process, so only the servers' own
+/// processor time means anything.
+fn fleet() {
+    const IN_FLIGHT: usize = 4_000;
+    let (single, cluster, runtime) = ([RedisServer::start("")], RedisServer::cluster(), runtime(1));
+    println!("\nDecisions for a second of Redis's processor time, {IN_FLIGHT} requests in flight");
+    println!(
+        "| servers | instances | usual | exact, 100,000 keys | exact, one key | leased, one key | idle |"
+    );
+    println!("| --- | --- | --- | --- | --- | --- | --- |");
+    for servers in [&single[..], &cluster] {
+        for instances in [10, 100, 1_000] {
+            let measure = |design, in_flight, keys| {
+                runtime.block_on(async {
+                    let mut fleet = Vec::new();
+                    for _ in 0..instances {
+                        fleet.push(Contender::connect(design, &servers[0].url(), instances).await);
+                    }
+                    Load::new(in_flight, keys).run(&fleet, servers).await
+                })
+            };
+            let carried = |design, keys| {
+                let measured = measure(design, IN_FLIGHT, keys);
+                format!("{:.0}", measured.per_second / measured.cores_used)
+            };
+            let usual = if servers.len() == 1 { carried(Design::Usual, KEYS) } else { "".into() };
+            let (exact, leased) = (Design::Exact(BUCKET), Design::Leased(BUCKET));
+            let ours = [carried(exact, KEYS), carried(exact, 1), carried(leased, 1)].join(" | ");
+            let idle = 100.0 * measure(exact, 0, 1).cores_used;
+            println!("| {} | {instances} | {usual} | {ours} | {idle:.1}% |", servers.len());
+        }
+    }
+}

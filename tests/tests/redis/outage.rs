@@ -1,0 +1,160 @@
+//! While Redis is away, and when it is back.
+
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use http::StatusCode;
+use tower_weir::{OnOutage, RateLimitLayer, Reason, RedisStore, Refusal};
+
+use crate::support::*;
+
+async fn until_known(layers: &[RateLimitLayer], up: bool) {
+    let knows = |layer: &RateLimitLayer| layer.handle().stats().now.store_up == Some(up);
+    eventually("all know the store's health", async || layers.iter().all(knows)).await;
+}
+
+#[tokio::test]
+async fn each_instance_enforces_its_share_and_sharing_resumes() {
+    let mut server = RedisServer::start("");
+    let layers =
+        instances::<3>(&patient(server.url()), |it| per_user(quota(10)).shared(it, "api")).await;
+    let events = store_events(&layers[0]);
+    counted(&server, 3).await;
+    assert_eq!(admitted(&layers, "spent", 10).await, 10);
+    assert_eq!(admitted(&layers, "spent", 1).await, 0);
+
+    server.kill();
+    assert_eq!(admitted(&layers[..1], "ann", 10).await, 4);
+    until_known(&layers, false).await;
+    assert_eq!(admitted(&layers, "ann", 10).await, 8);
+    assert_eq!(admitted(&layers, "spent", 10).await, 0);
+
+    server.restart();
+    let took = eventually("sharing resumes", async || shares(&layers, 10).await).await;
+    assert!(took < Duration::from_secs(5), "{took:?}");
+    until_known(&layers, true).await;
+    let events = events();
+    assert!(
+        matches!(&events[..], [down, up] if down.contains("127.0.0.1") && up == "up"),
+        "{events:?}"
+    );
+}
+
+#[tokio::test]
+async fn a_frozen_server_is_waited_for_once() {
+    let server = RedisServer::start("");
+    let timeout = millis(500);
+    let store = RedisStore::builder(server.url()).timeout(timeout);
+    let layers = instances::<2>(&store, |store| per_user(quota(10)).shared(store, "api")).await;
+    counted(&server, 2).await;
+
+    signal(&server, "STOP");
+    let start = Instant::now();
+    assert_eq!(admitted(&layers, "ann", 10).await, 10);
+    assert!(start.elapsed() < timeout * 4, "{:?}", start.elapsed());
+    until_known(&layers, false).await;
+    for _ in 0..20 {
+        assert!(status(&layers[0], "bob").now_or_never().is_some());
+        tokio::time::sleep(millis(60)).await;
+    }
+
+    signal(&server, "CONT");
+    let took = eventually("sharing resumes", async || shares(&layers, 10).await).await;
+    assert!(took < Duration::from_secs(5), "{took:?}");
+}
+
+#[tokio::test]
+async fn a_server_that_is_down_or_silent_from_the_start_leaves_the_configured_share() {
+    for is_frozen in [false, true] {
+        let mut server = RedisServer::start("");
+        if is_frozen {
+            signal(&server, "STOP")
+        } else {
+            server.kill()
+        }
+        let store = RedisStore::builder(server.url()).instances(4).timeout(millis(300));
+        let layers = [(); 2].map(|()| store.clone().build().unwrap());
+        let layers = layers.map(|store| per_user(quota(10)).shared(store, "api").build().unwrap());
+
+        let start = Instant::now();
+        assert_eq!(admitted(&layers, "ann", 10).await, 6);
+        assert!(start.elapsed() < millis(1_500), "{:?}", start.elapsed());
+        assert_eq!(status(&layers[0], "bob").now_or_never(), Some(StatusCode::OK));
+        until_known(&layers, false).await;
+
+        server.restart();
+        eventually("sharing begins", async || shares(&layers, 10).await).await;
+    }
+}
+
+#[tokio::test]
+async fn allow_and_refuse_are_options() {
+    let mut server = RedisServer::start("");
+    let store = connected(patient(server.url()).on_outage(OnOutage::Refuse)).await;
+    let refusing = per_user(quota(2)).shared(&store, "pay").build().unwrap();
+    let allowing = per_user(quota(2)).shared(store.exact().on_outage(OnOutage::Allow), "feed");
+    server.kill();
+    assert_eq!(admitted(&[allowing.build().unwrap()], "ann", 10).await, 10);
+    let response = send(&refusing, &[]).await;
+    assert_eq!(response.status(), StatusCode::SERVICE_UNAVAILABLE);
+    assert_eq!(response.extensions().get().map(Refusal::reason), Some(Reason::StoreUnavailable));
+}
+
+#[tokio::test]
+async fn refunds_and_reloads_keep_to_the_share() {
+    let mut server = RedisServer::start("");
+    server.kill();
+    let store = patient(server.url()).instances(2).build().unwrap();
+    let layer = || per_user(quota(4)).count_if(|it| it.status == 401).shared(&store, "login");
+    let old = layer().build().unwrap();
+    for (answer, expected) in [("200", 200), ("200", 200), ("200", 200), ("401", 401), ("401", 401)]
+    {
+        assert_eq!(send(&old, &[("x-status", answer)]).await.status(), expected);
+    }
+    let new = layer().replacing(&old.handle()).build().unwrap();
+    assert_eq!(send(&new, &[]).await.status(), StatusCode::TOO_MANY_REQUESTS);
+}
+
+#[tokio::test]
+async fn a_server_that_takes_no_writes_is_one_outage() {
+    let server = RedisServer::start("");
+    let elsewhere = RedisServer::start("");
+    let layers =
+        instances::<2>(&patient(server.url()), |it| per_user(quota(10)).shared(it, "api")).await;
+    let events = store_events(&layers[0]);
+    let demote = format!("REPLICAOF 127.0.0.1 {}", elsewhere.port());
+    let faults = [
+        (&*demote, "REPLICAOF NO ONE", "replica"),
+        ("CONFIG SET maxmemory 1", "CONFIG SET maxmemory 0", "maxmemory"),
+    ];
+    for (fault, remedy, cause) in faults {
+        let earlier = events().len();
+        server.query::<()>(fault);
+        assert!(status(&layers[0], cause).await.is_success());
+        until_known(&layers, false).await;
+        tokio::time::sleep(millis(1_500)).await;
+        server.query::<()>(remedy);
+        until_known(&layers, true).await;
+        assert!(shares(&layers, 10).await);
+        let events = &events()[earlier..];
+        assert!(matches!(events, [down, _] if down.contains(cause)), "{events:?}");
+    }
+}
+
+#[tokio::test]
+async fn an_app_that_stalls_does_not_blame_redis() {
+    let server = RedisServer::start("");
+    let store = RedisStore::builder(server.url()).timeout(millis(500));
+    let layers = instances::<1>(&store, |store| per_user(quota(10)).shared(store, "api")).await;
+    assert_eq!(admitted(&layers, "ann", 5).await, 5);
+    for turns in 0..3 {
+        let stall = async {
+            for _ in 0..turns {
+                tokio::task::yield_now().await;
+            }
+            std::thread::sleep(millis(700));
+        };
+        tokio::join!(status(&layers[0], "ann"), stall);
+    }
+    assert_eq!(admitted(&layers, "ann", 10).await, 2);
+}

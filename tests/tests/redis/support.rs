@@ -1,0 +1,143 @@
+//! Instances of an app, and ways to look at their Redis.
+
+use std::convert::Infallible;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use http::{Request, Response, StatusCode};
+use http_body_util::{BodyExt, Full};
+use parking_lot::Mutex;
+use tower::{Layer, ServiceExt, service_fn};
+use tower_weir::{
+    EventKind, Limit, Limits, Rate, RateLimitBuilder, RateLimitLayer, RedisStore,
+    RedisStoreBuilder, key,
+};
+pub(crate) use tower_weir_examples::redis_server::{RedisServer, query as try_query};
+pub(crate) use tower_weir_tests::millis;
+
+/// A timeout that a busy machine does not reach.
+pub(crate) const PATIENT: Duration = Duration::from_secs(10);
+pub(crate) const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+pub(crate) const ALGORITHMS: [fn(Rate) -> Limit; 4] =
+    [Limit::token_bucket, Limit::fixed_window, Limit::sliding_window, |rate| {
+        Limit::leaky_bucket(rate).burst(rate.count() - 1).nodelay()
+    }];
+
+/// A rate of which nothing comes back during a test.
+pub(crate) fn quota(count: u64) -> Rate {
+    Rate::new(count, YEAR)
+}
+
+pub(crate) fn patient(url: impl Into<String>) -> RedisStoreBuilder {
+    RedisStore::builder(url).timeout(PATIENT)
+}
+
+pub(crate) async fn connected(builder: RedisStoreBuilder) -> RedisStore {
+    let store = builder.build().unwrap();
+    eventually("the store connects", async || store.connect().await.is_ok()).await;
+    store
+}
+
+/// Limits on each `x-user`.
+pub(crate) fn per_user(limits: impl Into<Limits>) -> RateLimitBuilder {
+    RateLimitLayer::builder(limits).key(key::header("x-user"))
+}
+
+/// `N` instances, each with a store of its own.
+pub(crate) async fn instances<const N: usize>(
+    store: &RedisStoreBuilder,
+    layer: impl Fn(RedisStore) -> RateLimitBuilder,
+) -> [RateLimitLayer; N] {
+    let stores = join_all([(); N].map(|()| connected(store.clone()))).await;
+    std::array::from_fn(|index| layer(stores[index].clone()).build().unwrap())
+}
+
+/// Answers with the status in `x-status` and a body of `x-bytes` bytes.
+pub(crate) async fn send(layer: &RateLimitLayer, headers: &[(&str, &str)]) -> Response<()> {
+    let app = service_fn(async |request: Request<String>| {
+        let number =
+            |name| request.headers().get(name).map(|it| it.to_str().unwrap().parse().unwrap());
+        let body =
+            Full::new(bytes::Bytes::from(vec![0; number("x-bytes").unwrap_or(0_u16).into()]));
+        let response = Response::builder().status(number("x-status").unwrap_or(200));
+        Ok::<_, Infallible>(response.body(body).unwrap())
+    });
+    let request =
+        headers.iter().fold(Request::builder(), |it, &(name, value)| it.header(name, value));
+    let response = layer.layer(app).oneshot(request.body(String::new()).unwrap()).await.unwrap();
+    let (head, body) = response.into_parts();
+    body.collect().await.unwrap();
+    Response::from_parts(head, ())
+}
+
+pub(crate) async fn status(layer: &RateLimitLayer, user: &str) -> StatusCode {
+    send(layer, &[("x-user", user)]).await.status()
+}
+
+/// How many pass of `each` requests at once to each instance.
+pub(crate) async fn admitted(layers: &[RateLimitLayer], user: &str, each: usize) -> usize {
+    let requests = (0..each).flat_map(|_| layers).map(|layer| status(layer, user));
+    join_all(requests).await.into_iter().filter(StatusCode::is_success).count()
+}
+
+/// Whether a new user's `quota` holds over all instances, and is counted in Redis.
+pub(crate) async fn shares(layers: &[RateLimitLayer], quota: usize) -> bool {
+    let user = fastrand::u64(..).to_string();
+    let first = admitted(&layers[..1], &user, 2 * quota).await;
+    (first, admitted(&layers[1..], &user, quota).await) == (quota, 0)
+}
+
+pub(crate) async fn remaining(layer: &RateLimitLayer, user: &str) -> u64 {
+    layer.handle().fetch(user).await.unwrap().remaining
+}
+
+/// Waits for `holds`, and says how long that took.
+pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) -> Duration {
+    let start = Instant::now();
+    while !holds().await {
+        assert!(start.elapsed() < Duration::from_secs(60), "never: {what}");
+        tokio::time::sleep(millis(20)).await;
+    }
+    start.elapsed()
+}
+
+/// The cause of each `StoreDown`, and `up` for each `StoreUp`.
+pub(crate) fn store_events(layer: &RateLimitLayer) -> impl Fn() -> Vec<String> + use<> {
+    let events = Arc::new(Mutex::new(Vec::new()));
+    let heard = events.clone();
+    layer.handle().on_event(move |event| match &event.kind {
+        EventKind::StoreDown { cause } => heard.lock().push(cause.clone()),
+        EventKind::StoreUp => heard.lock().push("up".into()),
+        _ => {}
+    });
+    move || events.lock().clone()
+}
+
+/// Waits until every instance has been told that a rule has `count` of them.
+pub(crate) async fn counted(server: &RedisServer, count: u64) {
+    eventually("the instances are counted", async || {
+        let keys: Vec<String> = server.query("KEYS *:instances");
+        keys.first().is_some_and(|key| server.query::<u64>(&format!("ZCARD {key}")) == count)
+    })
+    .await;
+    let scores = || {
+        let key = server.query::<Vec<String>>("KEYS *:instances").remove(0);
+        server.query::<std::collections::HashMap<String, f64>>(&format!(
+            "ZRANGE {key} 0 -1 WITHSCORES"
+        ))
+    };
+    // An instance asks again only when it has had its answer.
+    for _ in 0..2 {
+        let before = scores();
+        eventually("each asks again", async || scores().iter().all(|(id, at)| before[id] < *at))
+            .await;
+    }
+}
+
+/// `STOP` freezes the server, and `CONT` thaws it.
+pub(crate) fn signal(server: &RedisServer, signal: &str) {
+    let command = format!("kill -{signal} {}", server.id());
+    assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
+}
