@@ -214,7 +214,7 @@ paths:
 fn what_is_no_description_is_refused_with_the_cause() {
     let cases: [(&[u8], &str); 7] = [
         (b"", "no `openapi` or `swagger` field"),
-        (b"<html>", "no `openapi` or `swagger` field"),
+        (b"openapi:\xc2\xa03.0.0", r#"it starts with "openapi:\u{a0}3.0.0""#),
         (b"swagger: '1.2'", "version 1.2"),
         (b"openapi: 3.0.0", "no operation to serve"),
         (b"openapi: 3.0.0\npaths: [\n", "line"),

@@ -18,6 +18,7 @@ use self::answer::Answer;
 pub(crate) use self::answer::Outcome;
 pub(crate) use self::condition::Call;
 use self::condition::Condition;
+use crate::json::excerpt;
 use crate::miss::path_distance;
 use crate::problem::Problem;
 
@@ -71,9 +72,9 @@ impl Rules {
     /// Whether a rule may answer the request that this preflight is for.
     pub(crate) fn cover_path(&self, request: &Parts) -> bool {
         let path = request.uri.path();
-        let heads =
+        let mut heads =
             self.rules.iter().filter(|rule| rule.answers()).map(|rule| &rule.condition.head);
-        heads.into_iter().any(|head| head.patterns().is_empty() || head.pattern_of(path).is_some())
+        heads.any(|head| head.patterns().is_empty() || head.pattern_of(path).is_some())
     }
 
     /// Waits out the delays of the rules that match, and says what they do, if anything.
@@ -205,6 +206,7 @@ fn title(table: &MockRule) -> String {
     };
     let methods = listed(table.method.iter().map(|method| method.0.to_string()).collect(), "ANY");
     let paths = listed(table.matching().patterns().iter().map(ToString::to_string).collect(), "/*");
-    let name = table.name.as_ref().map_or_else(String::new, |name| format!(" {name:?}"));
+    let name =
+        table.name.as_ref().map_or_else(String::new, |name| format!(" \"{}\"", excerpt(name)));
     format!("{methods} {paths} (rule{name})")
 }

@@ -49,8 +49,7 @@ pub(super) fn read(documents: Documents) -> Result<Api, String> {
     let main = documents.main();
     let version =
         main.field("openapi").or(main.field("swagger")).map(|version| version.value.to_text());
-    let version =
-        version.ok_or("not an API description: it has no `openapi` or `swagger` field")?;
+    let version = version.ok_or_else(|| not_a_description(&main.value))?;
     if !version.starts_with(['2', '3']) {
         return Err(format!("version {} is not OpenAPI 3 or Swagger 2.0", excerpt(&version)));
     }
@@ -68,6 +67,15 @@ pub(super) fn read(documents: Documents) -> Result<Api, String> {
     };
     reader.paths()?;
     reader.finish()
+}
+
+/// Shows how the file starts, as a stray comment or a no-break space there is the usual cause.
+fn not_a_description(document: &Json) -> String {
+    let first_key = document.fields().next().map(|(key, _)| &**key);
+    let start =
+        first_key.or(document.as_str()).map(|start| start.chars().take(40).collect::<String>());
+    let start = start.map_or_else(String::new, |start| format!("; it starts with {start:?}"));
+    format!("not an API description: it has no `openapi` or `swagger` field{start}")
 }
 
 impl Reader {

@@ -31,7 +31,7 @@ impl Reader {
 
     pub(super) fn parameter(&mut self, node: &Node, path: &str) -> Option<Parameter> {
         let source = &node.value;
-        let place = source.get("in").as_str().unwrap_or_default();
+        let place = source.get("in").as_str().unwrap_or_default().trim();
         let locations = [Location::Path, Location::Query, Location::Header, Location::Cookie];
         let location =
             locations.into_iter().find(|location| place.eq_ignore_ascii_case(location.name()));
