@@ -48,27 +48,35 @@ fn compare(
 ) -> Result<bool> {
     let same_path = path.replace("{}", "7");
     let weir = Server::weir(weir, description, &same_path)?;
-    let prism = Server::prism(prism, description, &same_path)?;
-    println!("\n| {} kB | weir | Prism | ratio |", description.metadata()?.len() / 1000);
-    println!("| --- | --- | --- | --- |");
-    let [ours, theirs] = [&weir, &prism].map(|server| server.ready_after.as_secs_f64() * 1e3);
-    let mut met = row("first answer, ms", ours, theirs, theirs / ours, START_TARGET);
+    let start_prism = |log| Server::prism(prism, description, &same_path, log);
+    let prisms = [start_prism("info")?, start_prism("silent")?];
+    let kilobytes = description.metadata()?.len() / 1000;
+    println!("\n| {kilobytes} kB | weir | Prism | Prism, no log |\n| --- | --- | --- | --- |");
+    let millis = |server: &Server| server.ready_after.as_secs_f64() * 1e3;
+    let (ours, theirs) = (millis(&weir), prisms.each_ref().map(millis));
+    let mut met = row("first answer, ms", ours, theirs.map(|it| (it, it / ours)), START_TARGET);
 
     let same = Load { path: &same_path, body: None };
     let mut loads =
         vec![("GET, one URL", same), ("GET, a new URL each time", Load { path, body: None })];
     loads.extend(post.map(|(path, body)| ("POST, checked", Load { path, body: Some(body) })));
     // Node compiles what runs often.
-    prism.rate(same, 3)?;
+    prisms.iter().try_for_each(|prism| prism.rate(same, 2).map(drop))?;
     for (name, load) in loads {
-        let (ours, theirs) = (weir.rate(load, 1)?, prism.rate(load, 3)?);
-        met &= row(&format!("{name}, a second"), ours, theirs, ours / theirs, RATE_TARGET);
+        let (ours, theirs) =
+            (weir.rate(load, 2)?, [prisms[0].rate(load, 2)?, prisms[1].rate(load, 2)?]);
+        met &=
+            row(&format!("{name}, a second"), ours, theirs.map(|it| (it, ours / it)), RATE_TARGET);
     }
     Ok(met)
 }
 
-fn row(name: &str, ours: f64, theirs: f64, ratio: f64, target: f64) -> bool {
-    let verdict = if ratio >= target { String::new() } else { format!(", short of {target}x") };
-    println!("| {name} | {ours:.0} | {theirs:.0} | {ratio:.0}x{verdict} |");
-    ratio >= target
+/// `theirs` has each Prism's figure, and how many times better ours is.
+fn row(name: &str, ours: f64, theirs: [(f64, f64); 2], target: f64) -> bool {
+    let cells = theirs.map(|(figure, ratio)| {
+        let verdict = if ratio >= target { String::new() } else { format!(", short of {target}x") };
+        format!("{figure:.0} ({ratio:.0}x{verdict})")
+    });
+    println!("| {name} | {ours:.0} | {} |", cells.join(" | "));
+    theirs.iter().all(|(_, ratio)| *ratio >= target)
 }

@@ -29,10 +29,10 @@ impl Server {
         Self::start(program, description, probe, |address| format!("--listen {address}"))
     }
 
-    /// Without its log, which would slow it.
-    pub(crate) fn prism(program: &str, description: &Path, probe: &str) -> Result<Self> {
+    /// `log` is a level: `info` as it comes, or `silent`, which is faster.
+    pub(crate) fn prism(program: &str, description: &Path, probe: &str, log: &str) -> Result<Self> {
         Self::start(program, description, probe, |address| {
-            format!("--host {} --port {} --verboseLevel silent", address.ip(), address.port())
+            format!("--host {} --port {} --verboseLevel {log}", address.ip(), address.port())
         })
     }
 
@@ -40,7 +40,7 @@ impl Server {
         program: &str,
         description: &Path,
         probe: &str,
-        options: fn(SocketAddr) -> String,
+        options: impl Fn(SocketAddr) -> String,
     ) -> Result<Self> {
         let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
         let mut command = Command::new("taskset");
