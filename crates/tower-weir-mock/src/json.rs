@@ -11,6 +11,7 @@ use indexmap::IndexMap;
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Number;
+use smallvec::SmallVec;
 
 pub(crate) type Text = Arc<str>;
 pub(crate) type Map<V = Json> = IndexMap<Text, V, foldhash::fast::RandomState>;
@@ -91,7 +92,9 @@ impl Json {
     }
 
     pub(crate) fn to_vec(&self) -> Vec<u8> {
-        serde_json::to_vec(self).unwrap_or_default()
+        let mut bytes = Vec::with_capacity(512);
+        _ = serde_json::to_writer(&mut bytes, self);
+        bytes
     }
 
     /// The start of the value, for a message.
@@ -264,10 +267,11 @@ impl<'de> Visitor<'de> for JsonVisitor {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Json, A::Error> {
-        let mut fields = Map::default();
+        // Gathered first, so that the map is made once and at its size.
+        let mut fields = SmallVec::<[_; 16]>::new();
         while let Some((name, value)) = entries.next_entry::<Json, Json>()? {
-            fields.insert(name.to_text(), value);
+            fields.push((name.to_text(), value));
         }
-        Ok(fields.into())
+        Ok(Map::from_iter(fields).into())
     }
 }

@@ -131,6 +131,15 @@ async fn forms_are_checked() {
 }
 
 #[tokio::test]
+async fn one_kind_of_json_does_not_pass_for_another() {
+    let patch = body_of("application/merge-patch+json", &json!({}));
+    assert_eq!(post(&patch, "/", &json!({})).await.status, 415);
+    let any = body_of("*/*", &json!({}));
+    assert_eq!(post(&any, "/", &json!({})).await.status, 204);
+    assert_eq!(send(&any, "POST /", &[], "{}").await.status, 204);
+}
+
+#[tokio::test]
 async fn a_failed_choice_says_what_the_likeliest_branch_lacks() {
     let mock = body_of(
         "application/json",

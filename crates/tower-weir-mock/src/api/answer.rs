@@ -70,8 +70,8 @@ impl Api {
         let mut response = Response::new(Bytes::new());
         for (name, content) in &reply.headers {
             let example = (!content.examples.is_empty()).then_some(0);
-            let wish =
-                Wish { name: name.as_str(), seed: key.seed ^ stable_hash([name.as_str()]), ..wish };
+            let holds = if name == header::LOCATION { "path" } else { name.as_str() };
+            let wish = Wish { name: holds, seed: key.seed ^ stable_hash([name.as_str()]), ..wish };
             let Ok(Some(value)) = self.value(content, example, &wish) else { continue };
             let text = match &value {
                 Json::Array(items) => {

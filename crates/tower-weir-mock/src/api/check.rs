@@ -6,6 +6,7 @@ use http::request::Parts;
 use http::{Method, StatusCode, header};
 
 use super::answer::listed;
+use super::media::WITHIN_RANGE;
 use super::wire::{Reader, nest};
 use super::{Api, Location, Parameter, RequestBody, Target};
 use crate::json::{Json, excerpt};
@@ -129,10 +130,10 @@ impl Api {
                 format!("a body is required, as {}", offered()),
             ));
         }
-        let sent = sent.unwrap_or(&expected.content[0].media.essence);
+        let sent = sent.unwrap_or(expected.content[0].media.sent());
         let scored =
             expected.content.iter().rev().map(|content| (content.media.closeness(sent), content));
-        let Some((1.., content)) = scored.max_by_key(|(closeness, _)| *closeness) else {
+        let Some((WITHIN_RANGE.., content)) = scored.max_by_key(|(closeness, _)| *closeness) else {
             let detail = format!(
                 "`Content-Type` must be one of {}, not {}",
                 offered(),

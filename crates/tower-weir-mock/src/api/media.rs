@@ -7,6 +7,9 @@ use crate::json::Json;
 use crate::schema::{Id, Schemas};
 use crate::syntax::{Syntax, essence};
 
+/// The least [`closeness`](MediaType::closeness) of a type to one that names or covers it.
+pub(super) const WITHIN_RANGE: u8 = 3;
+
 /// A media type or a range of them, as a description declares it.
 pub(super) struct MediaType {
     /// In lower case, without parameters.
@@ -28,7 +31,7 @@ impl MediaType {
         Self { essence, header: header.unwrap_or(HeaderValue::from_static("application/json")) }
     }
 
-    fn sent(&self) -> &str {
+    pub(super) fn sent(&self) -> &str {
         self.header.to_str().unwrap_or_default()
     }
 
@@ -57,7 +60,7 @@ impl MediaType {
             "*/*" | "*" => 1,
             _ if same(other, self.sent()) => 5,
             other if other.eq_ignore_ascii_case(&self.essence) => 4,
-            other if covers(other, &self.essence) || covers(&self.essence, other) => 3,
+            other if covers(other, &self.essence) || covers(&self.essence, other) => WITHIN_RANGE,
             // A client that asks for JSON can read `application/problem+json`, and the reverse.
             other if Syntax::of(other) == Syntax::Json && self.syntax() == Syntax::Json => 2,
             _ => 0,

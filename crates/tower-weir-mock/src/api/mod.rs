@@ -33,7 +33,7 @@ pub(crate) struct Api {
     operations: Vec<Operation>,
     router: Router,
     schemas: Schemas,
-    /// The paths of the `servers`, longest first, and then the empty one.
+    /// The paths of the `servers`, longest first. A request may also leave them out.
     bases: Vec<String>,
     cache: Cache,
     pub(crate) warnings: Vec<String>,
@@ -153,7 +153,7 @@ impl Api {
     }
 
     fn search<'a>(&'a self, path: &'a str, found: &mut router::Visitor<'a, '_>) {
-        let inside = self.bases.iter().filter_map(|base| path.strip_prefix(base));
+        let inside = self.bases.iter().filter_map(|base| path.strip_prefix(base)).chain([path]);
         inside
             .filter(|rest| rest.is_empty() || rest.starts_with('/'))
             .any(|rest| self.router.search(rest, found));

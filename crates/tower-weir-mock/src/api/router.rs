@@ -99,7 +99,12 @@ impl Router {
         }
         let before = values.len();
         for (texts, next) in &self.templates {
-            if capture(texts, segment, values).is_some() && next.descend(rest, values, found) {
+            let is_whole =
+                texts.iter().all(String::is_empty) && texts.len() == 2 && !segment.is_empty();
+            values.extend(is_whole.then(|| segment.clone()));
+            if (is_whole || capture(texts, segment, values).is_some())
+                && next.descend(rest, values, found)
+            {
                 return true;
             }
             values.truncate(before);

@@ -1,6 +1,6 @@
 //! All the schemas that one attempt at a value must satisfy.
 
-use indexmap::IndexSet;
+use smallvec::{SmallVec, smallvec};
 
 use super::{Generator, Place};
 use crate::json::{Json, Text};
@@ -10,6 +10,7 @@ const MOST_BRANCHES_TRIED: usize = 12;
 /// A scalar is cheap to draw again.
 const SCALAR_ROUNDS: usize = 32;
 const MOST_DEPENDENCIES: usize = 256;
+const MOST_PARTS: usize = 512;
 
 /// How an attempt treats optional fields. Each is tried with every branch before the next.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,7 +27,7 @@ const STYLES: [Style; 6] =
 
 pub(super) struct Blend<'a> {
     schemas: &'a Schemas,
-    ids: IndexSet<Id, foldhash::fast::RandomState>,
+    ids: SmallVec<[Id; 4]>,
     /// The branches of a `oneOf` that were not taken, and so must not match.
     pub(super) rivals: Vec<Id>,
     /// How many ways there are to take the choices.
@@ -40,7 +41,7 @@ impl<'a> Generator<'a> {
         let schemas = self.schemas;
         let mut blend = Blend {
             schemas,
-            ids: IndexSet::default(),
+            ids: SmallVec::new(),
             rivals: Vec::new(),
             ways: 1,
             attempt,
@@ -48,7 +49,7 @@ impl<'a> Generator<'a> {
         };
         ids.iter().for_each(|&id| blend.include(id));
         let mut next = 0;
-        while let Some(&id) = blend.ids.get_index(next).filter(|_| self.make_room(0).is_ok()) {
+        while let Some(&id) = blend.ids.get(next).filter(|_| self.make_room(0).is_ok()) {
             for choice in &schemas[id].choices {
                 self.choose(choice, place, &mut blend);
             }
@@ -107,10 +108,11 @@ impl<'a> Generator<'a> {
 impl<'a> Blend<'a> {
     /// Adds a schema and all that it extends, in the order written.
     fn include(&mut self, id: Id) {
-        let mut pending = vec![id];
-        while let Some(id) = pending.pop() {
-            if self.ids.insert(id) {
-                pending.extend(self.schemas[id].all_of.iter().rev());
+        let mut pending: SmallVec<[Id; 4]> = smallvec![id];
+        while let Some(id) = pending.pop().filter(|_| self.ids.len() < MOST_PARTS) {
+            if !self.ids.contains(&id) {
+                self.ids.push(id);
+                pending.extend(self.schemas[id].all_of.iter().take(MOST_PARTS).rev().copied());
             }
         }
     }
@@ -196,6 +198,7 @@ impl<'a> Blend<'a> {
     /// The one type to make: what the keywords suggest, if `type` allows it.
     pub(super) fn kind(&self) -> Types {
         let types = match self.types() {
+            only @ (Types::OBJECT | Types::ARRAY | Types::STRING | Types::INTEGER) => return only,
             Types::NONE => self.parts().find_map(|schema| schema.types).unwrap_or(Types::ALL),
             types => types,
         };

@@ -9,6 +9,8 @@ use super::{Conjunction, Draft, Generator, Place, TooLarge, words};
 use crate::json::{Json, Map, Text, VALUE_WEIGHT};
 use crate::schema::{Count, Direction, Id};
 
+type Names<'a> = IndexSet<&'a Text, foldhash::fast::RandomState>;
+
 const USUAL_ITEMS: usize = 2;
 /// How often to try for an item or a key that is not there yet.
 const TRIES_FOR_NEW: usize = 40;
@@ -22,14 +24,17 @@ impl Generator<'_> {
         let size = blend.objects().fold(Count::ANY, |size, rules| size.and(rules.size));
         self.make_room(size.min.saturating_mul(VALUE_WEIGHT))?;
         self.grow(VALUE_WEIGHT)?;
-        let required: IndexSet<&Text> = blend.required().collect();
+        let required: Names<'_> = blend.required().collect();
         let declared = blend.objects().flat_map(|rules| rules.properties.keys());
-        let names: IndexSet<&Text> = declared.chain(required.iter().copied()).collect();
+        let mut names =
+            Names::with_capacity_and_hasher(declared.clone().count(), Default::default());
+        names.extend(declared.chain(required.iter().copied()));
         self.validator.steps += names.len() * blend.objects().count();
         let lean = place.lean || place.objects_above >= self.rich_levels;
         let tag = blend.tag().map(|(name, _)| name);
 
-        let mut fields = Map::default();
+        let room = if lean { required.len() } else { names.len() };
+        let mut fields = Map::with_capacity_and_hasher(room, Default::default());
         let mut valid = true;
         let mut still_required = required.len();
         for &name in &names {

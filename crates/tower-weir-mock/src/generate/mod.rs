@@ -63,7 +63,7 @@ pub(crate) fn generate(schemas: &Schemas, id: Id, wish: &Wish<'_>) -> Result<Jso
             wish,
             rng: Rng::with_seed(wish.seed),
             validator: Validator::new(schemas, Direction::Response, MOST_STEPS),
-            ancestors: Vec::new(),
+            ancestors: Vec::with_capacity(8),
             hopeless: foldhash::HashSet::default(),
             rich_levels,
             weight: 0,

@@ -3,6 +3,7 @@
 //! Hosts, addresses and phone numbers come from the ranges reserved for examples.
 
 use fastrand::Rng;
+use smallvec::SmallVec;
 
 const FIRST_NAMES: &str =
     "Ada Ben Chloe Dev Elena Farid Grace Hugo Ines Jonas Keiko Liam Maya Noor";
@@ -14,33 +15,39 @@ const NOUNS: &str = "river meadow harbor bridge garden lantern orchard summit wi
 const VERBS: &str = "follows crosses shelters overlooks joins borders reaches";
 const CITIES: &str = "Lisbon Oslo Kyoto Nairobi Toronto Melbourne Lima Dublin Denver";
 
-/// The lower-case words of `homeURL`, `home_url` or `home-url`, each in the singular.
-fn words(name: &str) -> Vec<String> {
-    let mut words = vec![String::new()];
-    let mut after_lower = false;
-    for c in name.chars().take(64) {
-        if !c.is_alphabetic() || c.is_uppercase() && after_lower {
-            words.push(String::new());
-        }
-        after_lower = c.is_lowercase();
-        if let Some(word) = words.last_mut().filter(|_| c.is_alphabetic()) {
-            word.push(c.to_ascii_lowercase());
-        }
+/// The last two words of `homeURL`, `home_url` or `home-urls`, in lower case and in the singular.
+/// The last says what kind of thing it is.
+struct Ending([SmallVec<[u8; 16]>; 2]);
+
+impl Ending {
+    fn of(name: &str) -> Self {
+        let mut rest = name.as_bytes();
+        let mut last_word = || {
+            let end = rest.iter().rposition(u8::is_ascii_alphabetic).map_or(0, |last| last + 1);
+            let starts_at = |&at: &usize| {
+                !rest[at - 1].is_ascii_alphabetic()
+                    || rest[at - 1].is_ascii_lowercase() && rest[at].is_ascii_uppercase()
+            };
+            let word;
+            (rest, word) = rest[..end].split_at((1..end).rfind(starts_at).unwrap_or(0));
+            let mut word: SmallVec<_> = word.iter().map(u8::to_ascii_lowercase).collect();
+            if matches!(word[..], [_, .., before, b's'] if before != b's' && before != b'u') {
+                word.pop();
+            }
+            word
+        };
+        let last = last_word();
+        Self([last_word(), last])
     }
-    words.retain(|word| !word.is_empty());
-    for word in &mut words {
-        if word.len() > 2 && word.ends_with('s') && !word.ends_with("ss") && !word.ends_with("us") {
-            word.pop();
-        }
+
+    fn words(&self) -> (&str, &str) {
+        self.0.each_ref().map(|word| str::from_utf8(word).unwrap_or_default()).into()
     }
-    words
 }
 
-/// The last two words of a name; the last says what kind of thing it is.
-fn ending(words: &[String]) -> (&str, &str) {
-    let mut backwards = words.iter().rev().map(String::as_str);
-    let last = backwards.next().unwrap_or_default();
-    (backwards.next().unwrap_or_default(), last)
+fn is_person(word: &str) -> bool {
+    matches!(word, "user" | "customer" | "person" | "author" | "owner" | "contact" | "employee")
+        || matches!(word, "member" | "profile" | "full" | "display")
 }
 
 /// Whether two names differ only as `pet_id` and `petId` do.
@@ -51,8 +58,12 @@ pub(super) fn same_name(a: &str, b: &str) -> bool {
     letters(a).eq(letters(b))
 }
 
+/// The word around a random place in the list.
 fn pick(list: &'static str, rng: &mut Rng) -> &'static str {
-    list.split(' ').nth(rng.usize(..list.split(' ').count())).unwrap_or(list)
+    let (before, after) = list.as_bytes().split_at(rng.usize(..list.len()));
+    let start = before.iter().rposition(|&byte| byte == b' ').map_or(0, |space| space + 1);
+    let rest = after.iter().position(|&byte| byte == b' ').unwrap_or(after.len());
+    &list[start..before.len() + rest]
 }
 
 pub(super) fn token(length: usize, rng: &mut Rng) -> String {
@@ -112,13 +123,8 @@ fn by_format(format: &str, rng: &mut Rng) -> Option<String> {
 }
 
 fn by_name(name: &str, owner: &str, rng: &mut Rng) -> String {
-    let name = words(name);
-    let is_person = |word: &str| {
-        "user customer person author owner contact employee member full display profile"
-            .split(' ')
-            .any(|person| word == person)
-    };
-    let format = match ending(&name) {
+    let name = Ending::of(name);
+    let format = match name.words() {
         (_, "email" | "mail") | ("email", "address") => "email",
         (_, "url" | "uri" | "href" | "link" | "website" | "homepage" | "avatar" | "image") => "uri",
         (_, "uuid" | "guid") => "uuid",
@@ -135,14 +141,14 @@ fn by_name(name: &str, owner: &str, rng: &mut Rng) -> String {
     }
     let [first, last, adjective, noun] =
         [FIRST_NAMES, LAST_NAMES, ADJECTIVES, NOUNS].map(|list| pick(list, rng));
-    match ending(&name) {
+    match name.words() {
         ("first" | "given" | "middle", "name") | (_, "firstname") => first.to_owned(),
         ("last" | "family", "name") | (_, "lastname" | "surname") => last.to_owned(),
         ("user", "name") | (_, "username" | "login" | "nickname" | "handle") => {
             format!("{}{}", first.to_lowercase(), rng.u32(10..100))
         }
         ("file", "name") | (_, "filename" | "file") => format!("{noun}.pdf"),
-        (whose, "name") if is_person(whose) || words(owner).iter().any(|word| is_person(word)) => {
+        (whose, "name") if is_person(whose) || is_person(Ending::of(owner).words().1) => {
             format!("{first} {last}")
         }
         (_, "name" | "title" | "label" | "subject" | "company") => {
@@ -167,7 +173,9 @@ fn by_name(name: &str, owner: &str, rng: &mut Rng) -> String {
         (_, "language" | "lang" | "locale") => pick("en-US en-GB de-DE fr-FR", rng).to_owned(),
         (_, "timezone") | ("time", "zone") => pick("Europe/Lisbon Asia/Tokyo", rng).to_owned(),
         (_, "color" | "colour") => format!("#{}", hex(6, rng)),
-        (_, "state") if ending(&words(owner)).1 == "address" => pick("CA NY TX WA", rng).to_owned(),
+        (_, "state") if Ending::of(owner).words().1 == "address" => {
+            pick("CA NY TX WA", rng).to_owned()
+        }
         (_, "status" | "state") => pick("active pending complete", rng).to_owned(),
         (_, "version") => format!("{}.{}.{}", rng.u32(1..5), rng.u32(..20), rng.u32(..10)),
         (_, "slug") => format!("{adjective}-{noun}"),
@@ -188,10 +196,11 @@ pub(super) struct Range {
 
 pub(super) fn number_range(name: &str, format: &str) -> Range {
     const RECENT_SECONDS: (f64, f64, bool) = (1.6e9, 1.75e9, true);
-    let (from, to, whole) = match ending(&words(name)) {
+    let (from, to, whole) = match Ending::of(name).words() {
         _ if format == "unix-time" => RECENT_SECONDS,
         (_, "at" | "timestamp" | "created" | "updated") => RECENT_SECONDS,
         (_, "id") => (1.0, 100_000.0, true),
+        ("retry", "after") => (1.0, 5.0, true),
         (_, "age") => (18.0, 80.0, true),
         (_, "year") => (1990.0, 2025.0, true),
         (_, "month") => (1.0, 12.0, true),

@@ -120,7 +120,7 @@ impl Reader {
                 self.warnings.first().map_or("it has nothing under `paths`", String::as_str);
             return Err(format!("there is no operation to serve: {cause}"));
         }
-        self.bases.insert(Text::default());
+        self.bases.swap_remove("");
         let mut bases: Vec<String> = self.bases.iter().map(Text::to_string).collect();
         bases.sort_by_key(|base| Reverse(base.len()));
         self.router.sort();
