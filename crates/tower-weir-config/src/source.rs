@@ -133,7 +133,7 @@ impl Source {
         Ok(Spanned::new(root.span(), DeValue::Table(root.into_inner())))
     }
 
-    /// Names what a word processor or a web page put in the line, which the eye does not catch.
+    /// Names what pasting from a word processor or a web page left in the line.
     fn typing_hint(&self, offset: Option<usize>) -> &'static str {
         let line = offset.and_then(|offset| self.place(offset)).map(|place| place.text);
         match line.unwrap_or_default() {
@@ -143,6 +143,7 @@ impl Source {
             line if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) => {
                 "; the line has a no-break or zero-width space"
             }
+            line if line.starts_with("```") => "; remove the Markdown fence",
             _ => "",
         }
     }

@@ -78,6 +78,7 @@ fn a_mistake_in_a_rate_limit_is_given_its_line_and_its_remedy() {
 fn a_mistake_elsewhere_is_given_its_line_and_its_remedy() {
     assert_blamed(&[
         ("[[rate-limits]]".into(), "did you mean `rate_limit`?"),
+        ("```toml".into(), "Markdown fence"),
         ("[[breaker]]".into(), "did you mean `circuit_breaker`?"),
         ("\n[load_shed]".into(), "write `[[load_shed]]`"),
         ("\n[[redis]]".into(), "write `[redis]`"),
