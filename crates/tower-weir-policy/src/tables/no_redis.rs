@@ -21,3 +21,17 @@ impl Store {
 
     pub(super) fn start(&self) {}
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::PolicyLayer;
+
+    #[test]
+    fn a_shared_rule_names_the_feature_that_it_needs() {
+        let unshared = "[redis]\nurl = 'redis://db'\n[[rate_limit]]\nrate = '1/s'\n";
+        unshared.parse::<PolicyLayer>().unwrap();
+        let error = format!("{unshared}shared = 'exact'").parse::<PolicyLayer>().unwrap_err();
+        assert_eq!(error.line(), Some(5));
+        assert!(error.cause().contains("`redis` feature"), "{error}");
+    }
+}
