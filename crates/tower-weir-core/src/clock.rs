@@ -23,7 +23,12 @@ pub struct Clock(Source);
 #[derive(Clone)]
 enum Source {
     System(&'static Counter),
-    Virtual(Arc<dyn Fn() -> Nanos + Send + Sync>),
+    Virtual(Arc<Virtual<dyn Fn() -> Nanos + Send + Sync>>),
+}
+
+struct Virtual<F: ?Sized> {
+    unix_start: Nanos,
+    now: F,
 }
 
 impl Clock {
@@ -36,27 +41,29 @@ impl Clock {
     /// Follows tokio's time, paused or not. It starts at midnight UTC, so that tests repeat.
     pub fn tokio() -> Self {
         let start = tokio::time::Instant::now();
-        Self(Source::Virtual(Arc::new(move || nanos(start.elapsed()))))
+        Self(Source::Virtual(Arc::new(Virtual { unix_start: 0, now: move || nanos(start.elapsed()) })))
     }
 
-    /// Reads the time since a midnight UTC from `source`. A step backward counts as no time.
+    /// Reads Unix time from `source`. A step backward counts as no time.
     pub fn from_fn(source: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
-        let last_read_and_lost = Mutex::new((0, 0));
-        Self(Source::Virtual(Arc::new(move || {
-            let (last, lost): &mut (Nanos, Nanos) = &mut last_read_and_lost.lock();
+        let unix_start = nanos(source());
+        let last_read_and_elapsed = Mutex::new((unix_start, 0));
+        let now = move || {
+            let (last, elapsed): &mut (Nanos, Nanos) = &mut last_read_and_elapsed.lock();
             let read = nanos(source());
-            *lost = lost.saturating_add(last.saturating_sub(read));
+            *elapsed = elapsed.saturating_add(read.saturating_sub(*last));
             *last = read;
-            read.saturating_add(*lost)
-        })))
+            *elapsed
+        };
+        Self(Source::Virtual(Arc::new(Virtual { unix_start, now })))
     }
 
     /// The time since this clock's start. Two threads' readings may disagree by microseconds.
-    #[inline]
+    #[inline(always)]
     pub fn now(&self) -> Nanos {
         match &self.0 {
             Source::System(counter) => counter.now(),
-            Source::Virtual(now) => now(),
+            Source::Virtual(clock) => (clock.now)(),
         }
     }
 
@@ -64,7 +71,7 @@ impl Clock {
     pub fn unix_start(&self) -> Nanos {
         match &self.0 {
             Source::System(counter) => counter.unix_start,
-            Source::Virtual(_) => 0,
+            Source::Virtual(clock) => clock.unix_start,
         }
     }
 }
@@ -88,6 +95,8 @@ impl fmt::Debug for Clock {
 /// host can make it jump. So a reading is trusted only shortly after a check against `Instant`.
 struct Counter {
     source: quanta::Clock,
+    /// The nanoseconds in 2^32 counts.
+    scale: u64,
     start: Instant,
     unix_start: Nanos,
     /// A stale pair of these two fails the check in `now`, so they need no ordering.
@@ -100,6 +109,7 @@ impl Counter {
 
     fn new(source: quanta::Clock) -> Self {
         let counter = Self {
+            scale: source.delta_as_nanos(0, 1 << 32),
             source,
             start: Instant::now(),
             unix_start: SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos),
@@ -110,16 +120,16 @@ impl Counter {
         counter
     }
 
-    #[inline]
+    #[inline(always)]
     fn now(&self) -> Nanos {
         let now = self.read().wrapping_add(self.correction.load(Relaxed));
         let unchecked_for = now.wrapping_sub(self.checked_at.load(Relaxed));
         if unchecked_for < Self::TRUSTED_FOR { now } else { self.check() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&self) -> Nanos {
-        self.source.delta_as_nanos(0, self.source.raw())
+        ((u128::from(self.source.raw()) * u128::from(self.scale)) >> 32) as Nanos
     }
 
     #[cold]
@@ -160,6 +170,6 @@ mod tests {
             seconds.store(second, Relaxed);
             clock.now() / 1_000_000_000
         });
-        assert_eq!(readings, [10, 10, 11]);
+        assert_eq!(readings, [0, 0, 1]);
     }
 }

@@ -32,6 +32,26 @@ pub(crate) struct Bucket {
     first_empty: Ticks,
 }
 
+/// What one request does to a bucket. That of a single unit is worked out ahead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Price {
+    pub(crate) span: Ticks,
+    pub(crate) level_to_go: Ticks,
+}
+
+impl Price {
+    /// Pours the request in if it may go now. Gives the new state, or else how early it is.
+    #[inline(always)]
+    pub(crate) fn pour(self, empty_at: u64, now: Nanos) -> Result<u64, Nanos> {
+        let now = ticks(now);
+        let begins = empty_at.max(now);
+        if begins - now > self.level_to_go {
+            return Err(at_or_after(begins - now - self.level_to_go));
+        }
+        Ok(begins.saturating_add(self.span).min(END_OF_TIME))
+    }
+}
+
 impl Bucket {
     pub(super) fn token(rate: Rate, burst: u64) -> Self {
         let bucket = Self::draining_at(rate);
@@ -57,19 +77,17 @@ impl Bucket {
         Self { interval, fraction, depth: Ticks::MAX, free_level: 0, first_empty: 0 }
     }
 
-    /// Pours `cost` in if it may go now. Gives the new state, or else when it may go, if ever.
-    #[inline(always)]
-    pub(crate) fn pour(&self, empty_at: u64, now: Nanos, cost: u64) -> Result<u64, Option<Nanos>> {
+    /// What it takes to pour `cost` in, unless that can never be done.
+    pub(crate) fn price(&self, cost: u64) -> Option<Price> {
         let span = self.span(cost);
-        if span > self.depth || self.depth == 0 {
-            return Err(None);
-        }
-        let (now, empty_at) = (ticks(now), empty_at.max(self.first_empty));
-        let turn = empty_at.saturating_sub(self.level_to_go(span));
-        if turn > now && cost > 0 {
-            return Err(Some(at_or_after(turn)));
-        }
-        Ok(empty_at.max(now).saturating_add(span).min(END_OF_TIME))
+        let level_to_go = if cost == 0 { Ticks::MAX } else { self.level_to_go(span) };
+        (span <= self.depth && self.depth > 0).then_some(Price { span, level_to_go })
+    }
+
+    /// The state of a key, which for a new one is not always zero.
+    #[inline(always)]
+    pub(crate) fn empty_at(&self, word: u64) -> u64 {
+        word.max(self.first_empty)
     }
 
     /// Whether a request can be made to wait for its turn by this bucket alone.

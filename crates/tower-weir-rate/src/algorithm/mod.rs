@@ -13,7 +13,7 @@ use std::fmt::Debug;
 
 use tower_weir_core::{Nanos, nanos};
 
-pub(crate) use self::bucket::Bucket;
+pub(crate) use self::bucket::{Bucket, Price};
 use self::closed::Closed;
 use self::fixed_window::FixedWindow;
 use self::sliding_window::SlidingWindow;
@@ -84,7 +84,7 @@ const TICKS_PER_NANO: u64 = 16;
 
 #[inline]
 fn ticks(time: Nanos) -> Ticks {
-    time.saturating_mul(TICKS_PER_NANO)
+    time.min(Nanos::MAX / TICKS_PER_NANO) * TICKS_PER_NANO
 }
 
 /// The first nanosecond at or after a tick.

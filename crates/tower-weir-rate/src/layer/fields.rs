@@ -16,6 +16,9 @@ const LEGACY_RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 /// A structured field's integer has at most 15 digits.
 const GREATEST_INTEGER: u64 = 999_999_999_999_999;
 
+/// A `HeaderMap` panics on insertion at 24,576 names.
+const CROWDED: usize = 24_000;
+
 /// Which response fields tell a client what it has left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Fields {
@@ -69,8 +72,7 @@ impl FieldWriter {
     }
 
     pub(super) fn write(&self, standing: impl FnOnce() -> Standing, headers: &mut HeaderMap) {
-        // A map that cannot grow would panic on insertion.
-        if self.fields == Fields::None || headers.try_reserve(6).is_err() {
+        if self.fields == Fields::None || headers.keys_len() > CROWDED {
             return;
         }
         let standing = standing();

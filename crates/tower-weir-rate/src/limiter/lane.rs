@@ -11,10 +11,10 @@ use std::{hint::spin_loop, sync::atomic::AtomicU64};
 use crossbeam_utils::CachePadded;
 #[cfg(weir_loom)]
 use loom::sync::atomic::AtomicU64;
-use tower_weir_core::Nanos;
+use tower_weir_core::{Clock, Nanos};
 
 use super::{Charge, Early};
-use crate::algorithm::Bucket;
+use crate::algorithm::{Bucket, Price};
 
 const CLOSED: u64 = u64::MAX;
 /// Another thread may have read a later time than ours by this much, and charged at that time.
@@ -25,11 +25,12 @@ pub(super) struct Lane {
     /// Written only while the lane is closed, and it then opens on a word that differs from the
     /// last. So a reader that finds the word unchanged has read the bucket that goes with it.
     bucket: [AtomicU64; 5],
+    unit: [AtomicU64; 2],
 }
 
 impl Lane {
     pub(super) fn closed() -> Self {
-        Self { word: AtomicU64::new(CLOSED).into(), bucket: [0; 5].map(AtomicU64::new) }
+        Self { word: AtomicU64::new(CLOSED).into(), bucket: [0; 5].map(AtomicU64::new), unit: [0; 2].map(AtomicU64::new) }
     }
 
     /// Charges `cost` if its turn is now. `None` means that the lane is closed.
@@ -37,38 +38,46 @@ impl Lane {
     pub(super) fn take(
         &self,
         cost: u64,
-        clock: impl Fn() -> Nanos,
+        clock: &Clock,
     ) -> Option<Result<Charge, Option<Early>>> {
-        let mut attempt = 0;
+        let mut first_try = true;
         loop {
-            let (bucket, word) = self.glance()?;
-            let now = clock();
-            match bucket.pour(word, now, cost) {
-                Ok(next) if self.word.compare_exchange(word, next, Relaxed, Relaxed).is_ok() => {
-                    return Some(Ok(Charge { cost, at: now }));
+            let word = Some(self.word.load(Acquire)).filter(|&word| word != CLOSED)?;
+            let now = clock.now();
+            let price = if cost == 1 { Some(self.unit_price()) } else { self.bucket().price(cost) };
+            let early = match price.map(|price| price.pour(word, now)) {
+                Some(Ok(next)) => {
+                    if self.word.compare_exchange(word, next, Relaxed, Relaxed).is_ok() {
+                        return Some(Ok(Charge { cost, at: now }));
+                    }
+                    stand_back();
+                    None
                 }
-                Ok(_) => stand_back(attempt),
-                Err(Some(turn)) if attempt == 0 && turn - now < CLOCK_SKEW => {}
-                Err(turn) if self.word.load(Relaxed) == word => {
-                    let early = turn.map(|turn| Early { by: turn - now, queues: bucket.queues() });
-                    return Some(Err(early));
-                }
-                Err(_) => {}
+                Some(Err(by)) if first_try && by < CLOCK_SKEW => None,
+                Some(Err(by)) => Some(Some(Early { by, queues: self.bucket().queues() })),
+                None => Some(None),
+            };
+            if let Some(early) = early.filter(|_| self.word.load(Relaxed) == word) {
+                return Some(Err(early));
             }
-            attempt += 1;
+            first_try = false;
         }
     }
 
     /// The bucket and its state, unless the lane is closed or busy.
     pub(super) fn read(&self) -> Option<(Bucket, u64)> {
-        self.glance().filter(|&(_, word)| self.word.load(Relaxed) == word)
+        let (word, bucket) = (self.word.load(Acquire), self.bucket());
+        (word != CLOSED && self.word.load(Relaxed) == word).then_some((bucket, word))
     }
 
     #[inline(always)]
-    fn glance(&self) -> Option<(Bucket, u64)> {
-        let word = self.word.load(Acquire);
-        let bucket = || Bucket::from_words(self.bucket.each_ref().map(|part| part.load(Acquire)));
-        (word != CLOSED).then(|| (bucket(), word))
+    fn unit_price(&self) -> Price {
+        Price { span: self.unit[0].load(Acquire), level_to_go: self.unit[1].load(Acquire) }
+    }
+
+    #[inline(always)]
+    fn bucket(&self) -> Bucket {
+        Bucket::from_words(self.bucket.each_ref().map(|part| part.load(Acquire)))
     }
 
     /// Gives the state, if the lane was open. Only the holder of the ledger's lock may call it.
@@ -76,9 +85,12 @@ impl Lane {
         (self.word.load(Relaxed) != CLOSED).then(|| self.word.swap(CLOSED, AcqRel))
     }
 
-    /// `last` is what [`close`](Self::close) gave.
-    pub(super) fn open(&self, bucket: Bucket, mut word: u64, last: Option<u64>) {
-        let parts = || self.bucket.iter().zip(bucket.to_words());
+    /// `last` is what [`close`](Self::close) gave. A bucket that admits nothing stays closed.
+    pub(super) fn open(&self, bucket: Bucket, word: u64, last: Option<u64>) {
+        let Some(unit) = bucket.price(1) else { return };
+        let mut word = bucket.empty_at(word);
+        let words = bucket.to_words().into_iter().chain([unit.span, unit.level_to_go]);
+        let parts = || self.bucket.iter().chain(&self.unit).zip(words.clone());
         if parts().any(|(part, new)| part.load(Relaxed) != new) {
             parts().for_each(|(part, new)| part.store(new, Release));
             if last == Some(word) {
@@ -92,11 +104,9 @@ impl Lane {
 /// Leaves the word to the thread that won. Taking turns at it is quicker than fighting over its
 /// cache line.
 #[cold]
-fn stand_back(attempt: u32) {
+fn stand_back() {
     #[cfg(not(weir_loom))]
-    (0..8 << attempt.min(3)).for_each(|_| spin_loop());
-    #[cfg(weir_loom)]
-    let _ = attempt;
+    (0..32).for_each(|_| spin_loop());
 }
 
 impl fmt::Debug for Lane {
@@ -125,7 +135,7 @@ mod loom_tests {
 
     fn take(lane: &Arc<Lane>) -> thread::JoinHandle<bool> {
         let lane = lane.clone();
-        thread::spawn(move || matches!(lane.take(1, || 0), Some(Ok(_))))
+        thread::spawn(move || matches!(lane.take(1, &Clock::from_fn(Default::default)), Some(Ok(_))))
     }
 
     #[test]
@@ -147,7 +157,7 @@ mod loom_tests {
             lane.open(bucket(new), 0, closed);
             let admitted = taker.join().unwrap();
 
-            let price = |rate| bucket(rate).pour(0, 0, 1).unwrap();
+            let price = |rate| bucket(rate).price(1).unwrap().span;
             let before = closed.unwrap();
             let after = lane.close().unwrap() & !1;
             let expected: &[_] =

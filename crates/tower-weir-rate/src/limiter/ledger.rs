@@ -10,22 +10,22 @@ use tower_weir_core::{Nanos, Refusal};
 use super::line::{Line, Ticket};
 use super::states::States;
 use super::{Ask, Charge, Early, refusal_for};
-use crate::algorithm::Bucket;
+use crate::algorithm::{Bucket, Price};
 use crate::{Meter, Standing};
 
 pub(super) struct Ledger {
     /// The latest time that any caller has brought.
     latest: Nanos,
     states: States,
-    /// A copy of the meter, if that is one bucket.
-    bucket: Option<Bucket>,
+    /// A copy of the meter, if that is one bucket, and its price for one unit.
+    bucket: Option<(Bucket, Price)>,
     lines: BTreeMap<KeyId, Line>,
     meter: Arc<Meter>,
 }
 
 impl Ledger {
     pub(super) fn new(meter: Arc<Meter>, census: &Arc<Census>) -> Self {
-        let (states, bucket) = (States::new(&meter, census), meter.sole_bucket());
+        let (states, bucket) = (States::new(&meter, census), priced_bucket(&meter));
         Self { latest: 0, states, bucket, lines: BTreeMap::new(), meter }
     }
 
@@ -45,12 +45,13 @@ impl Ledger {
         cost: u64,
     ) -> Result<Charge, Option<Early>> {
         let now = self.catch_up(now);
-        if let (Some(bucket), States::One(states)) = (&self.bucket, &mut self.states)
+        if let (Some((bucket, unit)), States::One(states)) = (&self.bucket, &mut self.states)
             && self.lines.is_empty()
             && let Some([word]) = states.ask(key)
         {
-            let early = |turn| Early { by: turn - now, queues: bucket.queues() };
-            *word = bucket.pour(*word, now, cost).map_err(|turn| turn.map(early))?;
+            let price = if cost == 1 { *unit } else { bucket.price(cost).ok_or(None)? };
+            let poured = price.pour(bucket.empty_at(*word), now);
+            *word = poured.map_err(|by| Some(Early { by, queues: bucket.queues() }))?;
             return Ok(Charge { cost, at: now });
         }
         self.take_by_meter(key, now, cost)
@@ -132,9 +133,10 @@ impl Ledger {
 
     pub(super) fn standing(&mut self, key: KeyId, now: Nanos) -> Standing {
         let ahead = self.serve_line(key, now);
-        match self.states.get(key) {
-            Some(state) => self.meter.standing(state, now, ahead),
-            None => self.meter.standing(&vec![0; self.meter.words()], now, ahead),
+        match (self.states.get(key), &self.bucket) {
+            (Some(state), Some((bucket, _))) => Standing::against(bucket, state, now, ahead),
+            (Some(state), None) => self.meter.standing(state, now, ahead),
+            (None, _) => self.meter.standing(&vec![0; self.meter.words()], now, ahead),
         }
     }
 
@@ -143,13 +145,13 @@ impl Ledger {
         let now = self.catch_up(now);
         self.serve_every_line(now);
         self.states.convert(&self.meter, &meter, now);
-        (self.bucket, self.meter) = (meter.sole_bucket(), meter);
+        (self.bucket, self.meter) = (priced_bucket(&meter), meter);
         self.lines.values_mut().for_each(|line| line.rethink(now));
     }
 
     /// The key's bucket and state, if that is all there is to know about it.
     pub(super) fn lone_word(&mut self, key: KeyId) -> Option<(Bucket, u64)> {
-        let bucket = self.bucket.filter(|_| self.lines.is_empty())?;
+        let (bucket, _) = self.bucket.filter(|_| self.lines.is_empty())?;
         Some((bucket, self.states.get(key).map_or(0, |state| state[0])))
     }
 
@@ -191,6 +193,11 @@ impl Ledger {
         }
         next_turn
     }
+}
+
+fn priced_bucket(meter: &Meter) -> Option<(Bucket, Price)> {
+    let bucket = meter.sole_bucket()?;
+    Some((bucket, bucket.price(1)?))
 }
 
 impl Shard for Ledger {

@@ -138,7 +138,10 @@ impl Limiter {
             let now = self.clock.now();
             return self.table.lock(key, now).take(key, now, cost);
         };
-        lane.take(cost, || self.clock.now()).unwrap_or_else(|| self.take_beside_lane(cost))
+        match lane.take(cost, &self.clock) {
+            Some(taken) => taken,
+            None => self.take_beside_lane(cost),
+        }
     }
 
     #[inline(never)]

@@ -52,7 +52,7 @@ macro_rules! limiter_methods {
         }
 
         /// Takes `cost` units if they can go right now. A refusal costs nothing.
-        #[inline]
+        #[inline(always)]
         pub fn try_acquire(&self, $($key: &(impl Hash + ?Sized),)? cost: u64) -> Result<Charge, Refusal> {
             self.0.try_take($id, cost)
         }
