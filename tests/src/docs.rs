@@ -11,3 +11,21 @@ mod policy {}
 
 #[doc = include_str!("../../docs/redis.md")]
 mod redis {}
+
+#[doc = include_str!("../../docs/circuit-breakers.md")]
+mod circuit_breakers {}
+
+#[doc = include_str!("../../docs/keys.md")]
+mod keys {}
+
+#[doc = include_str!("../../docs/layers.md")]
+mod layers {}
+
+#[doc = include_str!("../../docs/rate-limits.md")]
+mod rate_limits {}
+
+#[doc = include_str!("../../docs/recipes.md")]
+mod recipes {}
+
+#[doc = include_str!("../../README.md")]
+mod readme {}

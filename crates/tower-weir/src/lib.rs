@@ -1,4 +1,42 @@
 //! Overload protection for axum and tonic services.
+//!
+//! ```
+//! use tower_weir::{CircuitBreakerLayer, ConcurrencyLayer, LoadShedLayer, Rate, RateLimitLayer, key};
+//!
+//! # let router: axum::Router = axum::Router::new();
+//! let app = router.layer((
+//!     RateLimitLayer::builder(Rate::per_second(100)).key(key::client_ip()).build()?,
+//!     ConcurrencyLayer::new(512),
+//!     LoadShedLayer::new(),
+//!     CircuitBreakerLayer::new(),
+//! ));
+//! let app = app.into_make_service_with_connect_info::<std::net::SocketAddr>();
+//! # Ok::<(), tower_weir::BuildError>(())
+//! ```
+//!
+//! | layer | protects against | without tower |
+//! | --- | --- | --- |
+//! | [`RateLimitLayer`] | callers that ask too often | [`RateLimiter`], [`KeyedRateLimiter`] |
+//! | [`BandwidthLayer`] | bodies that take the whole link | |
+//! | [`ConcurrencyLayer`] | too much in flight | [`ConcurrencyLimiter`] |
+//! | [`LoadShedLayer`] | any overload, with no tuning | [`LoadShedder`] |
+//! | [`CircuitBreakerLayer`] | a dependency that is failing | [`CircuitBreaker`] |
+//!
+//! A layer and its clones are one limit. A refusal is a response (429 or 503, or a gRPC status), so
+//! the inner service's error type is kept. Each layer's [`Handle`] reads its [`Stats`] and changes
+//! its settings while it runs.
+//!
+//! # Features
+//!
+//! | feature | adds |
+//! | --- | --- |
+//! | `axum` (default) | axum's client addresses, routes and request bodies |
+//! | `tonic` | the same for tonic |
+//! | `redis` | `RedisStore`, for limits shared by many instances |
+//! | `policy` | `PolicyLayer`, which runs a policy file |
+//! | `monitor` | `Monitor`: metrics, alerts and the admin page |
+//! | `mock` | `MockLayer` |
+//! | `full` | all of these |
 
 pub use tower_weir_breaker::{
     BreakerPermit, BreakerRules, CircuitBreak, CircuitBreaker, CircuitBreakerBuilder,
