@@ -9,7 +9,7 @@ use tower_weir_core::{BreakerState, Nanos, Outcome, Reason, Refusal};
 
 use crate::bypass::Bypass;
 use crate::family::{Family, Forced};
-use crate::machine::{Machine, Pass};
+use crate::machine::{Known, Machine, Pass};
 use crate::{BreakerPermit, BreakerRules, CircuitBreakerLayer};
 
 /// One circuit breaker, shared by its clones, for use without tower.
@@ -59,7 +59,7 @@ impl CircuitBreaker {
     #[inline(always)]
     pub(crate) fn into_permit(self, now: Nanos) -> Result<BreakerPermit, Refusal> {
         let pass = match (self.forced(), self.0.bypass.admit(now)) {
-            (None, Some(era)) => Some(Pass { era, number: None }),
+            (None, Some(era)) => Some(Pass { era, known: Known::Not }),
             (forced, _) => self.admit_by_machine(forced, now)?,
         };
         Ok(BreakerPermit::new(self, pass, now))
@@ -108,7 +108,11 @@ impl CircuitBreaker {
 
     fn force(&self, state: Option<BreakerState>) {
         let beneath = self.0.machine.lock().state();
-        self.0.family.announce(self.0.route.as_ref(), self.0.forced.set(state, beneath));
+        let (change, was) = self.0.forced.set(state, beneath);
+        let Circuit { family, route, .. } = &*self.0;
+        was.inspect(|&state| family.count(state, -1));
+        state.inspect(|&state| family.count(state, 1));
+        family.announce(route.as_ref(), change);
     }
 
     #[inline]
@@ -127,7 +131,7 @@ impl Circuit {
     /// `answered` is when the response head came.
     #[inline(always)]
     pub(crate) fn settle(&self, pass: Pass, outcome: Outcome, slow: bool, answered: Nanos) {
-        let counted = pass.number.is_none()
+        let counted = pass.known == Known::Not
             && !slow
             && match outcome {
                 Outcome::Success => self.bypass.succeed(pass.era, answered),

@@ -95,12 +95,17 @@ impl Forced {
         Self::decode(self.0.load(Relaxed))
     }
 
-    /// Forces a state or lifts the force, and gives the change as seen over the state `beneath`.
-    pub(crate) fn set(&self, state: Option<BreakerState>, beneath: BreakerState) -> Change {
+    /// Forces a state or lifts the force, and gives the change as seen over the state `beneath`, and the
+    /// force that it replaces.
+    pub(crate) fn set(
+        &self,
+        state: Option<BreakerState>,
+        beneath: BreakerState,
+    ) -> (Change, Option<BreakerState>) {
         let code = state.map_or(0, |state| if state == BreakerState::Closed { 1 } else { 2 });
-        let from = Self::decode(self.0.swap(code, Relaxed)).unwrap_or(beneath);
+        let was = Self::decode(self.0.swap(code, Relaxed));
         let cause = if state.is_some() { "it was forced" } else { "it is no longer forced" };
-        Change { from, to: state.unwrap_or(beneath), cause }
+        (Change { from: was.unwrap_or(beneath), to: state.unwrap_or(beneath), cause }, was)
     }
 
     #[inline]

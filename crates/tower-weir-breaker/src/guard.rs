@@ -83,14 +83,19 @@ impl CircuitBreakerGuard {
 
     /// Closes every breaker, and forgets what they have counted.
     pub fn reset(&self) {
+        self.breakers().iter().for_each(CircuitBreaker::reset);
+    }
+
+    fn breakers(&self) -> Vec<CircuitBreaker> {
         let mut breakers = vec![self.keyless.clone()];
         self.keyed.for_each(|shard| breakers.extend(shard.values().map(|each| each.clone())));
-        breakers.iter().for_each(CircuitBreaker::reset);
+        breakers
     }
 
     fn force(&self, state: Option<BreakerState>) {
+        self.breakers().iter().for_each(CircuitBreaker::unforce);
         let family = self.family();
-        family.announce(None, family.forced.set(state, family.census().0));
+        family.announce(None, family.forced.set(state, family.census().0).0);
     }
 
     #[inline]

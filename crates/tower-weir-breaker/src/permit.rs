@@ -4,7 +4,11 @@ use http::response::Parts;
 use tower_weir_core::{Nanos, Outcome, Permit, Reply, Upload};
 
 use crate::CircuitBreaker;
-use crate::machine::{Pass, Timing};
+use crate::machine::{Known, Pass, Timing};
+
+/// A stream that ran this long before its viewer left has served them. Otherwise a route that only
+/// streams would have no successes to set against its rare failures.
+const SERVED_AFTER: Nanos = 10_000_000_000;
 
 /// The right to make one call. Dropping it unsettled says that the caller left, which counts only
 /// if the call was already slow.
@@ -45,12 +49,12 @@ impl BreakerPermit {
 
     /// Keeps the machine up to date on a call that it is watching.
     #[inline]
-    fn note(&self, answered: bool) {
-        if let Some(pass @ Pass { number: Some(_), .. }) = self.pass {
-            let Self { breaker, timing, .. } = self;
-            breaker
+    fn note(&mut self, answered: bool) {
+        let Self { breaker, timing, pass, .. } = self;
+        if let Some(pass @ Pass { known: Known::Watched(_), .. }) = pass {
+            *pass = breaker
                 .0
-                .with_machine(timing.started, |machine, _| machine.note(pass, timing, answered));
+                .with_machine(timing.started, |machine, _| machine.note(*pass, timing, answered));
         }
     }
 }
@@ -101,6 +105,11 @@ impl Drop for BreakerPermit {
         let broken_upload = self.timing.upload.as_ref().is_some_and(Upload::is_broken);
         let (outcome, slow) = match self.outcome {
             _ if broken_upload => (Outcome::Neither, false),
+            Some(Outcome::Neither)
+                if self.head_now().at.saturating_sub(head.at) >= SERVED_AFTER =>
+            {
+                (Outcome::Success, false)
+            }
             // A refusal is no sample of latency.
             Some(Outcome::Neither) => (Outcome::Neither, false),
             outcome => (outcome.unwrap_or(Outcome::Neither), head.late),

@@ -12,6 +12,9 @@ const MOST_CALLS: u32 = 100_000;
 /// The failures in a row that open a breaker whose window is too thin for a ratio.
 const THIN_STREAK: u32 = 5;
 
+/// The fewest calls under way that can outweigh the failures so far.
+const CROWD: u64 = 20;
+
 pub(crate) type Classifier = Arc<dyn Fn(Reply<'_>) -> Option<Outcome> + Send + Sync>;
 
 /// When a breaker opens and closes. The layer's builder has the same methods.
@@ -186,11 +189,17 @@ impl BreakerRules {
     }
 
     /// Why a closed breaker with this window and run of failures should open, if it should.
-    pub(crate) fn trips(&self, window: Tally, streak: u32) -> Option<&'static str> {
+    ///
+    /// Failures tend to come back sooner than successes, so after a pause the first outcomes are
+    /// no fair sample. While a crowd of calls is `awaited` and none is slow, they count as well.
+    pub(crate) fn trips(&self, window: Tally, awaited: u64, streak: u32) -> Option<&'static str> {
         let enough = window.calls >= self.calls_for_a_ratio();
-        let reaches = |count: u64, ratio| enough && count as f64 / window.calls as f64 >= ratio;
+        let thin = window.calls + awaited < self.calls_for_a_ratio();
+        let crowd = awaited >= self.calls_for_a_ratio().max(CROWD) && window.slow == 0;
+        let calls = window.calls + if crowd { awaited } else { 0 };
+        let reaches = |count: u64, ratio| enough && count as f64 / calls as f64 >= ratio;
         let only_streak = self.consecutive_failures.is_some();
-        let thin_streak = (!enough && self.min_calls.is_none()).then_some(THIN_STREAK);
+        let thin_streak = (thin && self.min_calls.is_none()).then_some(THIN_STREAK);
         let failure_ratio = self.failure_ratio.or((!only_streak).then_some(0.5));
         if self.consecutive_failures.or(thin_streak).is_some_and(|most| streak >= most) {
             Some("too many calls failed in a row")

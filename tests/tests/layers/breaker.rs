@@ -188,6 +188,11 @@ async fn it_can_be_forced_and_its_rules_changed() {
     handle.set_rules(handle.rules().consecutive_failures(3)).unwrap();
     assert_eq!(admitted(&service, 50, || get("/", FAILS)).await, 2);
 
+    handle.breaker("/other").force_open();
+    assert_eq!(handle.stats().now.open_breakers, Some(2));
+    handle.unforce();
+    assert_eq!(handle.stats().now.open_breakers, Some(1));
+
     let heir = builder().open_for(seconds(99)).replacing(&handle).build().unwrap().layer(handler());
     assert_eq!(send(&heir, get("/", &[])).await.headers()["retry-after"], "99");
     handle.reset();

@@ -105,7 +105,7 @@ fn trickle(chunks: usize, breaks: bool) -> Body {
 #[tokio::test(start_paused = true)]
 async fn by_how_a_long_response_ends() {
     for (chunks, breaks, expected) in
-        [(100, false, Success), (100, true, Failure), (1_000, false, Neither)]
+        [(100, false, Success), (100, true, Failure), (1_000, false, Success)]
     {
         let judge = Judge::in_paused_time().await;
         let stream =
@@ -114,6 +114,15 @@ async fn by_how_a_long_response_ends() {
         let _left_after_an_hour = timeout(seconds(3_600), response.into_body().collect()).await;
         assert_eq!(judge.outcome(), expected);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_leaves_a_response_early_says_nothing() {
+    let judge = Judge::in_paused_time().await;
+    let stream = |_| async { Ok::<_, Infallible>(Response::new(trickle(9, false))) };
+    let response = send(&judge.0.layer(service_fn(stream)), get("/", &[])).await;
+    timeout(seconds(5), response.into_body().collect()).await.unwrap_err();
+    assert_eq!(judge.outcome(), Neither);
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,8 +5,6 @@ mod tests;
 mod watched;
 mod window;
 
-use std::num::NonZeroU32;
-
 use tower_weir_core::table::Worth;
 use tower_weir_core::{BreakerState, Nanos, Outcome, nanos};
 
@@ -15,6 +13,7 @@ use self::watched::Watched;
 pub(crate) use self::window::Tally;
 use self::window::Window;
 use crate::BreakerRules;
+use crate::rules::Span;
 
 /// What a caller is told when every probe is taken.
 const PROBING_RETRY: Nanos = 1_000_000_000;
@@ -28,6 +27,9 @@ pub(crate) struct Machine {
     era: u32,
     window: Window,
     streak: u32,
+    /// The calls that the machine itself has admitted lately, and how many of all have not ended.
+    admissions: Window,
+    under_way: u64,
     /// Probes, or while closed some unanswered calls, oldest first.
     watched: Vec<Watched>,
     last_number: u32,
@@ -62,8 +64,16 @@ pub(crate) struct Change {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Pass {
     pub(crate) era: u32,
-    /// Set if the machine is watching the call.
-    pub(crate) number: Option<NonZeroU32>,
+    pub(crate) known: Known,
+}
+
+/// How well the machine knows a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Known {
+    /// It came by the bypass.
+    Not,
+    Counted,
+    Watched(u32),
 }
 
 impl Machine {
@@ -97,20 +107,31 @@ impl Machine {
             if seated.count() >= rules.probes.saturating_sub(succeeded + failed).max(1) as usize {
                 return Err(PROBING_RETRY);
             }
-        } else if self.watched.len() >= rules.calls_to_watch() {
-            return Ok(Pass { era: self.era, number: None });
         }
-        self.last_number = self.last_number.checked_add(1).unwrap_or(1);
+        self.under_way += 1;
+        if matches!(self.state, State::Closed) {
+            if let span @ Span::Time(_) = rules.window {
+                self.admissions.add(span, now, Tally::successes(1));
+            }
+            if self.watched.len() >= rules.calls_to_watch() {
+                return Ok(Pass { era: self.era, known: Known::Counted });
+            }
+        }
+        self.last_number = self.last_number.wrapping_add(1);
         let timing = Timing { started: now, upload: None };
         self.watched.push(Watched { number: self.last_number, timing, answered: false });
-        Ok(Pass { era: self.era, number: NonZeroU32::new(self.last_number) })
+        Ok(Pass { era: self.era, known: Known::Watched(self.last_number) })
     }
 
-    /// Updates what is known of a watched call.
-    pub(crate) fn note(&mut self, pass: Pass, timing: &Timing, answered: bool) {
-        if let Some(index) = self.position(pass) {
-            (self.watched[index].timing, self.watched[index].answered) = (timing.clone(), answered);
+    /// Updates what is known of a watched call, and gives its pass from now on.
+    pub(crate) fn note(&mut self, pass: Pass, timing: &Timing, answered: bool) -> Pass {
+        let Some(index) = self.position(pass) else { return pass };
+        if answered && matches!(self.state, State::Closed) {
+            self.watched.remove(index);
+            return Pass { known: Known::Counted, ..pass };
         }
+        (self.watched[index].timing, self.watched[index].answered) = (timing.clone(), answered);
+        pass
     }
 
     /// Takes a call's outcome, unless it is from an earlier era or was judged as overdue.
@@ -122,9 +143,13 @@ impl Machine {
         outcome: Outcome,
         slow: bool,
     ) {
+        if pass.era != self.era {
+            return;
+        }
+        self.under_way -= u64::from(pass.known != Known::Not);
         let watched = self.position(pass).map(|index| self.watched.remove(index));
-        let counts = pass.era == self.era && watched.is_some() == pass.number.is_some();
-        if counts && (slow || outcome != Outcome::Neither) {
+        let judged = matches!(pass.known, Known::Watched(_)) && watched.is_none();
+        if !judged && (slow || outcome != Outcome::Neither) {
             self.count(rules, now, outcome == Outcome::Failure, slow);
         }
     }
@@ -162,7 +187,7 @@ impl Machine {
     }
 
     fn position(&self, pass: Pass) -> Option<usize> {
-        let number = pass.number?.get();
+        let Known::Watched(number) = pass.known else { return None };
         self.watched.iter().position(|call| call.number == number)
     }
 
@@ -186,7 +211,8 @@ impl Machine {
                 let tally = Tally { calls: 1, failed: failed.into(), slow: slow.into() };
                 self.window.add(rules.window, now, tally);
                 self.streak = if failed { self.streak.saturating_add(1) } else { 0 };
-                if let Some(cause) = rules.trips(self.window.total(), self.streak) {
+                let awaited = self.awaited(rules, now);
+                if let Some(cause) = rules.trips(self.window.total(), awaited, self.streak) {
                     self.enter(State::Open { since: now, relapses: 0 }, cause);
                 }
             }
@@ -204,9 +230,17 @@ impl Machine {
         }
     }
 
+    /// The window's calls whose outcomes are still to come.
+    fn awaited(&mut self, rules: &BreakerRules, now: Nanos) -> u64 {
+        self.admissions.forget(rules.window, now);
+        self.under_way.min(self.admissions.total().calls.saturating_sub(self.window.total().calls))
+    }
+
     fn enter(&mut self, state: State, cause: &'static str) {
         let from = self.state();
         (self.state, self.era, self.streak) = (state, self.era.wrapping_add(1), 0);
+        self.under_way = 0;
+        self.admissions.clear();
         self.window.clear();
         self.watched.clear();
         if from != self.state() {

@@ -62,6 +62,31 @@ fn a_run_of_failures_in_busy_traffic_does_not_open_it() {
 }
 
 #[test]
+fn quick_failures_are_weighed_against_the_calls_still_under_way() {
+    for (failing_in_ten, expected) in [(1, Closed), (6, Open)] {
+        let mut rig = rig(rules());
+        for call in 0..2_000 {
+            match rig.admit() {
+                Ok(pass) if call % 10 < failing_in_ten => _ = rig.settle(pass, Outcome::Failure),
+                _ => rig.now += SECOND / 1_000,
+            }
+        }
+        assert_eq!(rig.machine.state(), expected);
+    }
+}
+
+#[test]
+fn open_streams_do_not_hide_calls_that_hang() {
+    let mut rig = rig(rules());
+    for _ in 0..50 {
+        let stream = rig.admit().unwrap();
+        rig.machine.note(stream, &Timing { started: 0, upload: None }, true);
+    }
+    (0..5).for_each(|_| _ = rig.admit().unwrap());
+    assert!(rig.after(61).admit().is_err());
+}
+
+#[test]
 fn consecutive_failures_alone_ignore_the_ratio() {
     let mut rig = rig(rules().consecutive_failures(3));
     assert_eq!(rig.play(&"xx.".repeat(30)), Closed);
