@@ -41,7 +41,10 @@ impl Clock {
     /// Follows tokio's time, paused or not. It starts at midnight UTC, so that tests repeat.
     pub fn tokio() -> Self {
         let start = tokio::time::Instant::now();
-        Self(Source::Virtual(Arc::new(Virtual { unix_start: 0, now: move || nanos(start.elapsed()) })))
+        Self(Source::Virtual(Arc::new(Virtual {
+            unix_start: 0,
+            now: move || nanos(start.elapsed()),
+        })))
     }
 
     /// Reads Unix time from `source`. A step backward counts as no time.

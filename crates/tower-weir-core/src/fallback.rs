@@ -25,6 +25,8 @@ type Attempt = Pin<Box<dyn Future<Output = Option<Response<Whole>>> + Send>>;
 type Answerer = dyn Fn(Parts, &mut dyn Any, &Refusal) -> Attempt + Send + Sync;
 
 /// What a layer answers in place of a refusal. The [`Refusal`] is in the answer's extensions.
+///
+/// A gRPC call takes only an answer with a gRPC content type, and otherwise gets the refusal.
 #[derive(Clone)]
 pub struct Fallback {
     answer: Arc<Answerer>,
@@ -35,16 +37,12 @@ impl Fallback {
     /// The same response each time.
     ///
     /// A 2xx answers only `GET` and `HEAD` unless [`methods`](Self::methods) says otherwise: a
-    /// write that was refused must not look as if it had worked. gRPC calls get the refusal unless
-    /// the response has a gRPC content type.
+    /// write that was refused must not look as if it had worked.
     pub fn response(response: Response<impl Into<Bytes>>) -> Self {
         let response = response.map(|body| Whole::new(body.into()));
         let reads_only = response.status().is_success();
         let speaks_grpc = grpc::flavor(response.headers()).is_some();
-        let fallback = Self::new(move |request, _, _| {
-            let understood = speaks_grpc == grpc::flavor(&request.headers).is_some();
-            Box::pin(ready(understood.then(|| response.clone())))
-        });
+        let fallback = Self::new(move |_, _, _| Box::pin(ready(Some(response.clone()))));
         if reads_only && !speaks_grpc { fallback.methods([Method::GET]) } else { fallback }
     }
 
@@ -61,7 +59,8 @@ impl Fallback {
     /// Another service, which finds the [`Refusal`] in the request's extensions.
     ///
     /// It gets the request's body if it takes the same body type as the guarded service, and an
-    /// empty one otherwise. If it fails, or its body is over 16 MiB, the refusal stands.
+    /// empty one otherwise. If it fails, or its body is over 16 MiB, the refusal stands. An axum
+    /// `Router` gets no other extension but the connect info.
     pub fn service<S, B, R>(service: S) -> Self
     where
         S: Service<Request<B>, Response = Response<R>> + Clone + Send + Sync + 'static,
@@ -70,6 +69,10 @@ impl Fallback {
         R: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
     {
         Self::new(move |mut head, body, refusal| {
+            #[cfg(feature = "axum")]
+            if (&service as &dyn Any).is::<axum::Router>() {
+                forget_routing(&mut head);
+            }
             head.extensions.insert(refusal.clone());
             let body = body.downcast_mut::<Option<B>>().and_then(Option::take).unwrap_or_default();
             let mut service = service.clone();
@@ -108,6 +111,15 @@ impl Fallback {
         };
         let covered = self.methods.as_ref().is_none_or(|methods| methods.iter().any(covers));
         covered.then(|| (self.answer)(head, &mut Some(body), refusal))
+    }
+}
+
+/// A second router would add its path parameters to the first one's, which are of a private type.
+#[cfg(feature = "axum")]
+fn forget_routing(head: &mut Parts) {
+    let peer = std::mem::take(&mut head.extensions).remove();
+    if let Some(peer) = peer {
+        head.extensions.insert::<axum::extract::ConnectInfo<std::net::SocketAddr>>(peer);
     }
 }
 

@@ -59,7 +59,7 @@ async fn addresses_are_grouped_by_client() {
 #[test]
 fn behind_proxies_the_client_is_the_nearest_untrusted_hop() {
     const XFF: &str = "x-forwarded-for";
-    let cases: [(&str, &[&str], &str); 15] = [
+    let cases: [(&str, &[&str], &str); 17] = [
         (XFF, &["1.2.3.4, 203.0.113.7"], "203.0.113.7"),
         (XFF, &["1.2.3.4", "203.0.113.7, 10.0.0.9"], "203.0.113.7"),
         (XFF, &["::ffff:203.0.113.7"], "203.0.113.7"),
@@ -73,7 +73,9 @@ fn behind_proxies_the_client_is_the_nearest_untrusted_hop() {
         ("forwarded", &["for=\"1.2.3.4, for=\"[2001:db8::9]:4711\""], "2001:db8::9"),
         ("forwarded", &["for=\"[2001:db8::9]\";by=10.0.0.1"], "2001:db8::9"),
         ("forwarded", &["for=1.2.3.4, for=_hidden"], "192.0.2.1"),
-        ("forwarded", &["host=\"a;for=1.2.3.4;\";for=203.0.113.7"], "192.0.2.1"),
+        ("forwarded", &["host=\"a;for=1.2.3.4;\";for=203.0.113.7"], "203.0.113.7"),
+        ("forwarded", &["for=203.0.113.7;host=\"a,for=1.2.3.4;b\""], "203.0.113.7"),
+        ("forwarded", &[r#"for=203.0.113.7;host="a,for=1.2.3.4;\"b\\""#], "203.0.113.7"),
         ("CF-Connecting-IP", &["203.0.113.7"], "203.0.113.7"),
     ];
     for (header, lines, client) in cases {

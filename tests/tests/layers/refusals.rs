@@ -3,6 +3,8 @@
 use std::convert::Infallible;
 
 use axum::body::Body;
+use axum::extract::Path;
+use axum::{Router, routing};
 use http::{Method, Request, Response};
 use http_body::Body as _;
 use serde_json::json;
@@ -131,6 +133,8 @@ async fn a_fallback_can_be_a_closure_or_a_service() {
         Response::new(format!("{} {}", request.uri, refusal.reason().as_str()))
     }));
     assert_eq!(text(send(&service, get("/a", &[])).await).await, "/a rate_limited");
+    let refused = send(&service, get("/", &[("content-type", "application/grpc")])).await;
+    assert_eq!(refused.headers()["grpc-status"], "8");
 
     let echo =
         |request: Request<Body>| async { Ok::<_, Infallible>(Response::new(request.into_body())) };
@@ -139,4 +143,15 @@ async fn a_fallback_can_be_a_closure_or_a_service() {
 
     let down = |_: Request<Body>| async { Err::<Response<Body>, _>("down") };
     assert_eq!(status(&closed(Fallback::service(service_fn(down))), post("")).await, 429);
+}
+
+#[tokio::test]
+async fn a_fallback_router_reads_its_own_path_parameters() {
+    let prices = || {
+        let price = async |Path(id): Path<u32>| id.to_string();
+        Router::new().route("/prices/{id}", routing::get(price))
+    };
+    let layer = builder(Rate::per_day(0)).fallback(Fallback::service::<_, Body, _>(prices()));
+    let app = prices().layer(layer.build().unwrap());
+    assert_eq!(text(send(&app, get("/prices/7", &[])).await).await, "7");
 }

@@ -41,7 +41,12 @@ pub(super) fn answer<B: 'static>(request: Request<B>, mut denial: Denial) -> Ans
         return Answer::Plain(Some(denial));
     };
     Answer::Fallback(Box::pin(async move {
-        let Some(mut response) = attempt.await else { return refusal_response(denial) };
+        // A gRPC client would take any other answer for a broken one, and the other way round.
+        let is_grpc = denial.headers.contains_key(CONTENT_TYPE);
+        let fits = |response: &Response<_>| grpc::flavor(response.headers()).is_some() == is_grpc;
+        let Some(mut response) = attempt.await.filter(fits) else {
+            return refusal_response(denial);
+        };
         let DenialParts { refusal, mut headers, .. } = *denial.0;
         headers.remove(CONTENT_TYPE);
         let refuses = response.status() == refusal.reason().status();

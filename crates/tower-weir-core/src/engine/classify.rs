@@ -14,14 +14,32 @@ use tower_service::Service;
 
 use crate::{Outcome, Permit};
 
-thread_local! {
-    /// Each layer clears it before it polls its inner future.
-    pub(super) static TOLD: Cell<Option<Outcome>> = const { Cell::new(None) };
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Told {
+    /// The error is a refusal. Every layer that it passes through may hear this.
+    Refused,
+    /// A classifier's verdict, which is for the layer just outside it.
+    Judged(Outcome),
 }
 
-pub(super) fn settle_as_told(permit: &mut Option<impl Permit>, otherwise: Outcome) {
+thread_local! {
+    /// Each layer clears it before it polls its inner future.
+    pub(super) static TOLD: Cell<Option<Told>> = const { Cell::new(None) };
+}
+
+/// `failed` says whether the result is an error.
+pub(super) fn settle_as_told(permit: &mut Option<impl Permit>, failed: bool) {
+    let outcome = match TOLD.take() {
+        Some(Told::Judged(outcome)) => outcome,
+        Some(Told::Refused) if failed => {
+            TOLD.set(Some(Told::Refused));
+            Outcome::Neither
+        }
+        _ if failed => Outcome::Failure,
+        _ => Outcome::Success,
+    };
     if let Some(permit) = permit.take() {
-        permit.settle(TOLD.get().unwrap_or(otherwise));
+        permit.settle(outcome);
     }
 }
 
@@ -72,14 +90,18 @@ pin_project! {
     }
 }
 
-impl<C: Fn(&F::Output) -> Outcome, F: Future> Future for ClassifyFuture<C, F> {
+impl<C, F, T, E> Future for ClassifyFuture<C, F>
+where
+    C: Fn(&Result<T, E>) -> Outcome,
+    F: Future<Output = Result<T, E>>,
+{
     type Output = F::Output;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
         let result = ready!(this.future.poll(cx));
-        if TOLD.get().is_none() {
-            TOLD.set(Some((this.classify)(&result)));
+        if result.is_ok() || TOLD.get() != Some(Told::Refused) {
+            TOLD.set(Some(Told::Judged((this.classify)(&result))));
         }
         Poll::Ready(result)
     }

@@ -138,7 +138,7 @@ where
                     return Poll::Ready(match result {
                         Ok(response) => Ok(M::respond(response, permit)),
                         Err(error) => {
-                            settle_as_told(permit, Outcome::Failure);
+                            settle_as_told(permit, true);
                             Err(M::fail(error))
                         }
                     });

@@ -9,9 +9,9 @@ use http::{Request, Response};
 use http_body::Body;
 
 use super::answer::{Answer, answer};
-use super::classify::{TOLD, settle_as_told};
+use super::classify::{TOLD, Told, settle_as_told};
 use super::{ResponseBody, head};
-use crate::{Clock, Denial, Error, Outcome, Permit, Refusal, upload};
+use crate::{Clock, Denial, Error, Permit, Refusal, upload};
 
 /// HTTP, where a refusal is a response and the inner error type is kept.
 #[derive(Debug)]
@@ -84,7 +84,7 @@ macro_rules! refuses_with_errors {
             refusal: &mut Refusal,
             _: &mut Context<'_>,
         ) -> Poll<Result<Self::Response, Error<E>>> {
-            TOLD.set(Some(Outcome::Neither));
+            TOLD.set(Some(Told::Refused));
             Poll::Ready(Err(Error::Refused(refusal.clone())))
         }
     };
@@ -148,7 +148,7 @@ impl<Req, Res, E, P: Permit> Handles<Req, Res, E, P> for AsErrors {
     fn attend_upload(_: &mut Req, _: &mut P, _: &Clock) {}
 
     fn respond(response: Res, permit: &mut Option<P>) -> Res {
-        settle_as_told(permit, Outcome::Success);
+        settle_as_told(permit, false);
         response
     }
 }

@@ -8,23 +8,31 @@ use http::{HeaderMap, HeaderName};
 use super::values::unquote;
 
 /// The hops in every line of the header, nearest first, with `None` for one that is unreadable.
-///
-/// Splitting from the right and ignoring quotes keeps what a client wrote, further left, from
-/// swallowing what the proxies added.
 pub(super) fn hops<'a>(
     headers: &'a HeaderMap,
     name: &'a HeaderName,
 ) -> impl Iterator<Item = Option<IpAddr>> + 'a {
     let lines = headers.get_all(name).into_iter().rev();
-    let entries = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b','));
+    let entries = lines.flat_map(|line| split_from_right(line.as_bytes(), b','));
     entries.map(<[u8]>::trim_ascii).filter(|entry| !entry.is_empty()).map(move |entry| {
         if name == FORWARDED { address(for_parameter(entry)?) } else { address(entry) }
     })
 }
 
-/// A second `for` can only have been smuggled in through a quoted value, such as the host.
+/// Splits outside quotes. From the right, a quote that a client left open cannot swallow what the
+/// proxies added, and a comma in a value that they quoted, such as the host, starts no new hop.
+fn split_from_right(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
+    let (mut quoted, mut before_quote) = (false, false);
+    text.rsplit(move |&byte| {
+        // Each backslash before a quote undoes the last guess at whether it was a real one.
+        before_quote = byte == b'"' || (byte == b'\\' && before_quote);
+        quoted ^= before_quote;
+        byte == separator && !quoted
+    })
+}
+
 fn for_parameter(element: &[u8]) -> Option<&[u8]> {
-    let mut values = element.split(|&byte| byte == b';').filter_map(|pair| {
+    let mut values = split_from_right(element, b';').filter_map(|pair| {
         let (name, value) = pair.trim_ascii().split_at_checked(4)?;
         name.eq_ignore_ascii_case(b"for=").then_some(value)
     });
