@@ -176,6 +176,18 @@ async fn a_change_of_rate_or_algorithm_keeps_what_was_counted() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn counts_grow_old_while_the_rate_is_zero() {
+    for limit in counting(Rate::per_minute(10)) {
+        let limiter = RateLimiter::builder(limit).clock(Clock::tokio()).build().unwrap();
+        limiter.try_acquire(10).unwrap();
+        limiter.set_limit(Rate::per_second(0)).unwrap();
+        advance(seconds(60)).await;
+        limiter.set_limit(limit).unwrap();
+        assert_eq!(limiter.peek().remaining, 10, "{limit:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_lower_rate_leaves_a_bucket_empty_but_not_in_debt() {
     let limiter =
         RateLimiter::builder(Rate::per_second(1_000)).clock(Clock::tokio()).build().unwrap();

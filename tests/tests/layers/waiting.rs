@@ -79,6 +79,18 @@ async fn a_leaky_bucket_waits_by_itself_and_overflows() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn shadow_mode_reports_what_waiting_would_do() {
+    let rate = Rate::per_second(10);
+    for limit in [Limit::token_bucket(rate), Limit::fixed_window(rate), Limit::sliding_window(rate)]
+    {
+        let layer = builder(limit).wait(seconds(1)).shadow(true).build().unwrap();
+        assert_eq!(admitted(&layer.layer(handler()), 100, || get("/", &[])).await, 100);
+        let stats = layer.handle().stats();
+        assert_eq!((stats.delayed, stats.would_refuse), (10, 80), "{limit:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn timers_that_tick_in_milliseconds_do_not_lower_a_high_rate() {
     let served =
         served_at(builder(Limit::leaky_bucket(Rate::per_second(1_500)).burst(3_000)), 3_001).await;

@@ -188,13 +188,12 @@ impl Arithmetic for Bucket {
     }
 
     // A lower limit leaves a key with nothing to spare, but not in debt for its past.
-    fn import(&self, state: &mut [u64], now: Nanos, _: Nanos, amount: f64) {
+    fn import(&self, state: &mut [u64], _: Nanos, charged: Nanos, amount: f64) {
         let full = self.level_to_go(self.span(1)).saturating_add(self.span(1));
-        let level = state[0].saturating_sub(ticks(now));
-        let added = (amount * self.exact_interval()) as Ticks;
         let most = if self.is_bottomless() { full } else { self.depth };
-        state[0] =
-            ticks(now).saturating_add(level.saturating_add(added).min(most)).min(END_OF_TIME);
+        let added = (amount * self.exact_interval()) as Ticks;
+        let level = state[0].saturating_sub(ticks(charged)).saturating_add(added).min(most);
+        state[0] = ticks(charged).saturating_add(level).min(END_OF_TIME);
     }
 
     fn as_bucket(&self) -> Option<Bucket> {

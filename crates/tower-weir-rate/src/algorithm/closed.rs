@@ -4,13 +4,13 @@ use tower_weir_core::Nanos;
 
 use super::Arithmetic;
 
-/// Admits nothing. Its word keeps what an earlier limit had counted, for when it is raised again.
+/// Admits nothing. Its words keep what an earlier limit had counted and when, for when it is raised again.
 #[derive(Debug)]
 pub(super) struct Closed;
 
 impl Arithmetic for Closed {
     fn words(&self) -> usize {
-        1
+        2
     }
 
     fn capacity(&self) -> u64 {
@@ -33,11 +33,12 @@ impl Arithmetic for Closed {
         state[0] == 0
     }
 
-    fn export(&self, state: &[u64], now: Nanos, each: &mut dyn FnMut(Nanos, f64)) {
-        each(now, f64::from_bits(state[0]));
+    fn export(&self, state: &[u64], _: Nanos, each: &mut dyn FnMut(Nanos, f64)) {
+        each(state[1], f64::from_bits(state[0]));
     }
 
-    fn import(&self, state: &mut [u64], _: Nanos, _: Nanos, amount: f64) {
+    fn import(&self, state: &mut [u64], _: Nanos, charged: Nanos, amount: f64) {
+        state[1] = charged;
         state[0] = (f64::from_bits(state[0]) + amount).to_bits();
     }
 }

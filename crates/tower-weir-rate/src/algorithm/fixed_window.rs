@@ -77,7 +77,9 @@ impl Arithmetic for FixedWindow {
         each(now, Self::used(state, now) as f64);
     }
 
-    fn import(&self, state: &mut [u64], now: Nanos, _: Nanos, amount: f64) {
-        self.charge(state, now, amount.ceil() as u64);
+    fn import(&self, state: &mut [u64], now: Nanos, charged: Nanos, amount: f64) {
+        if self.end_of_window(charged) > now {
+            self.charge(state, now, amount.ceil() as u64);
+        }
     }
 }

@@ -24,6 +24,8 @@ pub(super) struct Channel {
     pub(super) limiter: Arc<Limiter>,
     /// The bytes of one turn, or 0 for no limit.
     turn: AtomicU64,
+    /// Keeps the turn and the limits of one speed together.
+    changing: Mutex<()>,
 }
 
 impl Channel {
@@ -37,13 +39,16 @@ impl Channel {
             Limiter::replacing(old.map(|old| &old.limiter), limits(speed), max_keys, clock);
         limiter.set_queue(usize::MAX);
         let kept = old.filter(|old| Arc::ptr_eq(&old.limiter, &limiter)).cloned();
-        let channel = kept.unwrap_or_else(|| Arc::new(Self { limiter, turn: 0.into() }));
+        let channel = kept.unwrap_or_else(|| {
+            Arc::new(Self { limiter, turn: 0.into(), changing: Mutex::new(()) })
+        });
         channel.set(speed);
         channel
     }
 
     pub(super) fn set(&self, speed: Option<ByteRate>) {
         let turn = speed.map_or(0, |speed| bytes_in(TURN, speed).min(LARGEST_TURN));
+        let _one_at_a_time = self.changing.lock();
         self.turn.store(turn, Relaxed);
         self.limiter.set_limits(limits(speed));
     }

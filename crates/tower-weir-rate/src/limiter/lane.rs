@@ -30,16 +30,16 @@ pub(super) struct Lane {
 
 impl Lane {
     pub(super) fn closed() -> Self {
-        Self { word: AtomicU64::new(CLOSED).into(), bucket: [0; 5].map(AtomicU64::new), unit: [0; 2].map(AtomicU64::new) }
+        Self {
+            word: AtomicU64::new(CLOSED).into(),
+            bucket: [0; 5].map(AtomicU64::new),
+            unit: [0; 2].map(AtomicU64::new),
+        }
     }
 
     /// Charges `cost` if its turn is now. `None` means that the lane is closed.
     #[inline(always)]
-    pub(super) fn take(
-        &self,
-        cost: u64,
-        clock: &Clock,
-    ) -> Option<Result<Charge, Option<Early>>> {
+    pub(super) fn take(&self, cost: u64, clock: &Clock) -> Option<Result<Charge, Option<Early>>> {
         let mut first_try = true;
         loop {
             let word = Some(self.word.load(Acquire)).filter(|&word| word != CLOSED)?;
@@ -135,7 +135,9 @@ mod loom_tests {
 
     fn take(lane: &Arc<Lane>) -> thread::JoinHandle<bool> {
         let lane = lane.clone();
-        thread::spawn(move || matches!(lane.take(1, &Clock::from_fn(Default::default)), Some(Ok(_))))
+        thread::spawn(move || {
+            matches!(lane.take(1, &Clock::from_fn(Default::default)), Some(Ok(_)))
+        })
     }
 
     #[test]

@@ -96,6 +96,10 @@ impl Ledger {
         self.lines.entry(ask.key).or_default().join(ask.cost, now, deadline)
     }
 
+    pub(super) fn line_length(&self, key: KeyId) -> usize {
+        self.lines.get(&key).map_or(0, Line::len)
+    }
+
     /// Serves the key's line. Gives the next turn in it, and whether that is this ticket's.
     pub(super) fn check(&mut self, key: KeyId, ticket: &Ticket, now: Nanos) -> (Nanos, bool) {
         let next_turn = self.advance(key, now);

@@ -36,6 +36,10 @@ impl Line {
         self.owed.try_into().unwrap_or(u64::MAX)
     }
 
+    pub(super) fn len(&self) -> usize {
+        self.waiters.len()
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.waiters.is_empty()
     }

@@ -123,12 +123,19 @@ impl Limiter {
         }
     }
 
-    /// For shadow mode: what would wait is charged at once. Also says whether it would have waited.
+    /// For shadow mode: a request that would wait goes on, and leaves a stand-in in the line. Also
+    /// says whether it would have waited.
     pub(crate) fn take_without_waiting(&self, ask: Ask) -> Result<(Charge, bool), Refusal> {
         self.with_ledger(ask.key, |ledger, now| {
             let wait = ledger.wait_for(ask, now)?;
-            ledger.charge(ask.key, now, ask.cost);
-            Ok((Charge { cost: ask.cost, at: now }, wait > 0))
+            if wait == 0 {
+                ledger.charge(ask.key, now, ask.cost);
+            } else if ledger.line_length(ask.key) < self.most_waiting.load(Relaxed) {
+                ledger.join(ask, now);
+            } else {
+                return Err(refusal_for(Some(wait)));
+            }
+            Ok((Charge { cost: ask.cost, at: now.saturating_add(wait) }, wait > 0))
         })
     }
 
