@@ -100,10 +100,10 @@ impl Meter {
         }
     }
 
-    /// Takes back `cost` of a charge made at `charged`.
-    pub fn refund(&self, state: &mut [u64], charged: Nanos, cost: u64) {
+    /// Takes back `cost` of a charge made at `charged`, unless that has run out by itself.
+    pub fn refund(&self, state: &mut [u64], now: Nanos, charged: Nanos, cost: u64) {
         for Part { arithmetic, words } in &self.parts {
-            arithmetic.refund(&mut state[words.clone()], charged, cost);
+            arithmetic.refund(&mut state[words.clone()], now, charged, cost);
         }
     }
 

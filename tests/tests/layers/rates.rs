@@ -144,13 +144,11 @@ async fn a_cost_known_only_afterwards_is_settled() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refund_does_not_reach_into_a_later_window() {
-    for limit in
-        [Limit::fixed_window(Rate::per_second(2)), Limit::sliding_window(Rate::per_second(2))]
-    {
+async fn a_refund_of_a_charge_that_has_run_out_gives_nothing() {
+    for limit in counting(Rate::per_second(2)) {
         let limiter = RateLimiter::builder(limit).clock(Clock::tokio()).build().unwrap();
         let old = limiter.try_acquire(2).unwrap();
-        advance(seconds(1)).await;
+        advance(millis(1_001)).await;
         limiter.try_acquire(2).unwrap();
         limiter.settle(old, 0);
         assert_eq!(limiter.peek().remaining, 0);

@@ -170,8 +170,14 @@ impl Arithmetic for Bucket {
         state[0] = begins.saturating_add(self.span(cost)).min(END_OF_TIME);
     }
 
-    fn refund(&self, state: &mut [u64], _: Nanos, cost: u64) {
-        state[0] = state[0].saturating_sub(self.span(cost));
+    // Otherwise a caller could hold many slow requests open, and cash them in as one great burst.
+    fn refund(&self, state: &mut [u64], now: Nanos, charged: Nanos, cost: u64) {
+        let span = self.span(cost);
+        let drained_in =
+            if self.is_bottomless() { self.free_level.saturating_add(span) } else { self.depth };
+        if ticks(now.saturating_sub(charged)) <= drained_in {
+            state[0] = state[0].saturating_sub(span);
+        }
     }
 
     fn remaining(&self, state: &[u64], now: Nanos) -> u64 {

@@ -23,7 +23,7 @@ impl Arithmetic for Closed {
 
     fn charge(&self, _: &mut [u64], _: Nanos, _: u64) {}
 
-    fn refund(&self, _: &mut [u64], _: Nanos, _: u64) {}
+    fn refund(&self, _: &mut [u64], _: Nanos, _: Nanos, _: u64) {}
 
     fn remaining(&self, _: &[u64], _: Nanos) -> u64 {
         0

@@ -59,7 +59,7 @@ impl Arithmetic for FixedWindow {
         state[USED] = state[USED].saturating_add(cost);
     }
 
-    fn refund(&self, state: &mut [u64], charged: Nanos, cost: u64) {
+    fn refund(&self, state: &mut [u64], _: Nanos, charged: Nanos, cost: u64) {
         if self.end_of_window(charged) == state[END] {
             state[USED] = state[USED].saturating_sub(cost);
         }

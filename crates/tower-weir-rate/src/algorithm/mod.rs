@@ -38,8 +38,8 @@ pub(crate) trait Arithmetic: Debug + Send + Sync {
     /// Counts `cost`, whether or not it fits.
     fn charge(&self, state: &mut [u64], now: Nanos, cost: u64);
 
-    /// Takes back `cost` of a charge made at `charged`.
-    fn refund(&self, state: &mut [u64], charged: Nanos, cost: u64);
+    /// Takes back `cost` of a charge made at `charged`, unless that has run out by itself.
+    fn refund(&self, state: &mut [u64], now: Nanos, charged: Nanos, cost: u64);
 
     /// How many single units could go at once.
     fn remaining(&self, state: &[u64], now: Nanos) -> u64;

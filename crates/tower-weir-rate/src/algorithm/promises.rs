@@ -227,7 +227,7 @@ proptest! {
         for (step, (now, cost)) in steps.into_iter().enumerate() {
             let before = key.meter.standing(&key.state, now, 0).remaining;
             if key.admits(now, cost) && step % 2 == 0 {
-                key.meter.refund(&mut key.state, now, cost);
+                key.meter.refund(&mut key.state, now, now, cost);
                 prop_assert_eq!(key.meter.standing(&key.state, now, 0).remaining, before);
             }
         }
@@ -267,7 +267,7 @@ proptest! {
                 key.meter.charge(&mut key.state, now, cost);
                 key.meter.standing(&key.state, now, 0);
                 heir.meter.inherit(&mut heir.state, &key.meter, &key.state, now);
-                key.meter.refund(&mut key.state, now, cost / 2);
+                key.meter.refund(&mut key.state, now, now, cost / 2);
             }
         }
     }

@@ -90,7 +90,7 @@ impl Arithmetic for SlidingWindow {
         (header[LENGTH], header[TOTAL]) = (length as u64, total + cost);
     }
 
-    fn refund(&self, state: &mut [u64], charged: Nanos, cost: u64) {
+    fn refund(&self, state: &mut [u64], _: Nanos, charged: Nanos, cost: u64) {
         let (header, entries) = state.split_at_mut(HEADER);
         let entries: &mut [Entry] = &mut entries.as_chunks_mut().0[..header[LENGTH] as usize];
         // Once a period has passed the entry may be gone, and the next is not this charge's.

@@ -77,7 +77,10 @@ impl Arithmetic for WarmUp {
         state[WARMTH] = (warmth + cost as f64).min(self.store).to_bits();
     }
 
-    fn refund(&self, state: &mut [u64], _: Nanos, cost: u64) {
+    fn refund(&self, state: &mut [u64], now: Nanos, charged: Nanos, cost: u64) {
+        if ticks(now.saturating_sub(charged)) > self.price(0.0, cost) {
+            return;
+        }
         let before = (f64::from_bits(state[WARMTH]) - cost as f64).max(0.0);
         state[PAID_AT] = state[PAID_AT].saturating_sub(self.price(before, cost));
         state[WARMTH] = before.to_bits();

@@ -126,7 +126,7 @@ impl Ledger {
     pub(super) fn refund(&mut self, key: KeyId, now: Nanos, charged: Nanos, cost: u64) {
         self.amend(key, now, |states, meter| {
             if let Some(state) = states.get(key) {
-                meter.refund(state, charged, cost);
+                meter.refund(state, now, charged, cost);
             }
         });
     }

@@ -134,7 +134,8 @@ impl View {
         match step {
             Step::Charge { cost } => terms.meter.charge(&mut self.state, time, cost),
             Step::Refund { cost, at } | Step::Leave { cost, at } => {
-                terms.meter.refund(&mut self.state, terms.meter_time(at), cost);
+                let now = self.time(now);
+                terms.meter.refund(&mut self.state, now, terms.meter_time(at), cost);
             }
             Step::Reset => {
                 self.state.fill(0);

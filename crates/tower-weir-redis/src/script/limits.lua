@@ -127,10 +127,12 @@ local function charge(limit, time, cost, times, capped)
   end
 end
 
--- A bucket keeps what drains in `kept` nanoseconds.
+-- A bucket keeps what drains in `kept` nanoseconds, and all of a charge that has drained by now.
 local function refund(limit, charged, cost, kept)
   if limit.kind == BUCKET then
-    limit.level = limit.level - max(ceil(cost * limit.interval) - 16 * kept, 0)
+    if -16 * charged <= limit.depth then
+      limit.level = limit.level - max(ceil(cost * limit.interval) - 16 * kept, 0)
+    end
   elseif limit.kind == FIXED then
     if charged < limit.ends and charged >= limit.ends - limit.period then
       limit.used = max(limit.used - cost, 0)

@@ -45,7 +45,9 @@ impl Model {
                 return Some(self.take(now, cost, count, longest_wait));
             }
             Step::Charge { cost } => self.charge(now, cost),
-            Step::Refund { cost, at } => self.meter.refund(&mut self.state, at - self.start, cost),
+            Step::Refund { cost, at } => {
+                self.meter.refund(&mut self.state, now, at - self.start, cost)
+            }
             Step::Reset => (self.state, self.line_ends) = (vec![0; self.state.len()], 0),
             _ => panic!("no move makes {step:?}"),
         }
