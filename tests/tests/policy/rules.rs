@@ -1,11 +1,17 @@
 //! Which rules a request meets, and how they work together.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
+use axum::body::Body;
+use futures_util::FutureExt;
+use http::Response;
 use tokio::time::Instant;
+use tower::{Layer, service_fn};
 use tower_weir::{
     CircuitBreakerLayer, ConcurrencyLayer, Match, Outcome, PolicyLayer, Rate, RateLimitLayer, Reply,
 };
+use tower_weir_tests::{get, status};
 
 use crate::support::{App, table};
 
@@ -203,4 +209,21 @@ fn unnamed_rules_are_named_for_their_kind_and_path() {
     let rules = policy.parse::<PolicyLayer>().unwrap().handle().rules();
     let names: Vec<_> = rules.iter().map(|rule| rule.name()).collect();
     assert_eq!(names, ["rate_limit", "rate_limit /api", "rate_limit 3", "rate_limit 2"]);
+}
+
+#[tokio::test]
+async fn admitting_a_known_key_allocates_nothing() {
+    let keys = "path = '/u/{id}'; rate = '9999/day'; key = ['param:id', 'host', 'client-ip']";
+    let policy = "exempt = { path = '/healthz' }\n".to_owned()
+        + &table("rate_limit", keys).repeat(3)
+        + &table("concurrency", "max = 8; priority = { level = 'high', prefix = '/u' }")
+        + &table("load_shed", "")
+        + &table("circuit_breaker", "");
+    let bare = service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
+    let service = policy.parse::<PolicyLayer>().unwrap().layer(bare);
+    let call = |request| assert_eq!(status(&service, request).now_or_never(), Some(200));
+    let requests = || (0..500).map(|_| get("/u/7", &[("host", "a.test")]));
+    requests().for_each(call);
+    let known: Vec<_> = requests().collect();
+    assert_eq!(allocation_counter::measure(|| known.into_iter().for_each(call)).count_total, 0);
 }
