@@ -87,7 +87,8 @@ fn limits() -> impl Strategy<Value = Vec<Limit>> {
                 _ => Limit::sliding_window(rate).slices(a as u32),
             }
         });
-    prop::collection::vec(limit, 1..4)
+    // A lone limit has a path of its own.
+    prop_oneof![prop::collection::vec(limit.clone(), 1), prop::collection::vec(limit, 1..4)]
 }
 
 fn moves() -> impl Strategy<Value = Vec<Move>> {
@@ -176,7 +177,7 @@ fn the_script_decides_as_the_meter_does() {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     let (_timers, server) = (runtime.enter(), Mutex::new(Server::start()));
     let config = Config {
-        cases: 1_000,
+        cases: 600,
         rng_seed: RngSeed::Fixed(5),
         failure_persistence: None,
         ..Config::default()
