@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::pattern::Budget;
 use super::{
     ArrayRules, Bound, Choice, Count, Direction, Discriminator, ENDLESS, Id, Logic, NumberRules,
     ObjectRules, Pattern, Schema, Schemas, StringRules, Types,
@@ -20,7 +21,7 @@ pub(crate) struct Compiler {
     known: foldhash::HashMap<*const Map, (Id, Json)>,
     queue: Vec<(Id, Node)>,
     patterns: HashMap<Text, Result<Arc<Pattern>, String>>,
-    pattern_budget: usize,
+    pattern_budget: Budget,
     /// Each schema, and one that uses it.
     uses: Vec<(Id, Id)>,
     current: Id,
@@ -35,7 +36,7 @@ impl Compiler {
             known: HashMap::default(),
             queue: Vec::new(),
             patterns: HashMap::new(),
-            pattern_budget: Pattern::BUDGET,
+            pattern_budget: Budget::FULL,
             uses: Vec::new(),
             current: Id::ANYTHING,
         }

@@ -12,8 +12,18 @@ use crate::json::excerpt;
 const LONGEST_PATTERN: usize = 16 << 10;
 /// Looking around can take quadratic time, so longer text is not held to such a pattern.
 const LONGEST_BACKTRACKED_TEXT: usize = 4 << 10;
-const MOST_STATES: usize = 100_000;
+const MOST_STATES: usize = 50_000;
 const MOST_SAMPLING_STEPS: usize = 1 << 20;
+
+/// What all the patterns of one description may still cost.
+pub(super) struct Budget {
+    text: usize,
+    states: usize,
+}
+
+impl Budget {
+    pub(super) const FULL: Self = Self { text: 256 << 10, states: 1_000_000 };
+}
 
 pub(crate) struct Pattern {
     source: String,
@@ -26,12 +36,10 @@ pub(crate) struct Pattern {
 }
 
 impl Pattern {
-    /// What all the patterns of a description may cost, in states of their automata.
-    pub(super) const BUDGET: usize = 20_000_000;
-
-    pub(super) fn new(source: &str, budget: &mut usize) -> Result<Self, String> {
+    pub(super) fn new(source: &str, budget: &mut Budget) -> Result<Self, String> {
         let flaw = |cause| format!("the pattern `{}` {cause}", excerpt(source));
-        if source.len() > LONGEST_PATTERN || *budget == 0 {
+        budget.text = budget.text.saturating_sub(source.len());
+        if source.len() > LONGEST_PATTERN || budget.text == 0 {
             return Err(flaw("is past the limit on the size of patterns"));
         }
         let Translation { full, outline, .. } = Translation::of(source);
@@ -39,8 +47,8 @@ impl Pattern {
         let hir = hir.map_err(|_| flaw("is not a regular expression"))?;
         let looking_around = 100 * (full.len() - outline.len());
         let cost = states(&hir).saturating_add(looking_around + 100);
-        let is_checked = cost <= MOST_STATES;
-        *budget = budget.saturating_sub(if is_checked { cost } else { 200 * source.len() });
+        let is_checked = cost <= MOST_STATES.min(budget.states);
+        budget.states -= if is_checked { cost } else { 0 };
         Ok(Self {
             source: excerpt(source),
             outline: hir,
@@ -292,4 +300,18 @@ fn states(hir: &Hir) -> usize {
 
 fn shortest(hir: &Hir) -> usize {
     hir.properties().minimum_len().unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_the_budget_a_pattern_is_sampled_but_never_compiled() {
+        let mut budget = Budget::FULL;
+        let patterns = (0..100).map(|_| Pattern::new("^.{1,3000}!$", &mut budget).unwrap());
+        let last = patterns.collect::<Vec<_>>().pop().unwrap();
+        assert!(!last.is_checked());
+        assert!(last.sample(5, true, &mut Rng::with_seed(0)).0.ends_with('!'));
+    }
 }
