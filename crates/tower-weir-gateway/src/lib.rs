@@ -33,6 +33,10 @@ mod stream;
 mod tls;
 mod upstream;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/gateway.md")]
+mod manual {}
+
 pub use tower_weir_config::{PolicyError, PolicyFile};
 
 pub use self::body::ResponseBody;

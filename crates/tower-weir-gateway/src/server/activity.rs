@@ -24,6 +24,10 @@ impl Activity {
     pub(super) fn served(&self) -> usize {
         self.ended.load(Relaxed)
     }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.begun.load(Relaxed) == self.served() && !self.write_blocked.load(Relaxed)
+    }
 }
 
 /// Held by each request body and response under way.
@@ -75,11 +79,10 @@ impl Lull {
     }
 
     /// Ready after each whole period in which nothing happened, with the length of the lull.
+    #[inline]
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Duration> {
         loop {
-            let Activity { begun, ended, write_blocked, .. } = &*self.activity;
-            let ended = ended.load(Relaxed);
-            let idle = begun.load(Relaxed) == ended && !write_blocked.load(Relaxed);
+            let (ended, idle) = (self.activity.served(), self.activity.is_idle());
             let woken = idle && self.dozing;
             if !woken {
                 // The task's waker never changes, so a timer that has it needs no more polls.

@@ -46,18 +46,23 @@ pub(super) async fn serve(
         read_more(&mut socket, owed_since, &shared).await?;
     }
     if socket.stream.unread.starts_with(HTTP2_PREFACE) {
-        return Some(Box::pin(http2::serve(socket, exchanges, &shared)).await);
+        Box::pin(http2::serve(socket, exchanges, &shared)).await;
+        return None;
     }
+    let mut is_brisk = false;
     loop {
         let served_before = socket.activity.served();
-        socket = Box::pin(http1::serve_until_quiet(socket, exchanges.clone(), &shared)).await?;
-        let is_same_head = socket.activity.served() == served_before;
-        let is_mid_head = !socket.stream.unread.trim_ascii().is_empty();
-        owed_since = owed_since.filter(|_| is_same_head);
-        if is_mid_head || is_same_head {
-            owed_since.get_or_insert_with(Instant::now);
+        // Boxed in one expression, so that a parked task has no room for it.
+        socket = Box::pin(http1::serve_until_quiet(socket, exchanges.clone(), &shared, is_brisk))
+            .await?;
+        let parked = Instant::now();
+        if socket.activity.served() == served_before {
+            owed_since.get_or_insert(parked);
+        } else {
+            owed_since = (!socket.stream.unread.trim_ascii().is_empty()).then_some(parked);
         }
         read_more(&mut socket, owed_since, &shared).await?;
+        is_brisk = parked.elapsed() < http1::BRISK;
     }
 }
 

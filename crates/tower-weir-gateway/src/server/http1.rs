@@ -16,17 +16,20 @@ use super::activity::Lull;
 use super::exchange::{App, Exchanges};
 use super::socket::Socket;
 
-const PARK_AFTER: Duration = Duration::from_millis(50);
+/// A connection whose requests come closer together than this is not parked between them.
+pub(super) const BRISK: Duration = Duration::from_millis(50);
 const LINGER: Duration = Duration::from_secs(2);
 
-/// Serves requests, and gives the socket back once there is a lull, unless it has closed.
+/// Serves requests, and gives the socket back once they stop, unless it has closed.
 pub(super) async fn serve_until_quiet(
     socket: Socket,
     exchanges: Exchanges<impl App>,
     shared: &Shared,
+    is_brisk: bool,
 ) -> Option<Socket> {
     let activity = socket.activity.clone();
-    let mut lull = Lull::new(activity.clone(), PARK_AFTER);
+    let mut lull = Lull::new(activity.clone(), if is_brisk { BRISK } else { BRISK * 20 });
+    let mut idle_at = None;
     let mut drain = shared.seats.watch_for_drain();
     let mut connection = Builder::new()
         .max_header_size(shared.limits.max_header_size)
@@ -39,11 +42,15 @@ pub(super) async fn serve_until_quiet(
                 return Poll::Ready(Some(closed));
             }
             // Only now, as hyper would drop a request that it had not begun to read.
-            if !drain.has_just_begun(cx) {
+            if drain.has_just_begun(cx) {
+                Pin::new(&mut connection).graceful_shutdown();
+            } else if is_brisk || !activity.is_idle() {
                 ready!(lull.poll(cx));
                 return Poll::Ready(None);
+            } else if idle_at.replace(activity.served()) == Some(activity.served()) {
+                // After one more poll, as hyper may have yielded with the response still in hand.
+                return Poll::Ready(None);
             }
-            Pin::new(&mut connection).graceful_shutdown();
         }
     })
     .await;

@@ -5,6 +5,8 @@ mod failure;
 mod http1;
 mod http2;
 mod registry;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;

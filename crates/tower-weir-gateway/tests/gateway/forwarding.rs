@@ -182,6 +182,18 @@ async fn bytes_after_a_response_reach_no_one() {
 }
 
 #[tokio::test]
+async fn any_number_of_requests_sent_together_are_all_answered() {
+    let weir = Weir::route("respond.body = 'hi'").await;
+    for count in 1..=70 {
+        let mut client = weir.connect().await;
+        client
+            .send("GET / HTTP/1.1\r\nHost: a\r\n\r\n".repeat(count - 1) + "GET / HTTP/1.0\r\n\r\n")
+            .await;
+        assert_eq!(client.rest().await.matches("200 OK").count(), count);
+    }
+}
+
+#[tokio::test]
 async fn requests_may_be_pipelined_split_or_far_apart() {
     let weir = Weir::to(&echo().await).await;
     let mut client = weir.connect().await;

@@ -1,7 +1,7 @@
 //! HTTP/1.1 to an upstream.
 //!
-//! The request's own task drives the connection. hyper's client puts a task and three channels in
-//! between, which cost more than the rest of the gateway does.
+//! The request's own task drives the connection. hyper's client would put another task and its
+//! channels in between, and keep buffers for connections that are idle.
 
 mod download;
 mod head;
