@@ -57,7 +57,7 @@ pub fn endpoint_of(request: &Parts) -> Option<&str> {
             Some(route)
         };
     }
-    grpc_method(request).or_else(|| Some(&request.extensions.get::<RouteName>()?.0))
+    request.extensions.get::<RouteName>().map(|name| &*name.0).or_else(|| grpc_method(request))
 }
 
 /// A request extension that names the route, for routers other than axum's.
