@@ -78,7 +78,7 @@ impl<T> Line<T> {
         let deadline = now.saturating_add(timeout.map_or(Nanos::MAX, nanos));
         let seat = Seat { since: now, deadline, priority, waker: None, answer: None };
         let seat = self.seats.insert(seat) as u32;
-        self.queue.push(seat, priority, tenant);
+        self.queue.push(seat, priority, tenant, self.order(rules));
         if let Some(displaced) = displaced {
             self.refuse(displaced, Reason::QueueFull, wakers);
         }
@@ -98,10 +98,8 @@ impl<T> Line<T> {
 
     /// The waiter whose turn it is. Those past their own deadline are refused on the way.
     pub(super) fn next(&mut self, now: Nanos, rules: &Rules, wakers: &mut Wakers) -> Option<u32> {
-        let stands = matches!(rules.standing, Standing::Always) || self.backlog.newest_first > 0;
-        let order = if stands { Order::NewestFirst } else { Order::OldestFirst };
         loop {
-            let seat = self.queue.next(order)?;
+            let seat = self.queue.next(self.order(rules))?;
             if now < self.seats[seat as usize].deadline {
                 return Some(seat);
             }
@@ -136,6 +134,11 @@ impl<T> Line<T> {
         if stands {
             self.backlog.newest_first = self.queued().max(SHORTEST_STAND);
         }
+    }
+
+    fn order(&self, rules: &Rules) -> Order {
+        let stands = matches!(rules.standing, Standing::Always) || self.backlog.newest_first > 0;
+        if stands { Order::NewestFirst } else { Order::OldestFirst }
     }
 
     fn answer(&mut self, seat: u32, answer: Answer<T>, wakers: &mut Wakers) {

@@ -19,18 +19,28 @@ pub(super) struct Links(Vec<Link>);
 
 impl Links {
     pub(super) fn push(&mut self, list: &mut List, item: u32) {
+        self.insert(list, item, Link { previous: list.last, next: None });
+    }
+
+    pub(super) fn push_front(&mut self, list: &mut List, item: u32) {
+        self.insert(list, item, Link { previous: None, next: list.first });
+    }
+
+    fn insert(&mut self, list: &mut List, item: u32, link: Link) {
         if self.0.len() <= item as usize {
             self.0.resize(item as usize + 1, Link::default());
         }
-        self.0[item as usize] = Link { previous: list.last, next: None };
-        match list.last.replace(item) {
-            Some(last) => self.0[last as usize].next = Some(item),
-            None => list.first = Some(item),
-        }
+        self.0[item as usize] = link;
+        self.join(list, link.previous, Some(item));
+        self.join(list, Some(item), link.next);
     }
 
     pub(super) fn remove(&mut self, list: &mut List, item: u32) {
         let Link { previous, next } = self.0[item as usize];
+        self.join(list, previous, next);
+    }
+
+    fn join(&mut self, list: &mut List, previous: Option<u32>, next: Option<u32>) {
         match previous {
             Some(previous) => self.0[previous as usize].next = next,
             None => list.first = next,

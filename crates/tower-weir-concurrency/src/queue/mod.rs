@@ -56,11 +56,15 @@ impl Queue {
         self.len
     }
 
-    pub(crate) fn push(&mut self, waiter: u32, priority: Priority, tenant: KeyId) {
+    /// With the newest first, a tenant that had nobody waiting also has the next turn.
+    pub(crate) fn push(&mut self, waiter: u32, priority: Priority, tenant: KeyId, order: Order) {
         let level = &mut self.levels[priority as usize];
         let id = *self.lane_of_tenant.entry((priority, tenant)).or_insert_with(|| {
             let id = self.lanes.insert(Lane { priority, tenant, waiters: List::default(), len: 0 });
-            self.turn_links.push(&mut level.turns, id as u32);
+            match order {
+                Order::OldestFirst => self.turn_links.push(&mut level.turns, id as u32),
+                Order::NewestFirst => self.turn_links.push_front(&mut level.turns, id as u32),
+            }
             id as u32
         });
         let lane = &mut self.lanes[id as usize];

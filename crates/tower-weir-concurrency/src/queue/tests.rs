@@ -5,7 +5,7 @@ use super::*;
 fn queue_of(waiters: &[(Priority, &str)]) -> Queue {
     let mut queue = Queue::default();
     for (waiter, (priority, tenant)) in (0..).zip(waiters) {
-        queue.push(waiter, *priority, KeyId::of(tenant));
+        queue.push(waiter, *priority, KeyId::of(tenant), Order::OldestFirst);
     }
     queue
 }
@@ -45,7 +45,8 @@ fn any_mix_of_operations_agrees_with_a_plain_list() {
             0 | 1 => {
                 let (priority, tenant) = (Priority::ALL[random.usize(..4)], random.u8(..5));
                 let waiter = ids.insert(()) as u32;
-                queue.push(waiter, priority, KeyId::of(&tenant));
+                let order = if random.bool() { Order::OldestFirst } else { Order::NewestFirst };
+                queue.push(waiter, priority, KeyId::of(&tenant), order);
                 by_age.push((waiter, priority, tenant));
                 None
             }

@@ -7,15 +7,20 @@ use crate::measure::Reading;
 pub(super) const TRICKLE: f64 = 2.0;
 /// A latency ratio that counts as a change.
 pub(super) const CHANGED: f64 = 1.2;
+/// A service that goes on answering some requests and losing the rest through this many dips at a
+/// trickle is just slower than its callers would like.
+const MOST_FAILURES: u8 = 3;
+
+const STALE: &str = "the service has become slower at any concurrency, so the proof is stale";
 
 impl Controller {
     pub(super) fn dip(&mut self, limit: f64) {
         self.knee.stretched = None;
-        self.start(Phase::Dip { is_retry: false }, limit);
+        self.start(Phase::Dip { failures: 0 }, limit);
     }
 
     pub(super) fn dip_from_crowd(&mut self, moment: Moment) {
-        let failing = self.meter.recent().is_some_and(|recent| recent.is_failing());
+        let failing = self.meter.recent().is_some_and(|recent| self.is_failing(&recent));
         let quarter = self.meter.level(moment.in_flight) / 4.0;
         self.dip(if failing { TRICKLE } else { quarter.max(TRICKLE) });
     }
@@ -25,49 +30,66 @@ impl Controller {
     pub(super) fn abandon_dip_if_hopeless(&mut self, dip: &Reading, now: f64) {
         if self.verdict == Verdict::Healthy
             && let Some(crowd) = self.meter.previous().reading(now)
-            && !self.is_murky()
+            && !self.is_failing(&crowd)
             && dip.latency.samples >= 4.0
             && dip.latency.ratio_to(&crowd.latency) > 0.7
+            && brought_no_relief(dip, &crowd)
             && dip.latency.exceeds(1.4, &self.baseline)
         {
-            (self.baseline, self.footing) = (crowd.latency, Footing::CrowdedRound);
-            self.reopen(crowd.level);
+            self.accept_slowdown(&crowd, crowd.level);
         }
     }
 
-    /// Whether the service may be busy with so much abandoned work that a dip brings no relief.
-    /// That is worth one more try: callers of a slow but healthy service give up too.
-    fn is_murky(&self) -> bool {
-        self.meter.lost_this_round() as f64 > self.limit
-            && !matches!(self.phase, Phase::Dip { is_retry: true })
+    fn accept_slowdown(&mut self, baseline: &Reading, level: f64) {
+        (self.baseline, self.footing) = (baseline.latency, Footing::CrowdedRound);
+        self.cause = STALE;
+        self.reopen(level);
     }
 
-    pub(super) fn end_dip(&mut self, dip: Reading, moment: Moment) {
+    pub(super) fn end_dip(&mut self, failures: u8, dip: Reading, moment: Moment) {
         let crowd = self.meter.previous().reading(moment.now).unwrap_or(dip);
         let slower = dip.latency.exceeds(CHANGED, &self.baseline);
         let faster = self.baseline.exceeds(1.05, &dip.latency);
         let relieved = crowd.latency.exceeds(CHANGED, &dip.latency);
-        let can_halve = self.limit >= 2.0 * TRICKLE;
-        if dip.is_failing() {
-            return self.dip(TRICKLE);
+        if self.is_failing(&crowd) && self.knee.throughput == 0.0 {
+            // Callers cut the latency short, so Little's law overstates what the service did.
+            self.knee.throughput = crowd.level / crowd.latency.mean / 4.0;
         }
-        if slower && crowd.is_failing() {
-            return self.dip(self.limit);
+        // The service may still be busy with abandoned work, which we no longer count.
+        let is_failing = self.is_failing(&dip);
+        if (is_failing || (slower && self.is_failing(&crowd))) && failures < MOST_FAILURES {
+            let failures = failures + u8::from(dip.lost < 0.9 && !relieved);
+            let limit = if is_failing { TRICKLE } else { self.limit };
+            return self.start(Phase::Dip { failures }, limit);
         }
-        if self.verdict == Verdict::Healthy && slower && !relieved {
-            if self.is_murky() {
-                return self.start(Phase::Dip { is_retry: true }, self.limit);
-            }
-            self.baseline = dip.latency;
-            return self.reopen(crowd.level);
+        let is_first = self.verdict == Verdict::Healthy;
+        if is_failing || (is_first && slower && !relieved && brought_no_relief(&dip, &crowd)) {
+            return self.accept_slowdown(&dip, crowd.level);
+        }
+        self.learn_from_dip(&dip, &crowd, slower, faster);
+        let demand = moment.demand();
+        if is_first {
+            self.verdict = Verdict::Relieved { demand };
         }
         // A dip that got much less done than the round before it left the service idle at times.
-        let may_have_queued =
-            self.verdict == Verdict::Healthy || dip.throughput() > 0.7 * crowd.throughput();
+        let may_have_queued = is_first || dip.throughput() > 0.7 * crowd.throughput();
         let in_doubt = slower || faster || self.footing != Footing::QuietRound;
-        if self.verdict == Verdict::Healthy {
-            self.verdict = Verdict::Relieved { demand: moment.demand() };
-        } else if slower {
+        if in_doubt && (relieved || is_first) && may_have_queued && self.limit >= 2.0 * TRICKLE {
+            return self.dip(self.limit / 2.0);
+        }
+        self.update_baseline(&dip, slower || faster);
+        match self.verdict {
+            Verdict::Overloaded { .. } if !slower => {}
+            Verdict::Saturated { .. } if !slower => self.verdict = Verdict::Saturated { demand },
+            _ => (self.verdict, self.cause) = (Verdict::Relieved { demand }, STALE),
+        }
+        self.knee.best_since_dip = if self.is_shedding() { self.knee.throughput } else { 0.0 };
+        let proving = matches!(self.verdict, Verdict::Relieved { .. });
+        self.hold_as(Hold { follows_proving_dip: proving, ..self.next_hold() });
+    }
+
+    fn learn_from_dip(&mut self, dip: &Reading, crowd: &Reading, slower: bool, faster: bool) {
+        if slower && self.verdict != Verdict::Healthy {
             self.knee.throughput = self.knee.throughput.min(crowd.throughput());
         }
         if faster {
@@ -75,26 +97,22 @@ impl Controller {
         }
         let throughput = dip.throughput().min(dip.level / self.baseline.mean);
         self.knee.throughput = self.knee.throughput.max(throughput);
-        if in_doubt && relieved && may_have_queued && can_halve {
-            return self.dip(self.limit / 2.0);
-        }
-        self.footing = Footing::QuietRound;
-        self.update_baseline(&dip, slower || faster);
-        if slower {
-            self.verdict = Verdict::Relieved { demand: moment.demand() };
-            self.cause = "the service has become slower at any concurrency, so the proof is stale";
-        }
-        self.knee.best_since_dip = if self.is_shedding() { self.knee.throughput } else { 0.0 };
-        let proving = matches!(self.verdict, Verdict::Relieved { .. });
-        self.hold_as(Hold { follows_proving_dip: proving, ..self.next_hold() });
     }
 
     fn update_baseline(&mut self, dip: &Reading, changed: bool) {
+        self.footing = Footing::QuietRound;
         if changed {
             (self.baseline, self.dips) = (dip.latency, Backoff::soon());
             return;
         }
-        self.baseline.blend(&dip.latency, if self.is_shedding() { 0.25 } else { 0.5 });
+        // Enough to follow a drift in a few dips, unless one dip is too noisy to say much.
+        let error = (self.baseline.spread / dip.latency.samples).sqrt();
+        self.baseline.blend(&dip.latency, (0.03 / error).min(0.4));
         self.dips = self.dips.doubled();
     }
+}
+
+/// Taking a crowded service for a slow one lets in a worse crowd, so doubt is not enough.
+fn brought_no_relief(dip: &Reading, crowd: &Reading) -> bool {
+    dip.latency.exceeds(0.5, &crowd.latency)
 }

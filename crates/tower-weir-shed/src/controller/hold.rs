@@ -8,7 +8,7 @@ use crate::measure::{Latency, Reading};
 const PROVING_GAIN: f64 = 2.5;
 /// The limit over the knee while shedding. At the least, a service is busy and barely thrashes.
 /// One with no sharp knee, such as shards with a queue each, earns more by stretches.
-const GAINS: (f64, f64) = (1.3, 3.0);
+const GAINS: (f64, f64) = (1.2, 3.0);
 /// The limit over the knee in a dip that only refreshes the baseline.
 const DIP_GAIN: f64 = 0.8;
 /// How much a stretch raises the limit.
@@ -92,20 +92,20 @@ impl Controller {
 
     fn held_limit(&self) -> f64 {
         // Varied latencies blur the knee, and too low a limit costs more than too high a one.
-        let margin = (self.baseline.spread.sqrt() / 8.0 - 0.08).max(0.0);
+        let margin = (3.0 * self.baseline.error() - 0.15).max(0.0);
         let gain = if self.is_shedding() { self.knee.gain + margin } else { PROVING_GAIN };
         (gain * self.knee()).max(self.knee() + 1.0)
     }
 
     /// Whether a round is much slower than its queue alone would make it.
     pub(super) fn is_far_too_slow(&self, round: &Reading) -> bool {
-        let Latency { mean, spread, samples, .. } = round.latency;
+        let Latency { mean, samples, .. } = round.latency;
         let expected = self.baseline.mean * (self.limit / self.knee()).max(1.0);
-        samples >= 12.0 && mean > expected * (1.25 + 3.0 * (spread / samples).sqrt())
+        samples >= 12.0 && mean > expected * (1.25 + 3.0 * round.latency.error())
     }
 
     pub(super) fn end_hold(&mut self, hold: Hold, held: Reading, moment: Moment) {
-        if held.is_failing() {
+        if self.is_failing(&held) {
             self.knee.throughput /= 2.0;
             return self.dip(TRICKLE);
         }
@@ -131,9 +131,10 @@ impl Controller {
         }
         self.update_knee(hold, &held);
         // Either capacity has shrunk or the baseline is out of date, and only a dip can tell which.
-        let has_fallen = self.knee.throughput < 0.8 * self.knee.best_since_dip;
+        let has_fallen =
+            self.knee.throughput * (1.1 + 2.0 * held.latency.error()) < self.knee.best_since_dip;
         let meets_no_queue = held.latency.ratio_to(&self.baseline) < 1.05;
-        if has_fallen || ((is_slow || self.is_shedding()) && self.dips.tick()) {
+        if has_fallen || (self.is_shedding() && self.dips.tick()) {
             self.dip(DIP_GAIN * self.knee().min(held.level));
         } else if self.is_shedding() && (self.knee.stretches.tick() || meets_no_queue) {
             self.start(Phase::Stretch, STRETCH * self.held_limit());
@@ -148,8 +149,8 @@ impl Controller {
         let this = self.yield_of(held);
         let knee = &mut self.knee;
         let change = (this.throughput / knee.throughput).ln();
-        let error = (held.latency.spread / held.latency.samples).sqrt();
-        let is_surprise = change.abs() > 0.15 + 3.0 * error;
+
+        let is_surprise = change.abs() > 0.15 + 3.0 * held.latency.error();
         knee.throughput = if hold.follows_proving_dip {
             // A service that thrashes did better in the dip.
             knee.throughput.max(this.throughput)

@@ -16,7 +16,7 @@ mod open;
 
 use self::backoff::Backoff;
 use self::hold::{Hold, Knee};
-use crate::measure::{Ending, Followed, Latency, Meter};
+use crate::measure::{Ending, Followed, Latency, Meter, Reading};
 
 /// While shedding, an ordinary request waits this many baselines for a slot.
 const PATIENCE: f64 = 3.0;
@@ -48,8 +48,9 @@ enum Phase {
     Open,
     /// Kept for a few admissions, to give a dip something to compare with.
     Crowded,
+    /// Cut. It counts the dips before it that failed although some requests were answered.
     Dip {
-        is_retry: bool,
+        failures: u8,
     },
     Hold(Hold),
     /// Raised, to see whether throughput follows.
@@ -183,7 +184,7 @@ impl Controller {
 
     /// Takes the passing of time into account, and returns how many requests may hold a slot.
     pub(crate) fn review(&mut self, moment: Moment) -> usize {
-        self.meter.park(moment.now);
+        self.park(moment.now);
         if moment.backlog == 0 {
             self.progress_at = moment.now;
             if !self.is_open() && moment.now - self.backlog_at > LULL * self.baseline.mean {
@@ -210,7 +211,10 @@ impl Controller {
 
     /// Follows a request that has taken a slot and stands for `weight` of its kind.
     pub(crate) fn admit(&mut self, moment: Moment, queued: Option<f64>, weight: u16) -> Followed {
-        if let Verdict::Overloaded { calm } = &mut self.verdict {
+        // A stretch makes free slots by itself.
+        if let Verdict::Overloaded { calm } = &mut self.verdict
+            && !matches!(self.phase, Phase::Stretch)
+        {
             *calm = (*calm + if queued.is_some() { -SETBACK } else { 1.0 }).max(0.0);
             if *calm >= CALM_ADMISSIONS {
                 self.verdict = Verdict::Saturated { demand: moment.demand() };
@@ -233,13 +237,19 @@ impl Controller {
             self.progress_at = moment.now;
         }
         let is_sample = self.meter.end(moment.now, request, ending, &self.baseline);
-        self.meter.park(moment.now);
+        self.park(moment.now);
         if is_sample && self.is_open() {
             self.follow_recent(moment);
         }
         if self.meter.round().is_over() {
             self.end_round(moment);
         }
+    }
+
+    /// Whether most of the service's time goes to requests whose callers leave.
+    fn is_failing(&self, reading: &Reading) -> bool {
+        let costly_ones_are_lost = reading.lost > 0.1 && reading.wasted > 0.6;
+        reading.lost > 0.5 || (costly_ones_are_lost && self.is_slow(reading))
     }
 
     /// When nothing is answered for this long, one request goes in beyond the limit. Every slot may
@@ -278,17 +288,18 @@ impl Controller {
         match self.phase {
             Phase::Open => self.end_open_round(reading, moment),
             Phase::Crowded => self.dip_from_crowd(moment),
-            Phase::Dip { .. } => self.end_dip(reading, moment),
+            Phase::Dip { failures } => self.end_dip(failures, reading, moment),
             Phase::Hold(hold) => self.end_hold(hold, reading, moment),
             Phase::Stretch => self.end_stretch(reading),
         }
     }
 
     /// A fixed number of clients can make a long backlog but not a growing one, and they would only
-    /// come straight back if refused.
+    /// come straight back if refused. Growth during a dip is our own doing.
     fn shed_if_growing(&mut self, moment: Moment) {
         let long = self.long_backlog();
         if let Verdict::Saturated { demand } = self.verdict
+            && matches!(self.phase, Phase::Hold(_))
             && moment.backlog > long
             && moment.demand() > demand + long / 2
         {
@@ -298,9 +309,7 @@ impl Controller {
             } else {
                 "the greatest limit is reached, and the backlog keeps growing"
             };
-            if matches!(self.phase, Phase::Hold(_)) {
-                self.hold();
-            }
+            self.hold();
         }
     }
 
@@ -321,7 +330,7 @@ impl Controller {
     fn round_size(&self) -> f64 {
         let (spread, limit) = (self.baseline.spread, self.limit);
         match (self.phase, self.verdict) {
-            (Phase::Open, _) => (200.0 * spread).max(32.0),
+            (Phase::Open, _) => (200.0 * spread).min(self.baseline.samples).max(32.0),
             (Phase::Crowded, _) => 16.0,
             // The proof looks for large differences, and callers are waiting for it.
             (_, Verdict::Healthy | Verdict::Relieved { .. }) => {

@@ -45,7 +45,7 @@ impl Controller {
         if self.passive || recent.latency.samples < 2.0 * FIRST_ANSWERS {
             return;
         }
-        if recent.is_failing() || (moment.backlog > 0 && self.is_slow(&recent)) {
+        if recent.lost > 0.5 || (moment.backlog > 0 && self.is_slow(&recent)) {
             self.begin_experiments(moment);
             self.start(Phase::Crowded, self.limit.min(self.meter.level(moment.in_flight) + 1.0));
         } else if moment.backlog > self.long_backlog() && self.slots() == self.range.greatest {
@@ -57,7 +57,15 @@ impl Controller {
         }
     }
 
-    fn is_slow(&self, reading: &Reading) -> bool {
+    /// Parks the requests that are due, and takes back the room that they seemed to have earned.
+    pub(super) fn park(&mut self, now: f64) {
+        let parked = self.meter.park(now);
+        if parked > 0.0 && self.is_open() {
+            self.limit = (self.limit - HEADROOM * parked).max(LEAST_LIMIT);
+        }
+    }
+
+    pub(super) fn is_slow(&self, reading: &Reading) -> bool {
         reading.latency.exceeds(SUSPICIOUS, &self.baseline)
     }
 

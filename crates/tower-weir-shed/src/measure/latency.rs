@@ -18,6 +18,11 @@ pub(crate) struct Latency {
 }
 
 impl Latency {
+    /// The standard error of the mean, as a share of it.
+    pub(crate) fn error(&self) -> f64 {
+        (self.spread / self.samples).sqrt()
+    }
+
     /// The geometric mean.
     pub(crate) fn typical(&self) -> f64 {
         self.log_mean.exp()
@@ -74,6 +79,10 @@ impl Samples {
         self.squares += seconds * seconds;
         self.logs += log;
         self.log_squares += log * log;
+    }
+
+    pub(crate) fn count(&self) -> f64 {
+        self.count
     }
 
     /// Scales the weight of the samples so far by `keep`.

@@ -38,8 +38,6 @@ pub(crate) struct Meter {
     round: Round,
     /// The round that this one is compared with. Some of its members may still be running.
     previous: Round,
-    /// Requests lost since the round began, members or not.
-    lost: usize,
 }
 
 impl Meter {
@@ -49,7 +47,6 @@ impl Meter {
             recent: Recent::default(),
             round: Round::new(FIRST_ROUND),
             previous: Round::new(0),
-            lost: 0,
         }
     }
 
@@ -93,7 +90,7 @@ impl Meter {
         let latency = (now - request.since).max(0.0);
         let lost =
             ending == Ending::Unanswered && latency > request.queued.max(2.0 * baseline.mean);
-        self.lost += usize::from(lost);
+
         let is_sample = lost || ending == Ending::Answered;
         self.round.end(number, is_sample.then_some(latency), lost);
         self.previous.end(number, is_sample.then_some(latency), lost);
@@ -112,22 +109,24 @@ impl Meter {
     }
 
     /// Parks the requests that are due. Their rounds count them at the time they held a slot.
-    pub(crate) fn park(&mut self, now: f64) {
+    ///
+    /// Returns how many there were.
+    pub(crate) fn park(&mut self, now: f64) -> f64 {
+        let before = self.parked();
         let typical =
             || self.recent.reading().map_or(f64::INFINITY, |recent| recent.latency.typical());
         while let Some((number, age)) = self.parking.park_next(now, typical) {
             self.round.end(number, Some(age), false);
             self.previous.end(number, Some(age), false);
         }
+        let parked = (self.parked() - before) as f64;
+        self.recent.lower_levels(parked);
+        parked
     }
 
     /// The last few requests to have ended.
     pub(crate) fn recent(&self) -> Option<Reading> {
         self.recent.reading()
-    }
-
-    pub(crate) fn lost_this_round(&self) -> usize {
-        self.lost
     }
 
     /// Keeps the next admission out of the round, unless some members are already in.
@@ -151,6 +150,5 @@ impl Meter {
     pub(crate) fn start_round(&mut self, size: usize, skip: usize) {
         std::mem::swap(&mut self.round, &mut self.previous);
         self.round.restart(size, skip);
-        self.lost = 0;
     }
 }

@@ -35,6 +35,8 @@ pub(super) struct Parking {
     followed: VecDeque<Option<Open>>,
     first: u64,
     parked: usize,
+    /// How many have ever been parked.
+    ever_parked: f64,
     answers: Samples,
     typical: f64,
     horizon: f64,
@@ -48,6 +50,7 @@ impl Parking {
             followed,
             first: 0,
             parked: 0,
+            ever_parked: 0.0,
             answers: Samples::default(),
             typical: 0.0,
             horizon: f64::INFINITY,
@@ -61,17 +64,19 @@ impl Parking {
 
     /// Follows an admission, and returns its number.
     pub(super) fn admit(&mut self, request: Open) -> u64 {
-        self.followed.push_back(Some(request));
+        self.followed.push_back(Some(Open { level: request.level + self.ever_parked, ..request }));
         self.first + self.followed.len() as u64 - 1
     }
 
-    /// Stops following a request, and returns it unless it was parked.
+    /// Stops following a request, and returns it unless it was parked. Its level leaves out those
+    /// who have been parked since, all of whom were ahead of it.
     pub(super) fn end(&mut self, number: u64, weight: u16) -> Option<Open> {
         let Some(index) = number.checked_sub(self.first) else {
             self.parked -= usize::from(weight);
             return None;
         };
-        self.followed[index as usize].take()
+        let request = self.followed[index as usize].take()?;
+        Some(Open { level: (request.level - self.ever_parked).max(1.0), ..request })
     }
 
     pub(super) fn answered(&mut self, number: u64) {
@@ -110,6 +115,7 @@ impl Parking {
             && now - since > self.horizon * typical_now() / self.typical;
         (due || self.followed.len() > LONGEST).then(|| {
             self.parked += usize::from(weight);
+            self.ever_parked += f64::from(weight);
             (self.pop(), now - since)
         })
     }

@@ -36,10 +36,6 @@ impl Reading {
     pub(crate) fn throughput(&self) -> f64 {
         self.level * (1.0 - self.lost) / self.latency.mean
     }
-
-    pub(crate) fn is_failing(&self) -> bool {
-        self.lost > 0.5
-    }
 }
 
 #[derive(Debug)]
