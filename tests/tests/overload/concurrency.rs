@@ -1,0 +1,157 @@
+//! Slots: overall, for each key, changed while running, and without tower.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep, timeout};
+use tower_weir::{Caller, Clock, ConcurrencyLayer, Priority, Reason, key};
+
+use crate::support::{Backend, Job, all, concurrency, job, ms, with_header};
+
+fn from_user(user: &str) -> Job {
+    with_header(job("/", 100), "user", user)
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_a_queue_the_excess_is_refused_at_once() {
+    let app = Backend::wide().behind(&ConcurrencyLayer::new(2));
+    let answers = all([(); 3].map(|()| app.send(job("/", 100)))).await;
+    assert_eq!(answers, [Ok(()), Ok(()), Err(Reason::AtCapacity)]);
+    assert_eq!(app.send(job("/", 1)).await.unwrap(), Ok(()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_of_zero_refuses_at_once_even_with_a_queue() {
+    let app = Backend::wide().behind(&concurrency(0).queue(10).build().unwrap());
+    let start = Instant::now();
+    assert_eq!(app.send(job("/", 1)).await.unwrap(), Err(Reason::AtCapacity));
+    assert_eq!(start.elapsed(), Duration::ZERO);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_largest_settings_are_no_limit() {
+    let layer = concurrency(usize::MAX).queue(usize::MAX).wait(Duration::MAX).build().unwrap();
+    let app = Backend::wide().behind(&layer);
+    let first = app.send(job("/", 10));
+    layer.handle().set_max(1);
+    assert_eq!(all([first, app.send(job("/", 10))]).await, [Ok(()); 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_key_has_its_own_slots_and_queue() {
+    let layer = concurrency(1).key(key::header("user")).queue(1).build().unwrap();
+    let app = Backend::wide().behind(&layer);
+    let calls = ["ann", "ann", "ann", "bob"].map(|user| app.send(from_user(user)));
+    let now = layer.handle().stats().now;
+    assert_eq!((now.in_flight, now.queued, now.keys), (Some(2), Some(1), Some(2)));
+    assert_eq!(all(calls).await, [Ok(()), Ok(()), Err(Reason::QueueFull), Ok(())]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_of_keys_stays_bounded_and_frees_no_held_slot() {
+    let layer = concurrency(1).key(key::header("user")).max_keys(100).build().unwrap();
+    let limiter = layer.limiter();
+    let _held = limiter.for_key("ann").try_acquire().unwrap();
+    assert!((0..10_000).all(|user| limiter.for_key(&user).try_acquire().is_ok()));
+    assert!(layer.handle().stats().now.keys <= Some(100));
+    let app = Backend::wide().behind(&layer);
+    assert_eq!(app.send(from_user("ann")).await.unwrap(), Err(Reason::AtCapacity));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_higher_limit_admits_waiters_and_a_lower_one_lets_requests_finish() {
+    for layer in [concurrency(1), concurrency(1).key(key::header("user"))] {
+        let (layer, backend) = (layer.queue(10).build().unwrap(), Backend::wide());
+        let app = backend.behind(&layer);
+        let calls = [(); 5].map(|()| app.send(from_user("ann")));
+        layer.handle().set_max(3);
+        layer.handle().set_max(1);
+        sleep(ms(50)).await;
+        assert_eq!(backend.started().len(), 3);
+        sleep(ms(100)).await;
+        assert_eq!(backend.started().len(), 4);
+        assert_eq!(all(calls).await, [Ok(()); 5]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replacement_takes_over_slots_waiters_and_counts() {
+    for builder in [concurrency, |max| concurrency(max).key(key::header("user"))] {
+        let (old, backend) = (builder(1).queue(5).build().unwrap(), Backend::wide());
+        let calls = [(); 3].map(|()| backend.behind(&old).send(from_user("ann")));
+        let new = builder(2).replacing(&old.handle()).build().unwrap();
+        let late = backend.behind(&new).send(from_user("ann"));
+        sleep(ms(50)).await;
+        assert_eq!(backend.started().len(), 2);
+        assert_eq!(late.await.unwrap(), Err(Reason::AtCapacity));
+        assert_eq!(all(calls).await, [Ok(()); 3]);
+        assert_eq!(new.handle().stats().admitted, 3);
+    }
+}
+
+#[test]
+fn a_bad_setting_is_named() {
+    let blamed = |builder: tower_weir::ConcurrencyBuilder| builder.build().unwrap_err().setting();
+    let builder = || ConcurrencyLayer::builder(1);
+    assert_eq!(blamed(builder().key(key::header("a b"))), "key");
+    assert_eq!(blamed(builder().tenant(key::header("a b"))), "tenant");
+    assert_eq!(blamed(builder().max_keys(0)), "max_keys");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limiter_queues_by_priority_and_minds_a_timeout() {
+    let limiter = concurrency(1).queue(5).build().unwrap().limiter();
+    let held = limiter.acquire().await.unwrap();
+    let wait =
+        async |caller| limiter.acquire_as(caller).await.map(|permit| (Instant::now(), permit));
+    let served_at = async |caller| {
+        let (at, _permit) = wait(caller).await.unwrap();
+        sleep(ms(10)).await;
+        at
+    };
+    let (normal, high, hasty, ()) = tokio::join!(
+        served_at(Caller::default()),
+        served_at(Caller::default().priority(Priority::High)),
+        wait(Caller::default().timeout(ms(5))),
+        async {
+            sleep(ms(20)).await;
+            drop(held);
+        },
+    );
+    assert!(high < normal);
+    assert_eq!(hasty.unwrap_err().reason(), Reason::WaitedTooLong);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_ends_even_if_the_clock_stands_still() {
+    let stopped = Clock::from_fn(|| Duration::ZERO);
+    let limiter = concurrency(1).clock(stopped).wait(ms(50)).build().unwrap().limiter();
+    let _held = limiter.try_acquire().unwrap();
+    let answer = timeout(ms(60), limiter.acquire()).await.unwrap();
+    assert_eq!(answer.unwrap_err().reason(), Reason::WaitedTooLong);
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 4)]
+async fn racing_callers_who_give_up_never_exceed_the_limit_or_lose_a_slot() {
+    let layer = ConcurrencyLayer::builder(3).queue(64).wait(Duration::from_secs(600));
+    let (limiter, inside) = (layer.build().unwrap().limiter(), Arc::new(AtomicUsize::new(0)));
+    let callers = (0..16).map(|caller| {
+        let (limiter, inside) = (limiter.clone(), inside.clone());
+        tokio::spawn(async move {
+            for call in 0..2_000 {
+                let gives_up = (caller + call) % 3 == 0;
+                let _permit = tokio::select! {
+                    permit = limiter.acquire() => permit.unwrap(),
+                    () = tokio::task::yield_now(), if gives_up => continue,
+                };
+                assert!(inside.fetch_add(1, SeqCst) < 3);
+                tokio::task::yield_now().await;
+                inside.fetch_sub(1, SeqCst);
+            }
+        })
+    });
+    all(callers).await;
+    let now = limiter.handle().stats().now;
+    assert_eq!((now.in_flight, now.queued), (Some(0), Some(0)));
+}
