@@ -1,0 +1,188 @@
+//! What happens to the simulated server, and how the shedder should come out of it.
+
+use super::backend::Kind;
+
+/// The time at which most scenarios change. Times here are seconds at the usual size.
+const CHANGE: f64 = 4.0;
+
+/// The server and its callers.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) struct Size {
+    pub(crate) name: &'static str,
+    pub(crate) workers: usize,
+    /// The mean service time.
+    pub(crate) service: f64,
+    /// How long callers wait.
+    pub(crate) deadline: f64,
+    /// How many times longer than usual the scenario lasts.
+    pub(crate) stretch: f64,
+}
+
+pub(crate) const USUAL: Size =
+    Size { name: "16 x 20 ms", workers: 16, service: 0.02, deadline: 1.0, stretch: 1.0 };
+
+pub(crate) const SIZES: [Size; 6] = [
+    USUAL,
+    Size { name: "4 x 20 ms", workers: 4, ..USUAL },
+    Size { name: "16 x 1 ms", service: 0.001, stretch: 0.15, ..USUAL },
+    Size { name: "250 ms deadline", deadline: 0.25, ..USUAL },
+    Size { name: "64 x 200 ms", workers: 64, service: 0.2, deadline: 10.0, stretch: 4.0 },
+    Size { name: "the same, 1 s deadline", workers: 64, service: 0.2, ..USUAL },
+];
+
+/// What the requests are like.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Mix {
+    Alike,
+    /// 70% take a tenth of the usual time, 20% five times as long, and 10% are health checks.
+    Costs,
+    /// Critical requests are 30% of capacity.
+    Priorities,
+    /// Nine tenants send 5% of capacity each, and one sends the rest.
+    Tenants,
+    /// 10% are long polls, which cost nothing and are answered after five seconds.
+    LongPolls,
+    /// Half fail at once, at no cost.
+    QuickErrors,
+    /// The backend fails at once whatever would be its fifth job a worker.
+    FailsWhenFull,
+    /// Callers try twice more, at once, when refused or out of time.
+    Retries,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Target {
+    /// At least this goodput, and at most this multiple of the unloaded p99.
+    Overload {
+        goodput: f64,
+        p99: f64,
+    },
+    NoneRefused,
+    /// Measured, with nothing promised.
+    None,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Scenario {
+    pub(crate) name: &'static str,
+    pub(crate) kind: Kind,
+    pub(crate) mix: Mix,
+    /// Arrivals over capacity: before the change, and from then on.
+    pub(crate) load: (f64, f64),
+    /// When the load changes a second time, and to what.
+    pub(crate) then: Option<(f64, f64)>,
+    /// Service times over the usual: before the change, and from then on.
+    pub(crate) slowness: (f64, f64),
+    /// The mean service time, whatever the size.
+    pub(crate) service: Option<f64>,
+    /// The sigma of the log-normal service times.
+    pub(crate) sigma: f64,
+    /// Until when half of the workers are away, from the change on.
+    pub(crate) halved_until: f64,
+    pub(crate) change: f64,
+    pub(crate) scored_from: f64,
+    pub(crate) end: f64,
+    pub(crate) target: Target,
+}
+
+impl Scenario {
+    pub(crate) fn load_at(&self, time: f64) -> f64 {
+        match self.then {
+            Some((from, load)) if time >= from => load,
+            _ => self.before_or_after(time, self.load),
+        }
+    }
+
+    pub(crate) fn slowness_at(&self, time: f64) -> f64 {
+        self.before_or_after(time, self.slowness)
+    }
+
+    /// The share of the workers that take jobs.
+    pub(crate) fn present_at(&self, time: f64) -> f64 {
+        if (self.change..self.halved_until).contains(&time) { 0.5 } else { 1.0 }
+    }
+
+    fn before_or_after(&self, time: f64, (before, after): (f64, f64)) -> f64 {
+        if time < self.change { before } else { after }
+    }
+
+    /// Other sizes have a lower target for goodput, and none for p99.
+    pub(crate) fn target_at(&self, size: Size) -> Target {
+        match self.target {
+            Target::Overload { .. } if size != USUAL => {
+                let goodput = if self.kind == Kind::Thrashing { 0.85 } else { 0.9 };
+                Target::Overload { goodput, p99: f64::INFINITY }
+            }
+            target => target,
+        }
+    }
+
+    const fn aim(self, goodput: f64, p99: f64) -> Self {
+        Self { target: Target::Overload { goodput, p99 }, ..self }
+    }
+
+    const fn on(self, kind: Kind) -> Self {
+        Self { kind, ..self }
+    }
+
+    const fn with(self, mix: Mix) -> Self {
+        Self { mix, ..self }
+    }
+
+    const fn cold(self) -> Self {
+        Self { change: 0.0, scored_from: 0.0, ..self }
+    }
+}
+
+/// Half load, and then `load`.
+pub(crate) const fn step(name: &'static str, load: f64) -> Scenario {
+    Scenario {
+        name,
+        kind: Kind::Fifo,
+        mix: Mix::Alike,
+        load: (0.5, load),
+        then: None,
+        slowness: (1.0, 1.0),
+        service: None,
+        sigma: 0.5,
+        halved_until: 0.0,
+        change: CHANGE,
+        scored_from: CHANGE,
+        end: 20.0,
+        target: Target::None,
+    }
+}
+
+const fn healthy(name: &'static str, load: f64) -> Scenario {
+    Scenario { target: Target::NoneRefused, ..step(name, load) }
+}
+
+pub(crate) const SCENARIOS: &[Scenario] = &[
+    step("fifo-2x", 2.0).aim(0.95, 3.0),
+    step("fifo-10x", 10.0).aim(0.95, 5.0),
+    step("cold-5x", 5.0).cold().aim(0.95, 3.0),
+    step("thrash-4x", 4.0).on(Kind::Thrashing).aim(0.88, 5.0),
+    step("cold-thrash", 4.0).on(Kind::Thrashing).cold().aim(0.88, 3.0),
+    Scenario { load: (0.8, 0.8), halved_until: 12.0, ..step("halving", 0.8) }.aim(0.95, 3.0),
+    step("mixed-3x", 3.0).with(Mix::Costs).aim(0.95, 3.0),
+    step("priority", 5.0).with(Mix::Priorities).aim(0.95, 3.0),
+    step("tenants", 5.45).with(Mix::Tenants).aim(0.95, 3.0),
+    step("retries", 2.0).with(Mix::Retries).aim(0.95, 3.0),
+    step("quick-errors", 3.0).with(Mix::QuickErrors).aim(0.95, 3.0),
+    step("fails-when-full", 3.0).with(Mix::FailsWhenFull).aim(0.95, 3.0),
+    Scenario { end: 604.0, ..step("ten-minutes", 2.0) }.aim(0.95, 3.0),
+    step("fifo-1.2x", 1.2),
+    step("long-polls", 3.0).with(Mix::LongPolls),
+    step("shards", 3.0).on(Kind::Sharded),
+    step("mixed-thrash", 3.0).on(Kind::Thrashing).with(Mix::Costs),
+    healthy("ok-busy", 0.9),
+    Scenario { sigma: 1.5, ..healthy("ok-tail", 0.7) },
+    Scenario { service: Some(0.2), ..healthy("ok-wide", 125.0) }.on(Kind::Wide).cold(),
+    Scenario { slowness: (1.0, 3.0), ..healthy("ok-slower", 0.5) }.on(Kind::Wide),
+    Scenario { slowness: (1.0, 2.0), ..healthy("ok-surge", 5.0) }.on(Kind::Wide),
+    Scenario { then: Some((10.0, 0.7)), scored_from: 11.0, ..healthy("ok-after", 5.0) },
+    Scenario { slowness: (1.0, 10.0), ..healthy("ok-slower-10x", 0.5) }.on(Kind::Wide),
+    healthy("ok-mixed", 0.8).with(Mix::Costs).cold(),
+    healthy("ok-polls", 0.7).with(Mix::LongPolls),
+    healthy("ok-errors", 0.7).with(Mix::QuickErrors),
+];

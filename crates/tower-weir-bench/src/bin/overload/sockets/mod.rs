@@ -1,0 +1,8 @@
+//! The shedder on real servers, in real time.
+
+mod cpu;
+mod servers;
+mod wrk;
+
+pub(crate) use self::cpu::cpu;
+pub(crate) use self::wrk::wrk;
