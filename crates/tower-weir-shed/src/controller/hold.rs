@@ -117,7 +117,7 @@ impl Controller {
         if is_calm && moment.backlog == 0 && !self.is_shedding() {
             return self.reopen(2.0 * held.level.min(self.knee()));
         }
-        let is_slow = held.latency.exceeds(CHANGED, &self.baseline);
+        let is_slow = held.latency.surely_exceeds(&self.baseline);
         if let Verdict::Relieved { demand } | Verdict::Saturated { demand } = self.verdict {
             self.verdict = if is_slow || self.slots() == self.range.greatest {
                 Verdict::Saturated { demand }
@@ -125,7 +125,10 @@ impl Controller {
                 Verdict::Relieved { demand: moment.demand() }
             };
         }
-        if is_calm {
+        if !self.is_shedding() && held.latency.ratio_to(&self.baseline) < CHANGED {
+self.baseline.blend(&held.latency, 0.0);
+}
+if is_calm {
             self.knee.stretched = None;
             return self.hold();
         }
@@ -139,7 +142,9 @@ impl Controller {
         } else if self.is_shedding() && (self.knee.stretches.tick() || meets_no_queue) {
             self.start(Phase::Stretch, STRETCH * self.held_limit());
         } else {
-            let limit = self.held_limit().min(GREATEST_GROWTH * self.limit);
+            let may_be_wide = !self.is_shedding() && !is_slow && held.latency.ratio_to(&self.baseline) < 2.0;
+let least = if may_be_wide { 2.0 * self.limit } else { 0.0 };
+let limit = self.held_limit().clamp(least, GREATEST_GROWTH * self.limit);
             self.start(Phase::Hold(self.next_hold()), limit);
         }
     }
@@ -154,7 +159,7 @@ impl Controller {
         knee.throughput = if hold.follows_proving_dip {
             // A service that thrashes did better in the dip.
             knee.throughput.max(this.throughput)
-        } else if is_surprise || hold.is_loose {
+        } else if is_surprise || (hold.is_loose && change > 0.0) {
             this.throughput
         } else {
             knee.throughput.midpoint(this.throughput)

@@ -32,11 +32,15 @@ impl Controller {
     /// Raises the limit as answers show what the service can take, and looks out for trouble.
     pub(super) fn follow_recent(&mut self, moment: Moment) {
         let Some(recent) = self.meter.recent() else { return };
-        if self.footing == Footing::Nothing {
-            self.baseline = recent.latency;
-            if recent.latency.samples >= FIRST_ANSWERS {
-                self.footing = Footing::FirstAnswers;
+        match self.footing {
+            Footing::Nothing if recent.latency.samples < FIRST_ANSWERS => {
+                self.baseline = recent.latency;
+                return;
             }
+            Footing::Nothing => (self.baseline, self.footing) = (recent.latency, Footing::FirstAnswers),
+            // A queue slows all requests alike, so this is the costly ones beginning to end.
+            Footing::FirstAnswers if recent.latency.is_varied() => self.baseline = recent.latency,
+            _ => {}
         }
         let slowdown = recent.latency.ratio_to(&self.baseline).max(1.0);
         let handled = recent.level * (1.0 - recent.lost) / slowdown;
@@ -78,7 +82,7 @@ impl Controller {
 
     pub(super) fn end_open_round(&mut self, round: Reading, moment: Moment) {
         let slowdown = round.latency.ratio_to(&self.baseline);
-        if self.footing < Footing::CrowdedRound {
+        if self.footing < Footing::CrowdedRound && (moment.backlog == 0 || slowdown < HEADROOM) {
             (self.baseline, self.footing) = (round.latency, Footing::CrowdedRound);
         } else if self.footing == Footing::CrowdedRound
             && round.waited == 0.0
