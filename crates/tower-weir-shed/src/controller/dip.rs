@@ -74,7 +74,11 @@ impl Controller {
         // A dip that got much less done than the round before it left the service idle at times.
         let may_have_queued = is_first || dip.throughput() > 0.7 * crowd.throughput();
         let in_doubt = slower || faster || self.footing != Footing::QuietRound;
-        if in_doubt && crowd.latency.surely_exceeds(&dip.latency) && may_have_queued && self.limit >= 2.0 * TRICKLE {
+        if in_doubt
+            && crowd.latency.surely_exceeds(&dip.latency)
+            && may_have_queued
+            && self.limit >= 2.0 * TRICKLE
+        {
             return self.dip(self.limit / 2.0);
         }
         self.update_baseline(&dip, slower || faster);

@@ -126,9 +126,9 @@ impl Controller {
             };
         }
         if !self.is_shedding() && held.latency.ratio_to(&self.baseline) < CHANGED {
-self.baseline.blend(&held.latency, 0.0);
-}
-if is_calm {
+            self.baseline.blend(&held.latency, 0.0);
+        }
+        if is_calm {
             self.knee.stretched = None;
             return self.hold();
         }
@@ -142,9 +142,10 @@ if is_calm {
         } else if self.is_shedding() && (self.knee.stretches.tick() || meets_no_queue) {
             self.start(Phase::Stretch, STRETCH * self.held_limit());
         } else {
-            let may_be_wide = !self.is_shedding() && !is_slow && held.latency.ratio_to(&self.baseline) < 2.0;
-let least = if may_be_wide { 2.0 * self.limit } else { 0.0 };
-let limit = self.held_limit().clamp(least, GREATEST_GROWTH * self.limit);
+            let may_be_wide =
+                !self.is_shedding() && !is_slow && held.latency.ratio_to(&self.baseline) < 2.0;
+            let least = if may_be_wide { 2.0 * self.limit } else { 0.0 };
+            let limit = self.held_limit().clamp(least, GREATEST_GROWTH * self.limit);
             self.start(Phase::Hold(self.next_hold()), limit);
         }
     }

@@ -37,13 +37,21 @@ impl Controller {
                 self.baseline = recent.latency;
                 return;
             }
-            Footing::Nothing => (self.baseline, self.footing) = (recent.latency, Footing::FirstAnswers),
+            Footing::Nothing => {
+                (self.baseline, self.footing) = (recent.latency, Footing::FirstAnswers)
+            }
             // A queue slows all requests alike, so this is the costly ones beginning to end.
             Footing::FirstAnswers if recent.latency.is_varied() => self.baseline = recent.latency,
             _ => {}
         }
         let slowdown = recent.latency.ratio_to(&self.baseline).max(1.0);
         let handled = recent.level * (1.0 - recent.lost) / slowdown;
+        if self.is_slow(&recent) {
+            // A limit earned in better days must not let in more than callers will wait for.
+            self.limit = self
+                .limit
+                .min(LEAST_LIMIT + 1.5 * self.meter.level(moment.in_flight).max(recent.level));
+        }
         let least = if moment.backlog == 0 { LEAST_LIMIT } else { 0.0 };
         self.limit = self.limit.max(least).max(HEADROOM * handled);
         if self.passive || recent.latency.samples < 2.0 * FIRST_ANSWERS {
@@ -95,11 +103,6 @@ impl Controller {
             self.baseline.blend(&round.latency, 0.25);
         } else if self.passive && self.has_levelled_off(&round, moment) {
             self.baseline = round.latency;
-        } else if slowdown > 2.0 {
-            // A limit earned in better days must not let in more than callers will wait for.
-            self.limit = self
-                .limit
-                .min(LEAST_LIMIT + 2.0 * round.level.max(self.meter.level(moment.in_flight)));
         }
         self.start(Phase::Open, self.limit);
     }

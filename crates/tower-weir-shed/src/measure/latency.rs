@@ -24,11 +24,11 @@ impl Latency {
     }
 
     /// Whether requests commonly differ by a factor of ten.
-pub(crate) fn is_varied(&self) -> bool {
-self.log_variance > 1.0
-}
+    pub(crate) fn is_varied(&self) -> bool {
+        self.log_variance > 1.0
+    }
 
-/// The geometric mean.
+    /// The geometric mean.
     pub(crate) fn typical(&self) -> f64 {
         self.log_mean.exp()
     }
@@ -45,15 +45,15 @@ self.log_variance > 1.0
 
     /// Whether this is `factor` times slower than `other` even after two standard errors.
     pub(crate) fn exceeds(&self, factor: f64, other: &Self) -> bool {
-self.log_mean - other.log_mean > factor.ln() + 2.0 * self.error_against(other)
-}
+        self.log_mean - other.log_mean > factor.ln() + 2.0 * self.error_against(other)
+    }
 
-/// Whether this is slower than `other` beyond reasonable doubt.
-pub(crate) fn surely_exceeds(&self, other: &Self) -> bool {
-self.log_mean - other.log_mean > (3.0 * self.error_against(other)).max(0.3)
-}
+    /// Whether this is slower than `other` beyond reasonable doubt.
+    pub(crate) fn surely_exceeds(&self, other: &Self) -> bool {
+        self.log_mean - other.log_mean > (3.0 * self.error_against(other)).max(0.3)
+    }
 
-fn error_against(&self, other: &Self) -> f64 {
+    fn error_against(&self, other: &Self) -> f64 {
         // A small sample that missed the costly requests looks both quick and steady.
         let other_variance = other.log_variance.max(self.log_variance);
         (self.log_variance / self.samples + other_variance / other.samples).sqrt()
