@@ -146,7 +146,9 @@ impl Regulator for Governor {
                 (patience, Reason::Overloaded, Standing::Always)
             }
             None => {
-                let age = from_seconds(controller.baseline().unwrap_or(f64::INFINITY));
+                // While the limit is catching up with the traffic, the oldest will soon be served.
+                let age = controller.baseline().filter(|_| !controller.is_expanding());
+                let age = age.map_or(Nanos::MAX, from_seconds);
                 let standing = Standing::Beyond { backlog: controller.long_backlog(), age };
                 ([wait; Priority::ALL.len()], Reason::WaitedTooLong, standing)
             }

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 use tower_weir::{Caller, Clock, ConcurrencyLayer, Priority, Reason, key};
+use tower_weir_tests::millis;
 
-use crate::support::{Backend, Job, all, concurrency, job, ms, with_header};
+use crate::support::{Backend, Job, all, concurrency, job, with_header};
 
 fn from_user(user: &str) -> Job {
     with_header(job("/", 100), "user", user)
@@ -67,9 +68,9 @@ async fn a_higher_limit_admits_waiters_and_a_lower_one_lets_requests_finish() {
         let calls = [(); 5].map(|()| app.send(from_user("ann")));
         layer.handle().set_max(3);
         layer.handle().set_max(1);
-        sleep(ms(50)).await;
+        sleep(millis(50)).await;
         assert_eq!(backend.started().len(), 3);
-        sleep(ms(100)).await;
+        sleep(millis(100)).await;
         assert_eq!(backend.started().len(), 4);
         assert_eq!(all(calls).await, [Ok(()); 5]);
     }
@@ -82,7 +83,7 @@ async fn a_replacement_takes_over_slots_waiters_and_counts() {
         let calls = [(); 3].map(|()| backend.behind(&old).send(from_user("ann")));
         let new = builder(2).replacing(&old.handle()).build().unwrap();
         let late = backend.behind(&new).send(from_user("ann"));
-        sleep(ms(50)).await;
+        sleep(millis(50)).await;
         assert_eq!(backend.started().len(), 2);
         assert_eq!(late.await.unwrap(), Err(Reason::AtCapacity));
         assert_eq!(all(calls).await, [Ok(()); 3]);
@@ -107,15 +108,15 @@ async fn a_limiter_queues_by_priority_and_minds_a_timeout() {
         async |caller| limiter.acquire_as(caller).await.map(|permit| (Instant::now(), permit));
     let served_at = async |caller| {
         let (at, _permit) = wait(caller).await.unwrap();
-        sleep(ms(10)).await;
+        sleep(millis(10)).await;
         at
     };
     let (normal, high, hasty, ()) = tokio::join!(
         served_at(Caller::default()),
         served_at(Caller::default().priority(Priority::High)),
-        wait(Caller::default().timeout(ms(5))),
+        wait(Caller::default().timeout(millis(5))),
         async {
-            sleep(ms(20)).await;
+            sleep(millis(20)).await;
             drop(held);
         },
     );
@@ -126,9 +127,9 @@ async fn a_limiter_queues_by_priority_and_minds_a_timeout() {
 #[tokio::test(start_paused = true)]
 async fn a_wait_ends_even_if_the_clock_stands_still() {
     let stopped = Clock::from_fn(|| Duration::ZERO);
-    let limiter = concurrency(1).clock(stopped).wait(ms(50)).build().unwrap().limiter();
+    let limiter = concurrency(1).clock(stopped).wait(millis(50)).build().unwrap().limiter();
     let _held = limiter.try_acquire().unwrap();
-    let answer = timeout(ms(60), limiter.acquire()).await.unwrap();
+    let answer = timeout(millis(60), limiter.acquire()).await.unwrap();
     assert_eq!(answer.unwrap_err().reason(), Reason::WaitedTooLong);
 }
 

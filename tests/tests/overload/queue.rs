@@ -3,8 +3,9 @@
 use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use tower_weir::Reason;
+use tower_weir_tests::millis;
 
-use crate::support::{Backend, Job, all, answered, concurrency, job, ms, with_header};
+use crate::support::{Backend, Job, all, answered, concurrency, job, with_header};
 
 fn of_tenant(path: &str) -> Job {
     with_header(job(path, 10), "tenant", &path[1..2])
@@ -23,7 +24,7 @@ async fn priority_goes_first_then_tenants_take_turns_oldest_first() {
 #[tokio::test(start_paused = true)]
 async fn a_burst_drains_oldest_first_however_long_it_takes() {
     let backend = Backend::wide();
-    let app = backend.behind(&concurrency(1).queue(100).wait(ms(1000)).build().unwrap());
+    let app = backend.behind(&concurrency(1).queue(100).wait(millis(1000)).build().unwrap());
     let paths: Vec<_> = (0..90).map(|number| format!("/{number}")).collect();
     all(paths.iter().map(|path| app.send(job(path, 10)))).await;
     assert_eq!(backend.started(), paths);
@@ -32,10 +33,10 @@ async fn a_burst_drains_oldest_first_however_long_it_takes() {
 #[tokio::test(start_paused = true)]
 async fn a_standing_queue_serves_the_newest_so_that_answers_stay_in_time() {
     for (queue, wait) in [(100_000, 30_000), (256, 900), (16, 100)] {
-        let app =
-            Backend::wide().behind(&concurrency(2).queue(queue).wait(ms(wait)).build().unwrap());
-        let calls = app.load(0.6, ms(10_000), |_| job("/", 10)).await.calls().await;
-        let prompt = calls.iter().filter(|call| call.took < ms(50));
+        let app = Backend::wide()
+            .behind(&concurrency(2).queue(queue).wait(millis(wait)).build().unwrap());
+        let calls = app.load(0.6, millis(10_000), |_| job("/", 10)).await.calls().await;
+        let prompt = calls.iter().filter(|call| call.took < millis(50));
         assert!(answered(prompt) > 1_800, "queue {queue}");
     }
 }
@@ -44,13 +45,14 @@ async fn a_standing_queue_serves_the_newest_so_that_answers_stay_in_time() {
 async fn a_standing_queue_of_one_request_for_each_tenant_also_serves_the_newest() {
     let app = Backend::wide().behind(&concurrency(2).queue(100_000).build().unwrap());
     let own_tenant = |number: u64| with_header(job("/", 10), "tenant", &number.to_string());
-    let calls = app.load(0.6, ms(10_000), own_tenant).await.calls().await;
-    assert!(answered(calls.iter().filter(|call| call.took < ms(50))) > 1_800);
+    let calls = app.load(0.6, millis(10_000), own_tenant).await.calls().await;
+    assert!(answered(calls.iter().filter(|call| call.took < millis(50))) > 1_800);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_fixed_number_of_callers_is_never_starved() {
-    let app = Backend::wide().behind(&concurrency(4).queue(256).wait(ms(1000)).build().unwrap());
+    let app =
+        Backend::wide().behind(&concurrency(4).queue(256).wait(millis(1000)).build().unwrap());
     let caller = |_| {
         let app = app.clone();
         async move {
@@ -82,10 +84,10 @@ async fn one_tenant_cannot_keep_others_out_of_a_full_queue() {
 
 #[tokio::test(start_paused = true)]
 async fn a_waiter_is_refused_at_the_longest_wait() {
-    let app = Backend::wide().behind(&concurrency(1).wait(ms(200)).build().unwrap());
+    let app = Backend::wide().behind(&concurrency(1).wait(millis(200)).build().unwrap());
     let (_first, start) = (app.send(job("/", 5_000)), Instant::now());
     assert_eq!(app.send(job("/", 1)).await.unwrap(), Err(Reason::WaitedTooLong));
-    assert_eq!(start.elapsed(), ms(200));
+    assert_eq!(start.elapsed(), millis(200));
 }
 
 #[tokio::test(start_paused = true)]
@@ -97,7 +99,7 @@ async fn a_caller_who_left_or_whose_grpc_timeout_passed_is_never_started() {
     let late = app.send(with_header(job("/late", 1), "grpc-timeout", "50m"));
     let patient = app.send(with_header(job("/patient", 1), "grpc-timeout", "1S"));
     let garbled = app.send(with_header(job("/garbled", 1), "grpc-timeout", "soon"));
-    sleep(ms(10)).await;
+    sleep(millis(10)).await;
     gone.abort();
     let answers = all([first, late, patient, garbled]).await;
     assert_eq!(answers, [Ok(()), Err(Reason::WaitedTooLong), Ok(()), Ok(())]);
@@ -109,13 +111,13 @@ async fn a_caller_who_left_or_whose_grpc_timeout_passed_is_never_started() {
 async fn a_slot_won_too_late_to_use_goes_to_the_next_waiter() {
     let limiter = concurrency(1).queue(10).build().unwrap().limiter();
     let held = limiter.try_acquire().unwrap();
-    let mut hasty = Box::pin(limiter.acquire_as(tower_weir::Caller::default().timeout(ms(50))));
+    let mut hasty = Box::pin(limiter.acquire_as(tower_weir::Caller::default().timeout(millis(50))));
     let mut gone = Box::pin(limiter.acquire());
     assert!(
         futures_util::poll!(&mut hasty).is_pending() && futures_util::poll!(&mut gone).is_pending()
     );
     drop(held);
-    sleep(ms(60)).await;
+    sleep(millis(60)).await;
     assert_eq!(hasty.await.unwrap_err().reason(), Reason::WaitedTooLong);
     assert!(limiter.try_acquire().is_err());
     drop(gone);

@@ -7,10 +7,9 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 use tower_weir::{EventKind, LoadShedBuilder, LoadShedLayer, Outcome, Reason};
+use tower_weir_tests::millis;
 
-use crate::support::{
-    App, Backend, Job, all, answered, job, ms, share_answered, shedder, with_header,
-};
+use crate::support::{App, Backend, Job, all, answered, job, share_answered, shedder, with_header};
 
 fn work(_: u64) -> Job {
     job("/", 20)
@@ -24,14 +23,14 @@ fn state(layer: &LoadShedLayer) -> &'static str {
 async fn warmed(builder: LoadShedBuilder, backend: &Backend) -> (LoadShedLayer, App) {
     let layer = builder.build().unwrap();
     let app = backend.behind(&layer);
-    app.load(0.1, ms(1_000), work).await;
+    app.load(0.1, millis(1_000), work).await;
     (layer, app)
 }
 
 /// A layer that has then seen two seconds at five times the capacity.
 async fn overloaded(builder: LoadShedBuilder, backend: &Backend) -> (LoadShedLayer, App) {
     let (layer, app) = warmed(builder, backend).await;
-    app.load(1.0, ms(2_000), work).await;
+    app.load(1.0, millis(2_000), work).await;
     assert_eq!(state(&layer), "shedding");
     (layer, app)
 }
@@ -47,12 +46,12 @@ async fn it_says_what_it_is_doing_and_why() {
         }
     });
     assert_eq!(state(&layer), "healthy");
-    app.load(1.0, ms(3_000), work).await;
+    app.load(1.0, millis(3_000), work).await;
     let stats = layer.handle().stats();
     assert!((3.0..=8.0).contains(&stats.now.limit.unwrap()), "{stats:?}");
-    assert!((ms(19)..ms(22)).contains(&stats.now.baseline.unwrap()), "{stats:?}");
+    assert!((millis(19)..millis(22)).contains(&stats.now.baseline.unwrap()), "{stats:?}");
     assert!(stats.refused > 1_000 && stats.refused_for(Reason::Overloaded) == stats.refused);
-    sleep(ms(1_000)).await;
+    sleep(millis(1_000)).await;
     assert_eq!(state(&layer), "healthy");
     let changes = changes.lock();
     let [("shedding", started), ("healthy", stopped)] = &changes[..] else { panic!("{changes:?}") };
@@ -68,7 +67,7 @@ async fn over_ten_minutes_the_limit_neither_creeps_up_nor_collapses() {
     let (layer, app) = overloaded(shedder(), &Backend::new(4)).await;
     let varied = |number| job("/", fastrand::Rng::with_seed(number).u64(5..=35));
     for minute in 0..10 {
-        let calls = app.load(0.4, ms(60_000), varied).await;
+        let calls = app.load(0.4, millis(60_000), varied).await;
         let limit = layer.handle().stats().now.limit.unwrap();
         assert!((2.0..=20.0).contains(&limit), "{limit} after minute {minute}");
         assert!(answered(&calls.calls().await) > 11_400, "minute {minute}");
@@ -85,7 +84,7 @@ async fn every_health_probe_passes_and_so_do_critical_requests_and_light_tenants
         3 => job("/low", 20),
         _ => work(number),
     };
-    let calls = app.load(1.0, ms(5_000), mix).await.calls().await;
+    let calls = app.load(1.0, millis(5_000), mix).await.calls().await;
     let shares = ["/healthz", "/critical", "/light"].map(|path| share_answered(&calls, path));
     assert_eq!(shares, [1.0; 3]);
     assert!(share_answered(&calls, "/low") < 0.02);
@@ -94,7 +93,7 @@ async fn every_health_probe_passes_and_so_do_critical_requests_and_light_tenants
 #[tokio::test(start_paused = true)]
 async fn a_burst_after_an_overload_and_a_silence_is_not_shed() {
     let (_, app) = overloaded(shedder(), &Backend::new(4)).await;
-    sleep(ms(1_000)).await;
+    sleep(millis(1_000)).await;
     assert_eq!(all((0..150).map(|number| app.send(work(number)))).await, [Ok(()); 150]);
 }
 
@@ -103,8 +102,8 @@ async fn added_capacity_is_found() {
     let backend = Backend::new(4);
     let (layer, app) = overloaded(shedder(), &backend).await;
     backend.workers.add_permits(36);
-    app.load(1.0, ms(2_000), work).await;
-    assert_eq!(answered(&app.load(1.0, ms(1_000), work).await.calls().await), 1_000);
+    app.load(1.0, millis(2_000), work).await;
+    assert_eq!(answered(&app.load(1.0, millis(1_000), work).await.calls().await), 1_000);
     assert_eq!(state(&layer), "healthy");
 }
 
@@ -112,10 +111,10 @@ async fn added_capacity_is_found() {
 async fn a_backend_that_freezes_under_overload_is_used_fully_again() {
     let backend = Backend::new(4);
     let (_, app) = overloaded(shedder(), &backend).await;
-    let frozen = tokio::join!(backend.workers.acquire_many(4), app.load(1.0, ms(5_000), work));
+    let frozen = tokio::join!(backend.workers.acquire_many(4), app.load(1.0, millis(5_000), work));
     drop(frozen);
-    app.load(1.0, ms(3_000), work).await;
-    assert!(answered(&app.load(1.0, ms(5_000), work).await.calls().await) > 950);
+    app.load(1.0, millis(3_000), work).await;
+    assert!(answered(&app.load(1.0, millis(5_000), work).await.calls().await) > 950);
 }
 
 #[tokio::test(start_paused = true)]
@@ -129,7 +128,7 @@ async fn a_fixed_number_of_callers_is_never_refused_or_slowed() {
             }
         };
         join_all((0..callers).map(caller)).await;
-        assert!(start.elapsed() < ms(4_096 * 5).mul_f64(1.04), "{:?}", start.elapsed());
+        assert!(start.elapsed() < millis(4_096 * 5).mul_f64(1.04), "{:?}", start.elapsed());
     }
 }
 
@@ -137,11 +136,11 @@ async fn a_fixed_number_of_callers_is_never_refused_or_slowed() {
 async fn a_crowd_of_long_polls_neither_holds_up_short_calls_nor_hides_an_overload() {
     let (_, app) = warmed(shedder(), &Backend::new(4)).await;
     let polls: Vec<_> = (0..2_000).map(|_| app.send(job("/poll", 60_000))).collect();
-    app.load(0.1, ms(2_000), work).await;
-    let calls = app.load(0.1, ms(1_000), work).await.calls().await;
-    assert!(calls.iter().all(|call| call.took == ms(20)));
-    app.load(1.0, ms(3_000), work).await;
-    assert!(answered(&app.load(1.0, ms(5_000), work).await.calls().await) > 950);
+    app.load(0.1, millis(2_000), work).await;
+    let calls = app.load(0.1, millis(1_000), work).await.calls().await;
+    assert!(calls.iter().all(|call| call.took == millis(20)));
+    app.load(1.0, millis(3_000), work).await;
+    assert!(answered(&app.load(1.0, millis(5_000), work).await.calls().await) > 950);
     assert_eq!(all(polls).await, [Ok(()); 2_000]);
 }
 
@@ -151,16 +150,16 @@ async fn a_burst_at_a_slow_wide_service_is_hardly_delayed() {
     for burst in [500, 1, 1, 1, 10_000] {
         let start = Instant::now();
         assert!(all((0..burst).map(|_| app.send(job("/", 5_000)))).await.iter().all(Result::is_ok));
-        assert!(start.elapsed() < ms(7_000), "{burst}: {:?}", start.elapsed());
+        assert!(start.elapsed() < millis(7_000), "{burst}: {:?}", start.elapsed());
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_service_that_takes_no_time_and_then_some_is_refused_nothing() {
     let app = Backend::wide().behind(&shedder().build().unwrap());
-    for millis in [0, 1, 0, 100] {
-        let calls = app.load(20.0, ms(300), |_| job("/", millis)).await.calls().await;
-        assert_eq!(answered(&calls), 6_000, "{millis} ms");
+    for time_ms in [0, 1, 0, 100] {
+        let calls = app.load(20.0, millis(300), |_| job("/", time_ms)).await.calls().await;
+        assert_eq!(answered(&calls), 6_000, "{time_ms} ms");
     }
 }
 
@@ -169,7 +168,7 @@ async fn the_limit_stays_within_the_operators_bounds() {
     let backend = Backend::new(4);
     let (layer, app) = overloaded(shedder().min_limit(12).max_limit(40), &backend).await;
     for _ in 0..50 {
-        app.load(1.0, ms(100), work).await;
+        app.load(1.0, millis(100), work).await;
         assert!((12.0..=40.0).contains(&layer.handle().stats().now.limit.unwrap()));
     }
     assert_eq!(state(&layer), "shedding");
@@ -178,19 +177,19 @@ async fn the_limit_stays_within_the_operators_bounds() {
 #[tokio::test(start_paused = true)]
 async fn the_greatest_limit_counts_as_the_services_capacity() {
     let (_, app) = overloaded(shedder().max_limit(4), &Backend::wide()).await;
-    let calls = app.load(1.0, ms(5_000), work).await.calls().await;
+    let calls = app.load(1.0, millis(5_000), work).await.calls().await;
     assert!((950..=1_020).contains(&answered(&calls)), "{}", answered(&calls));
-    assert!(calls.iter().all(|call| call.took < ms(100)));
+    assert!(calls.iter().all(|call| call.took < millis(100)));
     let closed = Backend::wide().behind(&shedder().max_limit(0).build().unwrap());
     assert_eq!(closed.send(work(0)).await.unwrap(), Err(Reason::AtCapacity));
 }
 
 #[tokio::test(start_paused = true)]
 async fn the_longest_wait_holds_before_any_proof() {
-    let app = Backend::wide().behind(&shedder().max_limit(1).wait(ms(300)).build().unwrap());
+    let app = Backend::wide().behind(&shedder().max_limit(1).wait(millis(300)).build().unwrap());
     let (_first, start) = (app.send(job("/", 5_000)), Instant::now());
     assert_eq!(app.send(work(0)).await.unwrap(), Err(Reason::WaitedTooLong));
-    assert!((ms(300)..ms(310)).contains(&start.elapsed()));
+    assert!((millis(300)..millis(310)).contains(&start.elapsed()));
 }
 
 #[test]
@@ -209,8 +208,8 @@ async fn a_replacement_goes_on_shedding_without_a_new_proof() {
     let backend = Backend::new(4);
     let (old, _) = overloaded(shedder(), &backend).await;
     let new = shedder().max_limit(100).replacing(&old.handle()).build().unwrap();
-    let calls = backend.behind(&new).load(1.0, ms(500), work).await.calls().await;
-    assert!(calls.iter().all(|call| call.took < ms(150)));
+    let calls = backend.behind(&new).load(1.0, millis(500), work).await.calls().await;
+    assert!(calls.iter().all(|call| call.took < millis(150)));
     assert!(answered(&calls) >= 90);
 }
 
@@ -223,11 +222,11 @@ async fn it_sheds_without_tower_too() {
         calls.push(tokio::spawn(async move {
             let permit = shedder.acquire().await.map_err(|refusal| refusal.reason())?;
             let _worker = workers.acquire().await;
-            sleep(ms(20)).await;
+            sleep(millis(20)).await;
             permit.finish(Outcome::Success);
             Ok(())
         }));
-        sleep(ms(1)).await;
+        sleep(millis(1)).await;
     }
     let answers = all(calls).await;
     let count = |answer| answers.iter().filter(|&&given| given == answer).count();

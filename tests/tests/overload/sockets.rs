@@ -1,11 +1,10 @@
 //! What only real connections and real threads can show.
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::task::Poll;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -13,26 +12,24 @@ use axum::routing::get;
 use futures_util::stream;
 use http::Request;
 use tokio::io::AsyncWriteExt;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tower::ServiceExt;
-use tower_weir::{AnyHandle, ConcurrencyLayer, Gauges, LoadShedLayer};
+use tower_weir::{ConcurrencyLayer, Gauges, LoadShedLayer};
+use tower_weir_tests::{millis, serve, until};
 
-use crate::support::{all, ms};
+use crate::support::all;
 
-async fn send(address: SocketAddr) -> TcpStream {
-    let mut stream = TcpStream::connect(address).await.unwrap();
+async fn send(url: &str) -> TcpStream {
+    let mut stream = TcpStream::connect(url.trim_start_matches("http://")).await.unwrap();
     stream.write_all(b"GET / HTTP/1.1\r\nhost: test\r\n\r\n").await.unwrap();
     stream
 }
 
-async fn until(handle: &AnyHandle, in_flight: u64, queued: u64) {
+async fn until_holding(layer: &ConcurrencyLayer, in_flight: u64, queued: u64) {
     let reached = |now: Gauges| (now.in_flight, now.queued) == (Some(in_flight), Some(queued));
-    let start = Instant::now();
-    while !reached(handle.stats().now) {
-        assert!(start.elapsed() < Duration::from_secs(20), "{:?}", handle.stats().now);
-        tokio::time::sleep(ms(2)).await;
-    }
+    let what = format!("{in_flight} in flight and {queued} queued");
+    until(&what, || reached(layer.handle().stats().now)).await;
 }
 
 #[tokio::test]
@@ -44,19 +41,16 @@ async fn a_queued_caller_who_hangs_up_never_reaches_the_handler() {
         finished.notified().await;
     };
     let layer = ConcurrencyLayer::builder(1).wait(Duration::from_secs(600)).build().unwrap();
-    let (handle, app) = ((&layer).into(), Router::new().route("/", get(handler)).layer(layer));
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap();
-    tokio::spawn(async { axum::serve(listener, app).await });
+    let url = serve(Router::new().route("/", get(handler)).layer(layer.clone())).await;
 
-    let _first = send(address).await;
-    until(&handle, 1, 0).await;
-    let second = send(address).await;
-    until(&handle, 1, 1).await;
+    let _first = send(&url).await;
+    until_holding(&layer, 1, 0).await;
+    let second = send(&url).await;
+    until_holding(&layer, 1, 1).await;
     drop(second);
-    until(&handle, 1, 0).await;
+    until_holding(&layer, 1, 0).await;
     finish.notify_one();
-    until(&handle, 0, 0).await;
+    until_holding(&layer, 0, 0).await;
     assert_eq!(started.load(SeqCst), 1);
 }
 
@@ -74,7 +68,7 @@ async fn open_streams_hold_none_of_the_shedders_slots() {
 
 #[tokio::test]
 async fn a_handler_that_burns_cpu_yields_first_so_that_its_backlog_shows() {
-    let burn = async || std::thread::sleep(ms(2));
+    let burn = async || std::thread::sleep(millis(2));
     let app = Router::new().route("/", get(burn)).layer(LoadShedLayer::new());
     let call = || app.clone().oneshot(Request::new(Body::empty()));
     assert!(matches!(futures_util::poll!(call()), Poll::Ready(Ok(_))));

@@ -18,18 +18,15 @@ use tower_weir::{
     Clock, ConcurrencyBuilder, ConcurrencyLayer, LoadShedBuilder, LoadShedLayer, Priority, Reason,
     Refusal, key,
 };
+use tower_weir_tests::millis;
 
 /// A request's body is the time that it needs.
 pub(crate) type Job = Request<Duration>;
 pub(crate) type Answer = Result<(), Reason>;
 type Inner = BoxCloneService<Job, Response<Empty<Bytes>>, Infallible>;
 
-pub(crate) fn ms(millis: u64) -> Duration {
-    Duration::from_millis(millis)
-}
-
-pub(crate) fn job(path: &str, millis: u64) -> Job {
-    Request::get(path).body(ms(millis)).unwrap()
+pub(crate) fn job(path: &str, time_ms: u64) -> Job {
+    Request::get(path).body(millis(time_ms)).unwrap()
 }
 
 pub(crate) fn with_header(mut job: Job, name: &'static str, value: &str) -> Job {
@@ -127,7 +124,7 @@ impl App {
             while (sent as f64) < millisecond as f64 * per_ms {
                 let (job, start) = (job(sent), Instant::now());
                 let path = job.uri().path().to_owned();
-                let answer = timeout(ms(1000), self.0.clone().oneshot(job));
+                let answer = timeout(millis(1000), self.0.clone().oneshot(job));
                 calls.push(tokio::spawn(async move {
                     Call {
                         path,
@@ -137,7 +134,7 @@ impl App {
                 }));
                 sent += 1;
             }
-            sleep(ms(1)).await;
+            sleep(millis(1)).await;
         }
         Tally(calls)
     }

@@ -79,8 +79,9 @@ enum Verdict {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Footing {
     Nothing,
-    /// The first answers, which are quicker than most.
     FirstAnswers,
+    /// The first answers of a slow service, which the ages of the rest will correct.
+    QuickestOfMany,
     /// A round that may have met a queue inside the service.
     CrowdedRound,
     QuietRound,

@@ -32,17 +32,9 @@ impl Controller {
     /// Raises the limit as answers show what the service can take, and looks out for trouble.
     pub(super) fn follow_recent(&mut self, moment: Moment) {
         let Some(recent) = self.meter.recent() else { return };
-        match self.footing {
-            Footing::Nothing if recent.latency.samples < FIRST_ANSWERS => {
-                self.baseline = recent.latency;
-                return;
-            }
-            Footing::Nothing => {
-                (self.baseline, self.footing) = (recent.latency, Footing::FirstAnswers)
-            }
-            // A queue slows all requests alike, so this is the costly ones beginning to end.
-            Footing::FirstAnswers if recent.latency.is_varied() => self.baseline = recent.latency,
-            _ => {}
+        self.guess_baseline(&recent, moment);
+        if self.footing == Footing::Nothing {
+            return;
         }
         let slowdown = recent.latency.ratio_to(&self.baseline).max(1.0);
         let handled = recent.level * (1.0 - recent.lost) / slowdown;
@@ -66,6 +58,31 @@ impl Controller {
             self.knee.throughput = recent.throughput();
             self.verdict = Verdict::Saturated { demand: moment.demand() };
             self.hold();
+        }
+    }
+
+    /// Makes do until the first round is over.
+    fn guess_baseline(&mut self, recent: &Reading, moment: Moment) {
+        match self.footing {
+            Footing::Nothing => {
+                self.baseline = recent.latency;
+                if recent.latency.samples >= FIRST_ANSWERS {
+                    let are_few = moment.in_flight as f64 > LEAST_LIMIT;
+                    self.footing =
+                        if are_few { Footing::QuickestOfMany } else { Footing::FirstAnswers };
+                }
+            }
+            // A queue slows all requests alike, so this is the costly ones beginning to end.
+            Footing::FirstAnswers | Footing::QuickestOfMany if recent.latency.is_varied() => {
+                self.baseline = recent.latency
+            }
+            Footing::QuickestOfMany => {
+                let so_far = self.meter.round().reading(moment.now).map(|round| round.latency);
+                self.baseline = so_far
+                    .filter(|so_far| so_far.mean > self.baseline.mean)
+                    .unwrap_or(self.baseline);
+            }
+            _ => {}
         }
     }
 
@@ -120,7 +137,7 @@ impl Controller {
     }
 
     /// Whether the limit is free to grow: there is no sign that the service is slowing.
-    pub(super) fn is_expanding(&self) -> bool {
+    pub(crate) fn is_expanding(&self) -> bool {
         let slowing = |recent: Reading| recent.latency.exceeds(CHANGED, &self.baseline);
         self.is_open() && !self.meter.recent().is_some_and(slowing)
     }

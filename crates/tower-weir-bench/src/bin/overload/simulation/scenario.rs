@@ -73,8 +73,8 @@ pub(crate) struct Scenario {
     pub(crate) then: Option<(f64, f64)>,
     /// Service times over the usual: before the change, and from then on.
     pub(crate) slowness: (f64, f64),
-    /// The mean service time, whatever the size.
-    pub(crate) service: Option<f64>,
+    /// Whether this has 2,000 requests of 200 ms in flight, whatever the size.
+    pub(crate) is_vast: bool,
     /// The sigma of the log-normal service times.
     pub(crate) sigma: f64,
     /// Until when half of the workers are away, from the change on.
@@ -104,6 +104,10 @@ impl Scenario {
 
     fn before_or_after(&self, time: f64, (before, after): (f64, f64)) -> f64 {
         if time < self.change { before } else { after }
+    }
+
+    pub(crate) fn fit(&self, size: Size) -> Size {
+        if self.is_vast { Size { service: 0.2, deadline: size.deadline, ..USUAL } } else { size }
     }
 
     /// Other sizes have a lower target for goodput, and none for p99.
@@ -143,7 +147,7 @@ pub(crate) const fn step(name: &'static str, load: f64) -> Scenario {
         load: (0.5, load),
         then: None,
         slowness: (1.0, 1.0),
-        service: None,
+        is_vast: false,
         sigma: 0.5,
         halved_until: 0.0,
         change: CHANGE,
@@ -177,7 +181,7 @@ pub(crate) const SCENARIOS: &[Scenario] = &[
     step("mixed-thrash", 3.0).on(Kind::Thrashing).with(Mix::Costs),
     healthy("ok-busy", 0.9),
     Scenario { sigma: 1.5, ..healthy("ok-tail", 0.7) },
-    Scenario { service: Some(0.2), ..healthy("ok-wide", 125.0) }.on(Kind::Wide).cold(),
+    Scenario { is_vast: true, ..healthy("ok-wide", 125.0) }.on(Kind::Wide).cold(),
     Scenario { slowness: (1.0, 3.0), ..healthy("ok-slower", 0.5) }.on(Kind::Wide),
     Scenario { slowness: (1.0, 2.0), ..healthy("ok-surge", 5.0) }.on(Kind::Wide),
     Scenario { then: Some((10.0, 0.7)), scored_from: 11.0, ..healthy("ok-after", 5.0) },

@@ -49,7 +49,7 @@ impl Job {
 
 pub(crate) fn jobs(scenario: &Scenario, size: Size, seed: u64) -> Vec<Job> {
     let mut random = fastrand::Rng::with_seed(seed);
-    let service = scenario.service.unwrap_or(size.service);
+    let service = size.service;
     let work_per_request = match scenario.mix {
         Mix::Costs => 0.7 * 0.1 + 0.2 * 5.0,
         Mix::LongPolls => 0.9,
