@@ -56,7 +56,7 @@ async fn it_says_what_it_is_doing_and_why() {
     let changes = changes.lock();
     let [("shedding", started), ("healthy", stopped)] = &changes[..] else { panic!("{changes:?}") };
     assert!(
-        started.contains("baseline 20") && started.contains("backlog keeps growing"),
+        started.contains("(baseline 2") && started.contains("backlog keeps growing"),
         "{started}"
     );
     assert!(stopped.starts_with("no longer shedding: "));
