@@ -29,3 +29,9 @@ mod recipes {}
 
 #[doc = include_str!("../../README.md")]
 mod readme {}
+
+#[doc = include_str!("../../docs/concurrency.md")]
+mod concurrency {}
+
+#[doc = include_str!("../../docs/load-shedding.md")]
+mod load_shedding {}
