@@ -165,7 +165,7 @@ impl Regulator for Governor {
         let weight = self.sampler.one_in();
         self.sampler.followed(load.now);
         let followed = self.controller.admit(moment(load), queued.map(seconds), weight);
-        Some(Ticket { followed, ending: Ending::Unanswered, yields, busy: 0 })
+        Some(Ticket { followed, ending: Ending::Abandoned, yields, busy: 0 })
     }
 
     fn ended(&mut self, load: Load, ticket: Ticket) {

@@ -85,7 +85,7 @@ impl LoadShedPermit {
         if let Some(Slot { ticket: Some(ticket), .. }) = &mut self.0 {
             ticket.ending = match outcome {
                 Outcome::Success => Ending::Answered,
-                Outcome::Failure => Ending::Unanswered,
+                Outcome::Failure => Ending::Failed,
                 Outcome::Neither => Ending::Refused,
             };
         }

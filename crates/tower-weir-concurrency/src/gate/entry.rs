@@ -36,7 +36,7 @@ pub fn refusal(reason: Reason) -> Refusal {
 }
 
 /// Takes a free slot outside tower, minding the layer's switches and counts.
-pub fn try_acquire<G: Guard<Permit: From<Slot<R>> + Default>, R: Regulator>(
+pub(crate) fn try_acquire<G: Guard<Permit: From<Slot<R>> + Default>, R: Regulator>(
     handle: &Handle<G>,
     try_enter: impl FnOnce() -> Option<Slot<R>>,
 ) -> Result<G::Permit, Refusal> {

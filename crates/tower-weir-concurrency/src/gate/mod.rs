@@ -18,7 +18,8 @@ use parking_lot::Mutex;
 use tower_weir_core::{Clock, Reason, Reporter};
 
 use self::count::Count;
-pub use self::entry::{Entry, acquire, refusal, try_acquire};
+pub(crate) use self::entry::try_acquire;
+pub use self::entry::{Entry, acquire, refusal};
 use self::locked::{Locked, State};
 pub use self::regulator::{Load, Regulator, Rules, Shortcut, Standing, slots};
 pub use self::waiter::Waiter;

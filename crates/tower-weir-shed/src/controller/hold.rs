@@ -155,7 +155,6 @@ impl Controller {
         let this = self.yield_of(held);
         let knee = &mut self.knee;
         let change = (this.throughput / knee.throughput).ln();
-
         let is_surprise = change.abs() > 0.15 + 3.0 * held.latency.error();
         knee.throughput = if hold.follows_proving_dip {
             // A service that thrashes did better in the dip.

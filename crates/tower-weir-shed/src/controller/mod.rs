@@ -13,6 +13,8 @@ mod backoff;
 mod dip;
 mod hold;
 mod open;
+#[cfg(test)]
+mod tests;
 
 use self::backoff::Backoff;
 use self::hold::{Hold, Knee};

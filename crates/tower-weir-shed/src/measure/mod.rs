@@ -18,8 +18,9 @@ const FIRST_ROUND: usize = 32;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Ending {
     Answered,
-    /// It failed, or its caller left.
-    Unanswered,
+    Failed,
+    /// Its caller left.
+    Abandoned,
     /// Something further in refused it.
     Refused,
 }
@@ -75,9 +76,9 @@ impl Meter {
 
     /// Records an ending, and tells whether it was a latency sample.
     ///
-    /// An unanswered request is a sample only if it ran for twice the baseline, and for longer than
-    /// it queued. So quick errors do not look like spare capacity, nor our own delays like a slow
-    /// service.
+    /// An unanswered request is lost if it ran for twice the baseline, and for longer than it queued,
+    /// so that our own delays do not look like a slow service. A quick error is no sample, so that
+    /// it does not look like spare capacity.
     pub(crate) fn end(
         &mut self,
         now: f64,
@@ -88,10 +89,13 @@ impl Meter {
         let Followed { number, weight } = followed;
         let Some(request) = self.parking.end(number, weight) else { return false };
         let latency = (now - request.since).max(0.0);
-        let lost =
-            ending == Ending::Unanswered && latency > request.queued.max(2.0 * baseline.mean);
-
-        let is_sample = lost || ending == Ending::Answered;
+        let is_late = latency > request.queued.max(2.0 * baseline.mean);
+        let (is_sample, lost) = match ending {
+            Ending::Answered => (true, false),
+            Ending::Failed if baseline.samples > 0.0 => (latency > baseline.mean / 2.0, is_late),
+            Ending::Abandoned => (is_late, is_late),
+            Ending::Failed | Ending::Refused => (false, false),
+        };
         self.round.end(number, is_sample.then_some(latency), lost);
         self.previous.end(number, is_sample.then_some(latency), lost);
         if is_sample {
