@@ -22,6 +22,10 @@ impl ResponseBody {
         Self(Kind::Whole(data.into()))
     }
 
+    pub(crate) fn is_streamed(&self) -> bool {
+        matches!(&self.0, Kind::Streamed(body) if !body.is_end_stream())
+    }
+
     pub(crate) fn streamed(
         body: impl Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     ) -> Self {

@@ -133,7 +133,7 @@ impl Service<Incoming> for Gateway {
         let (mut head, body) = request.into_parts();
         proxy::note_deadline(&mut head);
         self.0.site.with(|site| {
-            site.service.get_ref().choose(&mut head);
+            site.service.get_ref().prepare(&mut head);
             // The router is always ready, and the policy only passes that on.
             let response = site.service.clone().call(Request::from_parts(head, body));
             ResponseFuture { response, headers: site.response_headers.clone() }

@@ -1,4 +1,4 @@
-//! What a request must satisfy before it is counted or routed (RFC 9112, sections 3.2 and 6.1).
+//! What a request must satisfy before it is routed (RFC 9112, sections 3.2 and 6.1).
 
 use http::header::{HOST, TRANSFER_ENCODING};
 use http::request::Parts;

@@ -2,6 +2,7 @@
 
 mod budget;
 mod headers;
+mod health;
 mod replay;
 mod rotation;
 mod timing;
@@ -18,6 +19,7 @@ use tower_weir_core::Outcome;
 
 use self::budget::Budget;
 pub(crate) use self::headers::{Forwarding, tokens};
+use self::health::Trial;
 pub(crate) use self::replay::{Reader, Replay};
 use self::rotation::Rotation;
 use self::timing::Timing;
@@ -40,7 +42,7 @@ pub(crate) struct Tried {
     /// The upstream's, or the gateway's own if there was none.
     pub(crate) response: Response<ResponseBody>,
     pub(crate) outcome: Outcome,
-    /// Whether the upstream was dead or late, or answered with a 5xx.
+    /// Whether the upstream was dead or late, or answered with a 5xx or its like in gRPC.
     pub(crate) has_failed: bool,
     /// Whether any try may have had an effect.
     pub(crate) may_have_run: bool,
@@ -63,7 +65,8 @@ impl Tried {
             }
         };
         let (head, body) = response.into_parts();
-        let (outcome, has_failed) = (Outcome::of_head(&head), head.status.is_server_error());
+        let outcome = Outcome::of_head(&head);
+        let has_failed = outcome == Outcome::Failure || head.status.is_server_error();
         Self { response: Response::from_parts(head, body), outcome, has_failed, may_have_run: true }
     }
 }
@@ -99,20 +102,25 @@ impl Proxy {
         let (mut pick, mut others) = self.rotation.first();
         let (mut tries, mut may_have_run) = (0, false);
         loop {
-            let (upstream, mut sent) = (pick.upstream, false);
+            let (upstream, permit) = pick;
+            let (trial, mut sent) = (Trial::new(upstream, body, permit), false);
             let result = {
                 let attempt = pin!(self.attempt(upstream, request, body, reader, &mut sent));
                 timing.limit(body, attempt).await
             };
-            let result = result.unwrap_or(Err(Failure::Late { sent }));
+            let result = result.unwrap_or_else(|| Err(timing.expiry(sent)));
             let result = result.map_err(|failure| body.failure().unwrap_or(failure));
             if let Err(failure) = &result
                 && !failure.is_the_clients()
             {
                 upstream.warnings.warn(format_args!("{}: {failure}", upstream.name));
             }
+            let trial =
+                Some(trial).filter(|_| !result.as_ref().is_err_and(Failure::is_the_clients));
             let mut tried = Tried::new(result, request);
-            pick.settle(tried.outcome);
+            if let Some(trial) = trial {
+                trial.settle(tried.outcome, tried.response.body_mut());
+            }
             // A try that never ran has loaded no one, so the next one costs nothing.
             let is_free = !tried.may_have_run;
             may_have_run |= tried.may_have_run;

@@ -20,6 +20,7 @@ const LARGEST_KEPT: usize = 64 << 10;
 const FRAME_COST: usize = 128;
 
 /// `None` for a request without a body.
+#[derive(Clone)]
 pub(crate) struct Replay(Option<Arc<Mutex<Source>>>);
 
 struct Source {

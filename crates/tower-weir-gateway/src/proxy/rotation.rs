@@ -3,27 +3,18 @@
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 use tower_weir::BreakerPermit;
-use tower_weir_core::Outcome;
 
 use crate::upstream::Upstream;
-
-/// A caller that leaves after waiting this long counts against the upstream. Otherwise one that
-/// hangs would stay in for as long as callers are less patient than the route.
-const SUSPICIOUS_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) struct Rotation {
     upstreams: Vec<Arc<Upstream>>,
     turn: AtomicUsize,
 }
 
-/// An upstream that has been chosen for a try.
-pub(super) struct Pick<'a> {
-    pub(super) upstream: &'a Arc<Upstream>,
-    permit: Option<(BreakerPermit, Instant)>,
-}
+/// An upstream for a try, with a permit unless its health is beside the point.
+pub(super) type Pick<'a> = (&'a Arc<Upstream>, Option<BreakerPermit>);
 
 /// The upstreams that a request has not been to.
 pub(super) struct Others<'a> {
@@ -47,7 +38,7 @@ impl Rotation {
         let mut others = Others { upstreams: &self.upstreams, turns: 0..0, left_out: Vec::new() };
         let count = self.watched().len();
         if count == 0 {
-            return (Pick::unwatched(&self.upstreams[0]), others);
+            return ((&self.upstreams[0], None), others);
         }
         let turn = self.turn.fetch_add(1, Relaxed) % count;
         others.turns = turn..turn + count;
@@ -55,7 +46,7 @@ impl Rotation {
             // With all of them failing, the fault is more likely the requests'.
             others.left_out.reverse();
             others.left_out.pop();
-            return (Pick::unwatched(&self.upstreams[turn]), others);
+            return ((&self.upstreams[turn], None), others);
         };
         // Or else the next in line would get the turns of those that are left out, too.
         if !others.left_out.is_empty() {
@@ -71,34 +62,10 @@ impl<'a> Others<'a> {
         for turn in &mut self.turns {
             let upstream = &self.upstreams[turn % self.upstreams.len()];
             match upstream.health.try_acquire() {
-                Ok(permit) => {
-                    return Some(Pick { upstream, permit: Some((permit, Instant::now())) });
-                }
+                Ok(permit) => return Some((upstream, Some(permit))),
                 Err(_) => self.left_out.push(upstream),
             }
         }
-        self.left_out.pop_if(|_| last_resort).map(Pick::unwatched)
-    }
-}
-
-impl<'a> Pick<'a> {
-    fn unwatched(upstream: &'a Arc<Upstream>) -> Self {
-        Self { upstream, permit: None }
-    }
-
-    pub(super) fn settle(mut self, outcome: Outcome) {
-        if let Some((permit, _)) = self.permit.take() {
-            permit.settle(outcome);
-        }
-    }
-}
-
-impl Drop for Pick<'_> {
-    fn drop(&mut self) {
-        if let Some((permit, since)) = self.permit.take()
-            && since.elapsed() >= SUSPICIOUS_WAIT
-        {
-            permit.settle(Outcome::Failure);
-        }
+        self.left_out.pop_if(|_| last_resort).map(|upstream| (upstream, None))
     }
 }

@@ -49,6 +49,7 @@ pub(super) struct Timing {
     timeout: Duration,
     try_started: Instant,
     try_timeout: Duration,
+    caller_deadline: Option<Instant>,
 }
 
 impl Timing {
@@ -60,7 +61,15 @@ impl Timing {
         // A gRPC stream may send its head only with its first message, and has its own deadline.
         let default = || grpc::flavor(&request.headers).map_or(DEFAULT_TIMEOUT, |_| NEVER);
         let (timeout, started) = (timeout.unwrap_or_else(default), Instant::now());
-        Self { started, timeout, try_started: started, try_timeout: try_timeout.unwrap_or(timeout) }
+        let try_timeout = try_timeout.unwrap_or(timeout);
+        let caller_deadline = request.extensions.get().map(|&CallerDeadline(deadline)| deadline);
+        Self { started, timeout, try_started: started, try_timeout, caller_deadline }
+    }
+
+    /// Whose time it was that ran out.
+    pub(super) fn expiry(&self, sent: bool) -> Failure {
+        let has_passed = self.caller_deadline.is_some_and(|deadline| deadline <= Instant::now());
+        if has_passed { Failure::CallerDeadline } else { Failure::Late { sent } }
     }
 
     /// Starts the clock of another try, unless the request's time is up.
@@ -73,7 +82,9 @@ impl Timing {
         let last_read =
             if progress.awaits_client { Some(Instant::now()) } else { progress.last_read };
         let since = |start: Instant| last_read.map_or(start, |last_read| last_read.max(start));
-        (since(self.started) + self.timeout).min(since(self.try_started) + self.try_timeout)
+        let own =
+            (since(self.started) + self.timeout).min(since(self.try_started) + self.try_timeout);
+        self.caller_deadline.map_or(own, |caller| caller.min(own))
     }
 
     /// `None` if the try ran out of time.

@@ -1,17 +1,20 @@
 //! Bytes both ways after an upgrade, as for WebSocket.
 
 use std::convert::Infallible;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONNECTION, UPGRADE};
 use http::request::Parts;
 use http::{HeaderValue, Response};
 use http_body::{Body, Frame};
-use hyper::upgrade::OnUpgrade;
+use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy, split};
 use tokio::task::JoinHandle;
+use tokio::time::timeout;
 
 use super::headers;
 use crate::ResponseBody;
@@ -22,7 +25,7 @@ use crate::upstream::Failure;
 pub(super) fn open(
     request: &mut Parts,
     mut response: Response<()>,
-    mut upstream: Stream,
+    upstream: Stream,
 ) -> Result<Response<ResponseBody>, Failure> {
     let asked = request.extensions.remove::<OnUpgrade>();
     let asked = asked.filter(|_| request.headers.contains_key(UPGRADE));
@@ -34,10 +37,31 @@ pub(super) fn open(
     response.headers_mut().insert(UPGRADE, protocol);
     let tunnel = tokio::spawn(async move {
         if let Ok(client) = client.await {
-            let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut upstream).await;
+            relay(client, upstream).await;
         }
     });
     Ok(response.map(|()| ResponseBody::streamed(UntilClosed(tunnel))))
+}
+
+/// A client that has finished may go on listening. One whose upstream has finished must leave.
+async fn relay(client: Upgraded, upstream: Stream) {
+    const TIME_TO_LEAVE: Duration = Duration::from_secs(2);
+    let (from_client, to_client) = split(TokioIo::new(client));
+    let (from_upstream, to_upstream) = split(upstream);
+    let mut up = pin!(pour(from_client, to_upstream));
+    let mut down = pin!(pour(from_upstream, to_client));
+    tokio::select! {
+        poured = &mut up => drop(timeout(poured.map_or(TIME_TO_LEAVE, |()| Duration::MAX), down).await),
+        _ = &mut down => drop(timeout(TIME_TO_LEAVE, up).await),
+    }
+}
+
+async fn pour(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+) -> std::io::Result<()> {
+    copy(&mut from, &mut to).await?;
+    to.shutdown().await
 }
 
 /// An empty body that ends with the tunnel, so that layers hold their slots until then.

@@ -8,7 +8,7 @@ use tower_weir_config::{
     self as config, Located, Match, MockSource, PolicyError, PolicyFile, RouteFallback, UpstreamUrl,
 };
 
-use super::{Answerer, Edits, Fallback, Rewrite, Route, Router};
+use super::{Answerer, Edits, Fallback, Rewrite, Route, Router, name};
 use crate::proxy::{Forwarding, Proxy};
 use crate::upstream::{Registry, Upstream};
 
@@ -38,7 +38,9 @@ impl<'a> Builder<'a> {
         }
         let routes = tables.iter().map(|table| self.route(table)).collect::<Result<_, _>>()?;
         self.upstreams.finish();
-        Ok(Router::new(tables.iter().map(|table| table.matching()).collect(), routes))
+        let is_named = name::is_read_by_a_rule(file);
+        let names = tables.iter().filter(|_| is_named).map(|table| name::of(table)).collect();
+        Ok(Router::new(tables.iter().map(|table| table.matching()).collect(), routes, names))
     }
 
     fn route(&mut self, table: &Table) -> Result<Route, PolicyError> {

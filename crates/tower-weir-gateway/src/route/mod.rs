@@ -2,6 +2,7 @@
 
 mod build;
 mod edits;
+mod name;
 mod rewrite;
 mod router;
 

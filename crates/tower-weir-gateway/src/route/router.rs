@@ -1,6 +1,5 @@
 //! Finding the route for a request.
 
-use std::collections::HashMap;
 use std::convert::Infallible;
 use std::fmt;
 use std::pin::Pin;
@@ -10,8 +9,8 @@ use std::task::{Context, Poll};
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use tower::Service;
-use tower_weir_config::{Matcher, PathPattern};
-use tower_weir_core::key::RouteName;
+use tower_weir_config::Matcher;
+use tower_weir_core::key::{RouteName, endpoint_of};
 
 use super::Route;
 use crate::problem::Problem;
@@ -24,50 +23,46 @@ pub struct Router(Arc<Table>);
 struct Table {
     matcher: Matcher,
     routes: Vec<Route>,
+    /// One for each route, or none if no rule would read them.
     names: Vec<RouteName>,
 }
 
-/// A request extension: the index of its route.
+/// A request extension: the index of its route, or why it has none.
 #[derive(Clone, Copy)]
-struct Chosen(Option<usize>);
+struct Chosen(Result<usize, Problem>);
 
 impl Router {
-    pub(super) fn new(matcher: Matcher, routes: Vec<Route>) -> Self {
-        let mut uses = HashMap::new();
-        let names = matcher.rules().iter().map(|matching| {
-            let path = matching.patterns().first().map_or("/", PathPattern::as_str);
-            RouteName(match uses.entry(path).and_modify(|uses| *uses += 1).or_insert(1) {
-                1 => path.into(),
-                uses => format!("{path} #{uses}").into(),
-            })
-        });
-        Self(Arc::new(Table { names: names.collect(), matcher, routes }))
+    pub(super) fn new(matcher: Matcher, routes: Vec<Route>, names: Vec<RouteName>) -> Self {
+        Self(Arc::new(Table { matcher, routes, names }))
     }
 
-    /// Chooses the route ahead of the rules, so that a breaker is kept for each: one dead upstream
-    /// must not close the other routes.
+    /// Readies a request for the rules: its `Host` is set, and its route has a name.
     #[inline]
-    pub(crate) fn choose(&self, request: &mut Parts) {
-        if self.0.routes.len() > 1 {
-            let index = self.0.draw(request);
-            request.extensions.insert(Chosen(index));
-            index.and_then(|index| request.extensions.insert(self.0.names[index].clone()));
+    pub(crate) fn prepare(&self, request: &mut Parts) {
+        let chosen = match request_check::check(request) {
+            Ok(()) if self.0.names.is_empty() => return,
+            checked => checked.and_then(|()| self.0.draw(request)),
+        };
+        if let Ok(index) = chosen {
+            let RouteName(route) = &self.0.names[index];
+            let with_method = endpoint_of(request).map(|method| format!("{route} {method}").into());
+            request.extensions.insert(RouteName(with_method.unwrap_or_else(|| route.clone())));
         }
+        request.extensions.insert(Chosen(chosen));
     }
 }
 
 impl Table {
-    fn find(&self, request: &mut Parts) -> Result<&Route, Problem> {
-        request_check::check(request)?;
-        let index =
-            request.extensions.get().map_or_else(|| self.draw(request), |&Chosen(index)| index);
-        let route = index.and_then(|index| self.routes.get(index));
-        route.ok_or(Problem(StatusCode::NOT_FOUND, "no route matches the request"))
+    fn find(&self, request: &Parts) -> Result<&Route, Problem> {
+        let chosen =
+            request.extensions.get().map_or_else(|| self.draw(request), |&Chosen(chosen)| chosen);
+        Ok(&self.routes[chosen?])
     }
 
-    fn draw(&self, request: &Parts) -> Option<usize> {
+    fn draw(&self, request: &Parts) -> Result<usize, Problem> {
         let takes_it = |route: &Route| route.share.is_none_or(|share| fastrand::f64() < share);
-        self.matcher.exactly(request).find(|&index| takes_it(&self.routes[index]))
+        let index = self.matcher.exactly(request).find(|&index| takes_it(&self.routes[index]));
+        index.ok_or(Problem(StatusCode::NOT_FOUND, "no route matches the request"))
     }
 }
 
@@ -83,7 +78,7 @@ impl Service<Request<axum::body::Body>> for Router {
     fn call(&mut self, request: Request<axum::body::Body>) -> Self::Future {
         let (table, (mut request, body)) = (self.0.clone(), request.into_parts());
         Box::pin(async move {
-            Ok(match table.find(&mut request) {
+            Ok(match table.find(&request) {
                 Ok(route) => route.answer(&mut request, body).await,
                 Err(problem) => problem.answer(&request.headers),
             })

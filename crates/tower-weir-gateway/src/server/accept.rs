@@ -59,6 +59,7 @@ impl<S: App> Acceptor<S> {
             Err(error) if matches!(error.kind(), ConnectionAborted | ConnectionReset) => {}
             Err(error) => {
                 warnings.warn(format_args!("cannot accept a connection: {error}"));
+                crate::upstream::close_idle_connections();
                 self.shared.seats.make_room().await;
             }
         }

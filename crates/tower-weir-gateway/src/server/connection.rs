@@ -22,7 +22,7 @@ use crate::stream::Stream;
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 
 /// How long a client that owes a request has left once its seat is wanted.
-const GRACE: Duration = Duration::from_secs(1);
+pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 pub(super) async fn serve(
     tcp: TcpStream,

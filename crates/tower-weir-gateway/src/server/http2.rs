@@ -12,24 +12,26 @@ use hyper_util::rt::TokioIo;
 
 use super::Shared;
 use super::activity::Lull;
+use super::connection::GRACE;
 use super::exchange::{App, Exchanges};
 use super::socket::Socket;
 use super::stall::Stall;
 
 const MAX_STREAMS: u32 = 256;
+const STREAM_WINDOW: u32 = 256 << 10;
 
 pub(super) async fn serve(socket: Socket, exchanges: Exchanges<impl App>, shared: &Shared) {
     let limits = &shared.limits;
     let period = Duration::from_secs(1).min(limits.idle_timeout);
-    let mut lull = Lull::new(socket.activity.clone(), period);
+    let activity = socket.activity.clone();
+    let mut lull = Lull::new(activity.clone(), period);
     let mut drain = shared.seats.watch_for_drain();
-    // A stream's window is a small part of the whole, so that uploads which are held up do not
-    // stop the connection's other streams.
+    // The connection's window covers all its streams', so that no held upload stops another.
     let mut connection = pin!(
         Builder::new(Streams { stall_timeout: limits.stall_timeout })
             .max_concurrent_streams(MAX_STREAMS)
-            .initial_stream_window_size(512 << 10)
-            .initial_connection_window_size(8 << 20)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(STREAM_WINDOW * MAX_STREAMS)
             .max_send_buf_size(128 << 10)
             .max_header_list_size(limits.max_header_size.try_into().unwrap_or(u32::MAX))
             .serve_connection(TokioIo::new(socket), exchanges)
@@ -39,14 +41,20 @@ pub(super) async fn serve(socket: Socket, exchanges: Exchanges<impl App>, shared
         while connection.as_mut().poll(cx).is_pending() {
             let quiet_for =
                 if drain.has_just_begun(cx) { Duration::ZERO } else { ready!(lull.poll(cx)) };
-            let should_close = quiet_for.is_zero()
-                || quiet_for >= limits.idle_timeout
-                || shared.seats.are_all_taken();
+            let is_unused = activity.served() == 0 && activity.is_idle();
+            let is_crowded = shared.seats.are_all_taken();
+            let patience = if is_unused {
+                limits.head_timeout.min(limits.idle_timeout)
+            } else {
+                limits.idle_timeout
+            };
+            let should_close = quiet_for.is_zero() || quiet_for >= patience || is_crowded;
             match give_up_after {
                 Some(limit) if quiet_for >= limit => break,
                 None if should_close => {
                     // The end of the last response may still be on its way to a slow reader.
-                    give_up_after = Some(quiet_for + limits.stall_timeout);
+                    let wait = if is_unused || is_crowded { GRACE } else { limits.stall_timeout };
+                    give_up_after = Some(quiet_for + wait);
                     connection.as_mut().graceful_shutdown();
                 }
                 _ => {}

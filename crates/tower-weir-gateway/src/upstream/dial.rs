@@ -17,7 +17,7 @@ pub(super) struct Dialer {
     /// `host:port`.
     name: String,
     tls: Option<Connector>,
-    timeout: Duration,
+    pub(super) timeout: Duration,
     addresses: ArcSwap<Vec<SocketAddr>>,
     turn: AtomicUsize,
     /// Held during a look-up, so that a burst of requests shares one.

@@ -8,6 +8,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::HOST;
@@ -20,11 +21,15 @@ use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
+use tokio::time::timeout;
 
 use super::dial::{Dialer, Speaking};
 use super::{Failure, Target};
 use crate::ResponseBody;
 use crate::proxy::Reader;
+use crate::stream::Stream;
+
+type Driver = hyper::client::conn::http2::Connection<TokioIo<Stream>, Reader, TokioExecutor>;
 
 #[derive(Default)]
 pub(super) struct Pool(ThreadLocal<Local>);
@@ -55,13 +60,16 @@ impl Pool {
         if let Some(connection) = find() {
             return Ok(connection);
         }
-        let _alone = local.connecting.lock().await;
-        if let Some(connection) = find() {
-            return Ok(connection);
-        }
-        let connection = Arc::new(Connection::open(dialer).await?);
-        local.connections.lock().push(connection.clone());
-        Ok(connection)
+        let connecting = async {
+            let _alone = local.connecting.lock().await;
+            if let Some(connection) = find() {
+                return Ok(connection);
+            }
+            let connection = Arc::new(Connection::open(dialer).await?);
+            local.connections.lock().push(connection.clone());
+            Ok(connection)
+        };
+        timeout(dialer.timeout, connecting).await?
     }
 
     /// Gives a connection no more requests. Its streams go on to their end.
@@ -84,15 +92,13 @@ impl Pool {
 
 impl Connection {
     async fn open(dialer: &Dialer) -> io::Result<Self> {
-        // Until the upstream gives its own limit. RFC 9113 advises no less than this.
-        const ASSUMED_STREAMS: usize = 100;
         const STREAM_WINDOW: u32 = 512 << 10;
         const MOST_STREAMS: usize = 1024;
 
         let (stream, address) = dialer.dial(Speaking::Http2).await?;
         // The connection's window covers all its streams', so that no slow client stops another.
         let (sender, mut driver) = Builder::new(TokioExecutor::new())
-            .initial_max_send_streams(ASSUMED_STREAMS)
+            .initial_max_send_streams(0)
             .initial_stream_window_size(STREAM_WINDOW)
             .initial_connection_window_size(STREAM_WINDOW * MOST_STREAMS as u32)
             .max_header_list_size(super::LARGEST_HEAD as u32)
@@ -100,10 +106,17 @@ impl Connection {
             .handshake(TokioIo::new(stream))
             .await
             .map_err(io::Error::other)?;
-        let max_streams = Arc::new(AtomicUsize::new(ASSUMED_STREAMS));
+        // Streams past the upstream's limit would be refused. hyper gives no signal when it comes.
+        while driver.current_max_send_streams() == 0 {
+            if timeout(Duration::from_millis(1), &mut driver).await.is_ok() {
+                return Err(io::Error::other("it closed the connection, and may not speak HTTP/2"));
+            }
+        }
+        let limit = |driver: &Driver| driver.current_max_send_streams().min(MOST_STREAMS);
+        let max_streams = Arc::new(AtomicUsize::new(limit(&driver)));
         let published = max_streams.clone();
         tokio::spawn(poll_fn(move |cx| {
-            published.store(driver.current_max_send_streams().min(MOST_STREAMS), Relaxed);
+            published.store(limit(&driver), Relaxed);
             Pin::new(&mut driver).poll(cx)
         }));
         Ok(Self { sender, address, max_streams })

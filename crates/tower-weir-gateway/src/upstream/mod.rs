@@ -16,7 +16,9 @@ use http::request::Parts;
 use http::uri::Scheme;
 use http::{HeaderValue, Version};
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 use tokio::task::JoinHandle;
+use tokio::time::{Instant, sleep, timeout};
 use tower_weir::{AnyHandle, CircuitBreaker};
 use tower_weir_config::{Protocol, UpstreamUrl};
 use tower_weir_core::grpc;
@@ -32,10 +34,20 @@ use crate::sparse_log::SparseLog;
 const LARGEST_HEAD: usize = 64 << 10;
 const TIDY_EVERY: Duration = Duration::from_secs(2);
 
+/// The limit on descriptors is the process's, so every upstream of every gateway hears of it.
+static DESCRIPTORS_WANTED: Notify = Notify::const_new();
+
+/// Frees the descriptors that idle HTTP/1 connections to upstreams hold.
+pub(crate) fn close_idle_connections() {
+    DESCRIPTORS_WANTED.notify_waiters();
+}
+
 pub(crate) struct Upstream {
     pub(crate) name: Arc<str>,
     pub(crate) health: CircuitBreaker,
     pub(crate) health_report: AnyHandle,
+    /// When the first request began that was given up since the last answer.
+    pub(crate) unanswered_since: Mutex<Option<Instant>>,
     pub(crate) warnings: SparseLog,
     url: UpstreamUrl,
     own_host: HeaderValue,
@@ -82,6 +94,16 @@ impl Upstream {
     /// A new HTTP/1 connection, or a share of an HTTP/2 one.
     pub(crate) async fn link(self: &Arc<Self>, request: &Parts) -> Result<Link, Failure> {
         self.keep_tidying();
+        let link = self.connect(request).await;
+        if let Err(Failure::OutOfDescriptors) = link {
+            close_idle_connections();
+            sleep(Duration::from_millis(20)).await;
+            return self.connect(request).await;
+        }
+        link
+    }
+
+    async fn connect(&self, request: &Parts) -> Result<Link, Failure> {
         let link = match self.speaking(request) {
             Speaking::Http2 => self.http2.get(&self.dialer).await.map(Link::Http2),
             Speaking::Http1 => {
@@ -137,8 +159,12 @@ impl Upstream {
 /// Follows the upstream's name, and closes connections that are stale or lead elsewhere.
 async fn tidy(upstream: Weak<Upstream>) {
     loop {
-        tokio::time::sleep(TIDY_EVERY).await;
+        let is_urgent = timeout(TIDY_EVERY, DESCRIPTORS_WANTED.notified()).await.is_ok();
         let Some(upstream) = upstream.upgrade() else { return };
+        if is_urgent {
+            upstream.http1.clear();
+            continue;
+        }
         if let Err(error) = upstream.dialer.refresh().await {
             upstream.warnings.warn(format_args!("{}: {error}", upstream.name));
         }

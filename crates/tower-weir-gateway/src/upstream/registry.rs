@@ -94,12 +94,15 @@ impl Recipe {
             .consecutive_failures(self.health.failures.map_or(5, NonZeroU32::get))
             .open_for(or_five_seconds(self.health.open_for))
             .probes(1)
+            // Lateness is the route's to judge, and a permit may last as long as a stream.
+            .slow_call(Duration::from_secs(365 * 24 * 3600))
             .build()
             .map_err(|error| error.to_string())?;
         Ok(Upstream {
             health: layer.handle().breaker(&name),
             health_report: AnyHandle::from(&layer),
             name: name.into(),
+            unanswered_since: Default::default(),
             warnings: Default::default(),
             url: self.url.clone(),
             own_host: HeaderValue::from_str(authority.as_str())

@@ -146,11 +146,10 @@ async fn long_streams_do_not_use_up_an_upstreams_connection() {
     tokio::spawn(
         server.serve_with_incoming(StockServer::new(Warehouse), TcpIncoming::from(listener)),
     );
-    let (mut client, mut streams) = (stock(&weir).await, Vec::new());
-    for _ in 0..7 {
-        let stream = tokio::time::timeout(crate::harness::PATIENCE, client.watch(item("hat")));
-        streams.push(stream.await.unwrap().unwrap());
-    }
+    let client = stock(&weir).await;
+    let at_once = (0..9).map(async |_| client.clone().watch(item("hat")).await);
+    let streams = futures_util::future::try_join_all(at_once);
+    tokio::time::timeout(crate::harness::PATIENCE, streams).await.unwrap().unwrap();
 }
 
 #[tokio::test]
@@ -186,4 +185,14 @@ async fn a_stream_goes_on_through_a_drain() {
     }
     drop(levels);
     assert_eq!(weir.exit_status().await.code(), Some(0));
+}
+
+#[tokio::test]
+async fn rules_see_the_authority_as_the_host_header() {
+    let limit = "rate_limit = [{ name = 'a', rate = '1/day', key = 'header:host' }]";
+    let weir = Weir::run(&format!("{limit}\nroute = [{{ respond.status = 200 }}]")).await;
+    let mut sender = connect(&weir).await;
+    for (path, status) in [("/", 200), (".other/", 200), ("/", 429)] {
+        assert_eq!(sender.send_request(get(path)).await.unwrap().status(), status);
+    }
 }

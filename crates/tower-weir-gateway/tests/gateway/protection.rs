@@ -174,3 +174,11 @@ async fn the_drain_has_a_bound() {
     weir.terminate();
     assert_eq!(weir.exit_status().await.code(), Some(0));
 }
+
+#[tokio::test]
+async fn a_client_that_only_begins_http2_has_no_more_time_than_others() {
+    let weir = with("gateway.head_timeout = '1s'", &echo().await).await;
+    let mut client = weir.connect().await;
+    client.send("PRI * HTTP/2.0").await;
+    client.rest().await;
+}

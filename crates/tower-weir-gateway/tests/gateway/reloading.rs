@@ -50,3 +50,15 @@ async fn a_change_that_needs_a_restart_says_so() {
     weir.says("restart").await;
     assert_eq!(weir.get("/").await.body, "new");
 }
+
+#[tokio::test]
+async fn an_open_breaker_stays_with_its_route_when_another_is_added() {
+    let breaker = "circuit_breaker = [{ name = 'b', consecutive_failures = 1, open_for = '1h' }]";
+    let weir = Weir::run(&format!("{breaker}\nroute = [{{ respond.status = 500 }}]")).await;
+    assert_eq!(weir.get("/").await.status, 500);
+    let added = "{ headers.x-new = 'yes', respond.status = 200 }";
+    weir.rewrite(&format!("{breaker}\nroute = [{added}, {{ respond.status = 500 }}]"));
+    let new_route = async || weir.ask("GET /", "X-New: yes\r\n", "").await.status == 200;
+    eventually("it is reloaded", new_route).await;
+    assert_eq!(weir.get("/").await.status, 503);
+}

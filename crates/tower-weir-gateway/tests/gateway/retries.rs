@@ -193,3 +193,44 @@ async fn an_upstream_that_hangs_is_left_out_though_its_callers_give_up_first() {
         assert_eq!(weir.get("/").await.status, 200);
     }
 }
+
+#[tokio::test]
+async fn an_upstream_that_cuts_its_bodies_short_is_left_out() {
+    let cutting = Scripted::new("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nab<close>").await;
+    let well = Scripted::answering(200, "").await;
+    let weir = between(&cutting.url, &well.url, "health = { failures = 2, open_for = '1h' }").await;
+    for _ in 0..10 {
+        let mut client = weir.connect().await;
+        client.send("GET / HTTP/1.0\r\n\r\n").await;
+        client.rest().await;
+    }
+    assert_eq!(cutting.requests(), 2);
+}
+
+#[tokio::test]
+async fn short_grpc_deadlines_are_kept_and_still_find_out_a_hung_upstream() {
+    let (hanging, well) = (Scripted::hanging().await, Scripted::answering(200, "fine").await);
+    let weir = between(&hanging.url, &well.url, "health = { failures = 1, open_for = '1h' }").await;
+    let headers = "Content-Type: application/grpc-web\r\nGrpc-Timeout: 400m\r\n";
+    assert_eq!(weir.ask("POST /a.B/C", headers, "").await.header("grpc-status"), Some("4"));
+    let mut fine_in_a_row = 0;
+    eventually("it is left out", async || {
+        let is_fine = weir.ask("POST /a.B/C", headers, "").await.body == "fine";
+        fine_in_a_row = if is_fine { fine_in_a_row + 1 } else { 0 };
+        fine_in_a_row == 4
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn an_upload_that_is_given_up_is_no_fault_of_the_upstream() {
+    let (first, second) = (echo().await, Scripted::answering(200, "").await);
+    let weir = between(&first, &second.url, "health = { failures = 1, open_for = '1h' }").await;
+    let mut client = weir.connect().await;
+    client.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nabc").await;
+    pause(1300).await;
+    drop(client);
+    pause(100).await;
+    let bodies = weir.get("/").await.body + &weir.get("/").await.body;
+    assert!(bodies.contains("GET /"), "{bodies}");
+}

@@ -132,3 +132,14 @@ async fn an_upgrade_to_http2_is_not_passed_on() {
     let answer = Weir::to(&echo().await).await.ask("GET /", headers, "").await;
     assert_eq!((answer.status, answer.echoed("upgrade")), (200, None));
 }
+
+#[tokio::test]
+async fn a_tunnel_ends_when_its_upstream_has_left_though_the_client_stays() {
+    let upstream = Scripted::new("HTTP/1.1 101 Go\r\nUpgrade: chat\r\n\r\n<close>").await;
+    let route = format!("route = [{{ upstream = '{}' }}]", upstream.url);
+    let weir = Weir::run(&format!("concurrency = [{{ name = 'c', max = 1 }}]\n{route}")).await;
+    let mut staying = weir.connect().await;
+    staying.ask("GET /", "Connection: Upgrade\r\nUpgrade: chat\r\n", "").await;
+    upstream.set(Scripted::status(200, ""));
+    eventually("the slot is free", async || weir.get("/").await.status == 200).await;
+}

@@ -63,6 +63,10 @@ impl Pool {
         self.idle.get_or_default().lock().push(connection);
     }
 
+    pub(in crate::upstream) fn clear(&self) {
+        self.idle.iter().for_each(|idle| idle.lock().clear());
+    }
+
     pub(in crate::upstream) fn sweep(&self, dialer: &Dialer) {
         for idle in &self.idle {
             idle.lock().retain_mut(|connection| {
