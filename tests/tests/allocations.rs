@@ -19,7 +19,7 @@ fn allocations<S: Service<Request<Body>, Error: Debug> + Clone>(service: &S) -> 
     allocation_counter::measure(|| requests.into_iter().for_each(call)).count_total
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn no_layer_allocates_to_admit_a_known_key() {
     let bare = service_fn(|_| ready(Ok::<_, Infallible>(Response::new(Body::empty()))));
     let key = || key::client_ip().and(key::cookie("k")).and(key::query("k").or(key::route()));
@@ -31,6 +31,7 @@ async fn no_layer_allocates_to_admit_a_known_key() {
     }
     let keyed = ConcurrencyLayer::builder(8).key(key()).build().unwrap();
     assert_eq!(allocations(&(ConcurrencyLayer::new(8), keyed).layer(bare)), 0, "concurrency");
-    assert_eq!(allocations(&LoadShedLayer::new().layer(bare)), 0, "shedder");
+    let shedder = LoadShedLayer::builder().clock(Clock::tokio()).build().unwrap();
+    assert_eq!(allocations(&shedder.layer(bare)), 0, "shedder");
     assert_eq!(allocations(&CircuitBreakerLayer::new().layer(bare)), 0, "breaker");
 }

@@ -59,7 +59,15 @@ impl PolicyFile {
 
     /// Reads a file that has changed. A blank one is a mistake now: it is about to be written.
     pub fn read_again(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
-        let source = Source::read(path)?;
+        Self::replacement(Source::read(path)?)
+    }
+
+    /// Parses text that is to replace a running policy. Blank text is a mistake.
+    pub fn parse_again(text: &str) -> Result<Self, PolicyError> {
+        Self::replacement(Source::new(text))
+    }
+
+    fn replacement(source: Source) -> Result<Self, PolicyError> {
         if source.is_blank() {
             return Err(source.error_overall("is empty; to lift every rule, leave a comment in it"));
         }

@@ -151,7 +151,7 @@ pub struct PolicyGuard {
 impl PolicyGuard {
     /// Puts the policy in `text` into effect, as a changed file would be.
     pub fn reload(&self, text: &str) -> Result<(), PolicyError> {
-        self.running.reload(text.parse())
+        self.running.reload(PolicyFile::parse_again(text))
     }
 
     /// Every rule, in the order in which they apply.
@@ -202,6 +202,10 @@ impl Guard for PolicyGuard {
         match self.running.rules.with(|rules| rules.admit(request)) {
             Admission::Wait(_) if self.lineage().reporter.is_shadow() => {
                 Admission::Admit(PolicyPermit::default())
+            }
+            Admission::Admit(mut permit) if self.lineage().reporter.is_shadow() => {
+                permit.release_bandwidth();
+                Admission::Admit(permit)
             }
             admission => admission,
         }

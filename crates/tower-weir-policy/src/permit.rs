@@ -103,6 +103,11 @@ impl PolicyPermit {
         self.held.push(Held { permit: Some(permit), rule, stopwatch, verdict: OnceLock::new() });
     }
 
+    /// Leaves the request's bodies unpaced.
+    pub(crate) fn release_bandwidth(&mut self) {
+        self.held.retain(|held| !matches!(held.permit, Some(AnyPermit::Bandwidth(_))));
+    }
+
     /// Keeps a wait out of the latencies of the rules before it.
     pub(crate) fn restart_stopwatches(&mut self) {
         self.held.iter_mut().flat_map(|held| &mut held.stopwatch).for_each(Stopwatch::restart);

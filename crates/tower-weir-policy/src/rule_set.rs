@@ -3,10 +3,11 @@
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use http::request::Parts;
 use tower_weir_config::{Matcher, Matches};
-use tower_weir_core::{Admission, Denial, Wait};
+use tower_weir_core::{Admission, Denial, Nanos, Reason, Refusal, Wait, grpc, nanos};
 
 use crate::PolicyPermit;
 use crate::exempt::Exempt;
@@ -38,7 +39,12 @@ impl RuleSet {
         let mut progress = Progress { ahead, waits: Vec::new(), permit: PolicyPermit::default() };
         match self.advance(request, &mut progress) {
             Ok(()) if progress.waits.is_empty() => Admission::Admit(progress.permit),
-            Ok(()) => Admission::Wait(Box::pin(Waiting { set: self.clone(), progress })),
+            Ok(()) => {
+                let now = self.rules[progress.waits[0].0].reporter().clock().now();
+                let deadline =
+                    grpc::timeout(&request.headers).map(|left| now.saturating_add(nanos(left)));
+                Admission::Wait(Box::pin(Waiting { set: self.clone(), progress, deadline }))
+            }
             Err(denial) => Admission::Refuse(denial),
         }
     }
@@ -79,6 +85,8 @@ impl RuleSet {
 struct Waiting {
     set: Arc<RuleSet>,
     progress: Progress,
+    /// Each rule counts the `grpc-timeout` from its own wait, so the whole is checked here.
+    deadline: Option<Nanos>,
 }
 
 impl Wait for Waiting {
@@ -89,7 +97,7 @@ impl Wait for Waiting {
         cx: &mut Context<'_>,
         request: &Parts,
     ) -> Poll<Result<PolicyPermit, Denial>> {
-        let Self { set, progress } = self.get_mut();
+        let Self { set, progress, deadline } = self.get_mut();
         while !progress.waits.is_empty() {
             let ended = progress.waits.iter_mut().enumerate().find_map(|(place, (at, wait))| {
                 let Poll::Ready(answer) = wait.as_mut().poll_wait(cx, request) else { return None };
@@ -99,6 +107,11 @@ impl Wait for Waiting {
             drop(progress.waits.remove(place));
             if let Some(given) = answer.map_err(|denial| set.give_up(at, denial, progress))? {
                 progress.permit.hold(at, set.rules[at].reporter(), given);
+            }
+            let reporter = set.rules[at].reporter();
+            if deadline.is_some_and(|end| reporter.clock().now() >= end) && !reporter.is_shadow() {
+                let refusal = Refusal::new(Reason::WaitedTooLong, Duration::from_secs(1));
+                return Poll::Ready(Err(set.give_up(at, refusal.into(), progress)));
             }
             set.advance(request, progress)?;
         }

@@ -211,7 +211,7 @@ fn unnamed_rules_are_named_for_their_kind_and_path() {
     assert_eq!(names, ["rate_limit", "rate_limit /api", "rate_limit 3", "rate_limit 2"]);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn admitting_a_known_key_allocates_nothing() {
     let keys = "path = '/u/{id}'; rate = '9999/day'; key = ['param:id', 'host', 'client-ip']";
     let policy = "exempt = { path = '/healthz' }\n".to_owned()
@@ -220,10 +220,54 @@ async fn admitting_a_known_key_allocates_nothing() {
         + &table("load_shed", "")
         + &table("circuit_breaker", "");
     let bare = service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
-    let service = policy.parse::<PolicyLayer>().unwrap().layer(bare);
+    let service = App::new(&policy).policy.layer(bare);
     let call = |request| assert_eq!(status(&service, request).now_or_never(), Some(200));
     let requests = || (0..500).map(|_| get("/u/7", &[("host", "a.test")]));
     requests().for_each(call);
     let known: Vec<_> = requests().collect();
     assert_eq!(allocation_counter::measure(|| known.into_iter().for_each(call)).count_total, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn respelling_gains_no_key_or_exemption_and_escapes_no_rule() {
+    let once = |keys| App::new(&table("rate_limit", &format!("rate = '1/day'; {keys}")));
+    let by_tenant = once("prefix = '/t/{id}'; key = 'param:id'; allow = ['free']");
+    let tenants = [("/t/free/x", 200), ("/t/r1/../victim", 200), ("/t/r2/../victim", 429)];
+    by_tenant.expect(&tenants).await;
+    by_tenant.expect(&[("/t/free/../victim/x", 429), ("/t/victim;1", 429)]).await;
+
+    let by_route = once("path = '/users/{id}'; key = 'route'");
+    by_route.expect(&[("/users/1", 200)]).await;
+    assert_eq!(by_route.admitted("/users/me content-type=application/grpc").await, 0);
+
+    once("key = 'host'").expect(&[("/ host=a host=x", 200), ("/ host=b host=x", 429)]).await;
+    once("method = 'POST'").expect(&[("POST /", 200), ("post /", 429)]).await;
+    once("host = 'a.test'").expect(&[("/ host=a.test", 200), ("/ host=a.test:80:80", 429)]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn waits_in_several_rules_share_one_grpc_timeout() {
+    let rate = table("rate_limit", "rate = '1/600ms'; wait = '5s'");
+    let app = App::new(&(rate + &table("concurrency", "max = 1; queue = 1; wait = '5s'")));
+    let (first, late) = tokio::join!(
+        async { app.send("/slow").await.status() },
+        app.status("/ grpc-timeout=800m"),
+    );
+    assert_eq!((first.as_u16(), late), (200, 503));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_policy_in_shadow_mode_paces_nothing() {
+    let app = App::new(&table("bandwidth", "upload = '1B/s'"));
+    app.policy.handle().set_shadow(true);
+    let start = Instant::now();
+    assert_eq!(app.send_body("POST /", "some bytes").await.status(), 200);
+    assert!(start.elapsed().is_zero());
+}
+
+#[tokio::test]
+async fn blank_text_does_not_lift_the_rules() {
+    let app = App::new(&table("rate_limit", "rate = '0/s'"));
+    assert!(app.policy.handle().reload(" \n").unwrap_err().to_string().contains("is empty"));
+    app.expect(&[("/", 429)]).await;
 }

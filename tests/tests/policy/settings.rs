@@ -57,12 +57,13 @@ async fn every_kind_of_key_tells_callers_apart() {
         ("'param:id'", "/u/a", "//u/%61/", "/u/b"),
         ("'host'", "/u/a host=a.test", "/u/a host=A.test:80", "/u/a host=b.test"),
         ("'route'", "/u/a", "/u/b", "/v/a"),
-        ("'grpc-method'", "/u/a", "/u/b", "/u/a content-type=application/grpc"),
+        ("'grpc-method'", "/u/a", "/u/b", "/a.B/C content-type=application/grpc"),
         ("['param:id', 'header:k']", "/u/a k=1", "/v/a k=1", "/u/a k=2"),
         ("'header:k | client-ip'", "/u/a", "/u/b", "/u/a k=1"),
     ] {
-        let app =
-            rate_limit(&format!("path = ['/u/{{id}}', '/v/{{id}}']; rate = '1/day'; key = {key}"));
+        let app = rate_limit(&format!(
+            "path = ['/u/{{id}}', '/v/{{id}}', '/a.B/{{id}}']; rate = '1/day'; key = {key}"
+        ));
         let admitted =
             [app.admitted(first).await, app.admitted(same).await, app.admitted(other).await];
         assert_eq!(admitted, [1, 0, 1], "{key}");

@@ -85,13 +85,13 @@ pub(super) struct Host<'a> {
 
 impl<'a> Host<'a> {
     fn new(authority: &'a str) -> Self {
-        let (name, port) = match authority.bytes().rposition(|byte| byte == b':' || byte == b']') {
-            Some(colon) if authority.as_bytes()[colon] == b':' => {
-                (&authority[..colon], authority[colon + 1..].parse().ok())
-            }
-            _ => (authority, None),
+        let authority = authority.rsplit('@').next().unwrap_or(authority);
+        let after_brackets = authority.find(']').unwrap_or(0);
+        let (name, port) = match authority[after_brackets..].find(':').map(|at| at + after_brackets)
+        {
+            Some(colon) => (&authority[..colon], authority[colon + 1..].parse().ok()),
+            None => (authority, None),
         };
-        let name = name.bytes().rposition(|byte| byte == b'@').map_or(name, |at| &name[at + 1..]);
         let name = name.trim_end_matches('.');
         let upper = name.bytes().any(|byte| byte.is_ascii_uppercase());
         Self { name: if upper { name.to_ascii_lowercase().into() } else { name.into() }, port }
@@ -108,7 +108,10 @@ impl<'a> Host<'a> {
         let mut lines = request.headers.get_all(HOST).into_iter();
         let lines = lines.next().into_iter().chain(lines.next_back());
         let authority = request.uri.authority().map(Authority::as_str);
-        authority.into_iter().chain(lines.filter_map(|line| line.to_str().ok())).map(Self::new)
+        authority
+            .into_iter()
+            .chain(lines.filter_map(|line| Some(line.as_bytes().utf8_chunks().next()?.valid())))
+            .map(Self::new)
     }
 
     /// The names under which a pattern that matches it can be filed: `a.b.c`, `.b.c` and `.c`.

@@ -147,12 +147,13 @@ impl Matcher {
         request: &Parts,
         path: &str,
         host: &Host<'_>,
-        ignore_last_slash: bool,
+        loosely: bool,
         matches: &mut Matches,
     ) {
-        let query = Query { host, headers: &request.headers, ignore_last_slash };
+        let query = Query { host, headers: &request.headers, ignore_last_slash: loosely };
         self.index.find(path, &query, &mut |ids| {
-            let taken = ids.iter().filter(|&&id| self.rules[id as usize].takes(request, host));
+            let taken =
+                ids.iter().filter(|&&id| self.rules[id as usize].takes(request, host, loosely));
             taken.for_each(|&id| matches.add(id));
         });
     }

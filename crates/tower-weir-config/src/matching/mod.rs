@@ -136,10 +136,24 @@ impl Match {
         found.map(Cow::Owned)
     }
 
-    /// The host that the request is for, in lower case and without its port.
+    /// The same, unless servers differ on it: a key must not be one that the app will not read.
     #[doc(hidden)]
-    pub fn host_of(request: &Parts) -> Cow<'_, str> {
-        Host::of(request).name
+    pub fn agreed_param<'a>(&self, path: &'a str, name: &str) -> Option<Cow<'a, str>> {
+        let value = self.param(path, name)?;
+        let mut agreed = true;
+        spelling::each_reading(path, |reading| {
+            let other = self.paths.iter().find_map(|pattern| pattern.param(reading, name));
+            agreed &=
+                other.is_none_or(|other| percent_decode_str(other).decode_utf8_lossy() == value);
+        });
+        agreed.then_some(value)
+    }
+
+    /// The host that the request is for, in lower case and without its port, unless it names two.
+    #[doc(hidden)]
+    pub fn host_of(request: &Parts) -> Option<Cow<'_, str>> {
+        let mut names = Host::all(request).map(|host| host.name);
+        names.next().filter(|first| !first.is_empty() && names.all(|other| other == *first))
     }
 
     /// The conditions that keep [`Matcher::exactly`] from matching the request, in words.
@@ -199,10 +213,16 @@ impl Match {
         any_or_none(&self.hosts, |pattern| pattern.matches(host))
     }
 
-    /// Checks everything but the path.
+    /// Checks everything but the path. Read `loosely`, `post` is `POST`, as some frameworks have it.
     #[inline]
-    fn takes(&self, request: &Parts, host: &Host<'_>) -> bool {
-        self.takes_method(&request.method)
+    fn takes(&self, request: &Parts, host: &Host<'_>, loosely: bool) -> bool {
+        let sent = request.method.as_str();
+        let in_capitals = || {
+            let respelled = loosely && sent.bytes().any(|byte| byte.is_ascii_lowercase());
+            respelled
+                && sent.to_ascii_uppercase().parse().is_ok_and(|method| self.takes_method(&method))
+        };
+        (self.takes_method(&request.method) || in_capitals())
             && self.takes_host(host)
             && self.headers.iter().all(|(name, test)| test.passes(name, &request.headers))
     }

@@ -40,9 +40,22 @@ pub(super) fn unquote(text: &[u8]) -> &[u8] {
     text.strip_prefix(b"\"").and_then(|text| text.strip_suffix(b"\"")).unwrap_or(text)
 }
 
+/// Any caller can claim gRPC's content type, so the path must also end as `/shop.Stock/Check` does.
+/// Otherwise `/users/1` and `/users/2` could be made to count as two routes.
 #[inline]
 pub(super) fn grpc_method(request: &Parts) -> Option<&str> {
-    grpc::flavor(&request.headers).map(|_| request.uri.path())
+    grpc::flavor(&request.headers)?;
+    let path = request.uri.path();
+    let method = path.bytes().rposition(|byte| byte == b'/')?;
+    let is_name = path.as_bytes().get(method + 1).is_some_and(u8::is_ascii_alphabetic);
+    (is_name && ends_in_service(&path[..method])).then_some(path)
+}
+
+/// A service's name has a package before it, or a capital.
+#[inline]
+fn ends_in_service(path: &str) -> bool {
+    let mut name = path.bytes().rev().take_while(|&byte| byte != b'/');
+    name.any(|byte| byte == b'.' || byte.is_ascii_uppercase())
 }
 
 /// The axum route that matched the request, or the method of a gRPC call.
@@ -51,7 +64,8 @@ pub fn endpoint_of(request: &Parts) -> Option<&str> {
     #[cfg(feature = "axum")]
     if let Some(route) = request.extensions.get::<axum::extract::MatchedPath>() {
         let route = route.as_str();
-        return if is_tonic_service(route) {
+        // tonic mounts each service, with all its methods, as one route: `/shop.Stock/{*rest}`.
+        return if route.strip_suffix("/{*rest}").is_some_and(ends_in_service) {
             grpc_method(request).or(Some(route))
         } else {
             Some(route)
@@ -63,12 +77,3 @@ pub fn endpoint_of(request: &Parts) -> Option<&str> {
 /// A request extension that names the route, for routers other than axum's.
 #[derive(Clone, Debug)]
 pub struct RouteName(pub std::sync::Arc<str>);
-
-/// tonic mounts each service, with all its methods, as one route: `/shop.Stock/{*rest}`. The dot or
-/// capital tells it from an app's `/files/{*rest}`, where a gRPC content type must not split the key.
-#[cfg(feature = "axum")]
-#[inline]
-fn is_tonic_service(route: &str) -> bool {
-    let service = route.strip_suffix("/{*rest}").and_then(|route| route.rsplit('/').next());
-    service.is_some_and(|name| name.bytes().any(|byte| byte == b'.' || byte.is_ascii_uppercase()))
-}

@@ -75,11 +75,9 @@ impl<T: RuleTable> Site<'_, T> {
             KeyPart::Query(name) => key::query(name),
             KeyPart::Cookie(name) => key::cookie(name),
             KeyPart::GrpcMethod => key::grpc_method(),
-            KeyPart::Host => key::from_fn(|request: &Parts| {
-                Some(Match::host_of(request))
-                    .filter(|host| !host.is_empty())
-                    .map(|host| Text::of(&host))
-            }),
+            KeyPart::Host => {
+                key::from_fn(|request: &Parts| Match::host_of(request).map(|host| Text::of(&host)))
+            }
             KeyPart::Route => key::from_fn(move |request: &Parts| {
                 let own =
                     || matching.pattern_of(request.uri.path()).map(|pattern| pattern.as_str());
@@ -98,6 +96,6 @@ fn param(matching: Match, name: String) -> Result<Key, String> {
         return Err(format!("the rule's `path` has no `{{{name}}}`{}", meant.unwrap_or_default()));
     }
     Ok(key::from_fn(move |request: &Parts| {
-        matching.param(request.uri.path(), &name).map(|value| Text::of(&value))
+        matching.agreed_param(request.uri.path(), &name).map(|value| Text::of(&value))
     }))
 }
