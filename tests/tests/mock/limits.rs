@@ -133,10 +133,10 @@ fn damage(value: &mut Value, rng: &mut fastrand::Rng) {
     let goes_deeper = rng.u8(..12) > 0;
     match value {
         Value::Object(fields) if goes_deeper && !fields.is_empty() => {
-            damage(rng.choice(fields.values_mut()).unwrap(), rng)
+            damage(rng.choice(fields.values_mut()).unwrap(), rng);
         }
         Value::Array(items) if goes_deeper && !items.is_empty() => {
-            damage(rng.choice(items).unwrap(), rng)
+            damage(rng.choice(items).unwrap(), rng);
         }
         Value::Object(fields) => {
             let keywords: Vec<_> = KEYWORDS.split_whitespace().collect();
