@@ -8,7 +8,8 @@ use std::time::Duration;
 use http::request::Parts;
 use http::{Request, Response};
 use redis::aio::MultiplexedConnection;
-use redis::{AsyncConnectionConfig, Script};
+use redis::io::tcp::TcpSettings;
+use redis::{AsyncConnectionConfig, ConnectionInfo, Script};
 use tower::util::ServiceFn;
 use tower::{Layer, Service, service_fn};
 use tower_weir::{Limit, OnOutage, RateLimit, RateLimitHandle, RateLimitLayer, RedisStore};
@@ -55,7 +56,9 @@ impl Contender {
     pub(crate) async fn connect(design: Design, url: &str, instances: u64) -> Self {
         let (Design::Exact(limit) | Design::Leased(limit) | Design::LeasedAlone(limit)) = design
         else {
-            let client = redis::Client::open(url).expect("a good URL");
+            let info: ConnectionInfo = url.parse().expect("a good URL");
+            let info = info.set_tcp_settings(TcpSettings::default().set_nodelay(true));
+            let client = redis::Client::open(info).expect("a good URL");
             let config = AsyncConnectionConfig::new().set_response_timeout(None);
             let connection = client.get_multiplexed_async_connection_with_config(&config).await;
             return Self::Usual(connection.expect("Redis is up"));
