@@ -188,3 +188,19 @@ async fn new_limits_and_a_replacement_keep_the_count() {
     assert_eq!(admitted(&next, "", 20).await, 3);
     counted(&server, 1).await;
 }
+
+#[tokio::test]
+async fn requests_past_a_full_queue_take_no_turns() {
+    let layer = || per_user(Rate::per_hour(1)).wait(Duration::from_secs(900_000)).queue(2);
+    let (_server, [a, b]) = pair(layer).await;
+    assert_eq!(status(&a, "ann").await, OK);
+    let refused = eventually("the rest are refused", async || a.handle().stats().refused == 98);
+    let line = async {
+        refused.await;
+        b.handle().fetch("ann").await.unwrap().more_in
+    };
+    tokio::select! {
+        _ = join_all((0..100).map(|_| status(&a, "ann"))) => panic!("none waited"),
+        line = line => assert!(line <= Duration::from_secs(3 * 3_600), "{line:?}"),
+    }
+}

@@ -1,6 +1,7 @@
 //! A request's way through a shared limit: the key's lease, what is known of it, then the store.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use http::request::Parts;
@@ -21,7 +22,7 @@ const RETRY_WITHOUT_STORE: Duration = Duration::from_secs(1);
 pub(super) struct Claim {
     pub(super) key: u64,
     cost: u64,
-    longest_wait: Nanos,
+    pub(super) longest_wait: Nanos,
 }
 
 impl SharedLimiter {
@@ -75,7 +76,9 @@ impl SharedLimiter {
         let decided = self.with_accounts(key, |accounts, id, now| {
             let (terms, account) = accounts.find(id);
             let longest_wait = within_timeout(terms.meter.longest_wait(wait, cost), request);
-            let claim = Claim { key, cost, longest_wait };
+            // A turn that has been given out cannot always be taken back, so the queue comes first.
+            let may_wait = longest_wait > 0 && self.waiting.load(Relaxed) < self.most_waiting;
+            let claim = Claim { key, cost, longest_wait: if may_wait { longest_wait } else { 0 } };
             match self.consult(terms, account.as_deref(), claim, now) {
                 Some(taken) => Ok(taken),
                 None => Err((claim, self.ask_store(terms, claim))),

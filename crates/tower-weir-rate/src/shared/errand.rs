@@ -121,6 +121,28 @@ impl Errand {
         }
     }
 
+    /// Takes out what was asked by callers who have left. Says whether any step remains.
+    fn drop_leavers(&mut self) -> bool {
+        if !self.callers.iter().any(oneshot::Sender::is_closed) {
+            return true;
+        }
+        let (mut callers, staying) =
+            (std::mem::take(&mut self.callers).into_iter(), &mut self.callers);
+        self.steps.retain(|step| {
+            let mut one = 1;
+            let count = match step {
+                Step::Take { count, .. } => count,
+                Step::Peek => &mut one,
+                _ => return true,
+            };
+            let before = staying.len();
+            staying.extend(callers.by_ref().take(*count as usize).filter(|it| !it.is_closed()));
+            *count = (staying.len() - before) as u64;
+            *count > 0
+        });
+        !self.steps.is_empty()
+    }
+
     fn add(&mut self, Question { step, caller, .. }: Question<'_>) {
         self.questions += 1;
         self.callers.extend(caller);
@@ -166,6 +188,8 @@ impl Batch {
         // Clearing takes as long as the map is large, so it must not stay large after one rush.
         self.positions.clear();
         self.positions.shrink_to(4 * self.errands.len());
+        // A request that another rule has refused must not take a turn from those behind it.
+        self.errands.retain_mut(Errand::drop_leavers);
         std::mem::take(&mut self.errands)
     }
 }

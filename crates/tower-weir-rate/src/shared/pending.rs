@@ -62,12 +62,12 @@ impl Asked {
     }
 }
 
-/// Dropping it gives back whatever the store grants.
+/// One that may be delayed holds a place in the queue. Dropping it gives back what the store grants.
 pub(crate) struct Pending {
     limiter: Arc<SharedLimiter>,
     claim: Claim,
     reply: oneshot::Receiver<Reply>,
-    /// The turn that it is waiting for, as one of the limiter's waiters.
+    /// The turn that it is waiting for.
     awaited: Option<Turn>,
 }
 
@@ -77,6 +77,9 @@ impl Pending {
         claim: Claim,
         reply: oneshot::Receiver<Reply>,
     ) -> Self {
+        if claim.longest_wait > 0 {
+            limiter.waiting.fetch_add(1, Relaxed);
+        }
         Self { limiter, claim, reply, awaited: None }
     }
 
@@ -85,7 +88,7 @@ impl Pending {
         match (&mut self.reply).await {
             Ok(Reply::Granted(turn)) => {
                 if turn.wait > 0 {
-                    Box::pin(self.wait_for(turn)).await?;
+                    Box::pin(self.wait_for(turn)).await;
                 }
                 Ok(receipt(turn.cost, turn.at))
             }
@@ -99,32 +102,27 @@ impl Pending {
         }
     }
 
-    async fn wait_for(&mut self, turn: Turn) -> Result<(), Refusal> {
-        let limiter = &self.limiter;
-        let reporter = limiter.member().reporter();
-        if reporter.is_shadow() {
-            reporter.delayed();
-            return Ok(());
-        }
-        self.awaited = Some(turn);
-        if limiter.waiting.fetch_add(1, Relaxed) >= limiter.most_waiting {
-            return Err(refusal_for(Some(turn.wait)));
-        }
+    async fn wait_for(&mut self, turn: Turn) {
+        let reporter = self.limiter.member().reporter();
         reporter.delayed();
-        tokio::time::sleep(Duration::from_nanos(turn.wait)).await;
-        self.awaited = None;
-        limiter.waiting.fetch_sub(1, Relaxed);
-        Ok(())
+        if !reporter.is_shadow() {
+            self.awaited = Some(turn);
+            tokio::time::sleep(Duration::from_nanos(turn.wait)).await;
+            self.awaited = None;
+        }
     }
 }
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        self.reply.close();
-        if let Some(turn) = self.awaited {
+        if self.claim.longest_wait > 0 {
             self.limiter.waiting.fetch_sub(1, Relaxed);
-            self.limiter.amend(self.claim.key, turn.unused());
-        } else if let Ok(Reply::Granted(turn)) = self.reply.try_recv() {
+        }
+        self.reply.close();
+        if let Ok(Reply::Granted(turn)) = self.reply.try_recv() {
+            self.awaited = Some(turn);
+        }
+        if let Some(turn) = self.awaited {
             self.limiter.amend(self.claim.key, turn.unused());
         }
     }

@@ -42,6 +42,8 @@ pub(super) struct Pump<'a> {
     inbox_due: Option<Instant>,
     /// Since when a reply has been awaited.
     silent_since: Instant,
+    /// Since when every errand has been overdue.
+    late_since: Option<Instant>,
     next_probe: Instant,
     /// Whether the last questions came in company.
     busy: bool,
@@ -68,6 +70,7 @@ impl<'a> Pump<'a> {
             under_way: 0,
             inbox_due: Some(now + hub.timeout),
             silent_since: now,
+            late_since: None,
             next_probe: now + PROBE_EVERY,
             busy: false,
             sharded: node.in_cluster,
@@ -145,6 +148,7 @@ impl<'a> Pump<'a> {
         let Flight { calls, questions, due } = self.flights.pop_front().ok_or("a stray reply")?;
         (self.under_way, self.silent_since) = (self.under_way - questions, Instant::now());
         self.node.inbox.set_under_way(self.under_way);
+        self.late_since.take_if(|_| !calls.is_empty());
         let (mut calls, mut not_run) = (calls.into_iter(), Vec::new());
         for reply in replies {
             let errands = calls.next().unwrap_or_default();
@@ -187,7 +191,7 @@ impl<'a> Pump<'a> {
         (!self.flights.is_empty()).then(|| self.silent_since + self.hub.timeout)
     }
 
-    /// A server that still answers keeps its connection, but no one waits for it past the timeout.
+    /// No one waits past the timeout. A server is down if it is silent, or late with everything.
     fn keep_time(&mut self) -> Result<(), Failure> {
         let (now, hub) = (Instant::now(), self.hub);
         if self.given_up_at().is_some_and(|at| at <= now) {
@@ -201,6 +205,9 @@ impl<'a> Pump<'a> {
             overdue += self.node.inbox.take(now).count();
         }
         if overdue > 0 {
+            if now >= *self.late_since.get_or_insert(now) + hub.timeout {
+                return Err(silence(hub.timeout).into());
+            }
             hub.note_failure(hub.connector.describe(&self.node.address, silence(hub.timeout)));
         }
         if self.next_probe <= now {

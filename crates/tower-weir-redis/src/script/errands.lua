@@ -95,7 +95,8 @@ for index = 1, #keys do
     -- A key outlives the second of the clock in which it will be idle, so its expiry often stands.
     local last_second = (into_second + counts_for) / 1e9
     last_second = last_second - last_second % 1
-    if counted_for and into_second + counted_for > last_second * 1e9 then
+    local into_last = counted_for and into_second + counted_for - last_second * 1e9
+    if into_last and into_last > 0 and into_last < 1e9 then
       call('SET', key, value, 'KEEPTTL')
     else
       -- Redis is slow to turn a number into text.

@@ -178,7 +178,7 @@ local function write(limit, value, idle)
     idle = idle or limit.level / 16
     return value .. limit.shape .. pack('<dd', idle, limit.level), idle
   elseif limit.kind == FIXED then
-    idle = idle or limit.ends
+    idle = idle or (limit.used > 0 and limit.ends or PAST)
     return value .. limit.shape .. pack('<ddd', idle, limit.ends, limit.used), idle
   end
   local numbers = 2 * limit.length

@@ -77,3 +77,30 @@ fn a_turn_that_is_given_up_goes_to_the_next_only_if_no_one_stands_behind_it() {
         assert_eq!(turns, [next_turn * SECOND]);
     }
 }
+
+#[test]
+fn callers_that_leave_before_the_call_take_no_turns() {
+    let mut server = Server::start();
+    let mut rig = Rig::new(&mut server, 0);
+    let layer = rig.layer(Limit::leaky_bucket(Rate::per_second(1)).burst(50));
+    let _staying: Vec<_> =
+        (0..30).filter_map(|n| Some(ask(&layer, 1)).filter(|_| n % 15 == 0)).collect();
+    let mut turns = Vec::new();
+    rig.run(|_, verdicts| turns.clone_from(&verdicts[0].delayed));
+    assert_eq!(turns, [SECOND]);
+}
+
+#[test]
+fn a_key_whose_charge_is_refunded_soon_expires() {
+    let mut server = Server::start();
+    for algorithm in ALGORITHMS {
+        let mut rig = Rig::new(&mut server, 0);
+        let layer = rig.layer(algorithm(Rate::per_day(1)));
+        let asking = ask(&layer, 1);
+        rig.run(|_, _| {});
+        assert!(rig.expires > Some(86_400 * SECOND));
+        drop(asking);
+        rig.run(|_, _| {});
+        assert_eq!(rig.expires, Some(2 * SECOND));
+    }
+}
