@@ -127,7 +127,7 @@ async fn a_reply_that_is_lost_is_not_charged_again() {
     let layer = |store| per_user(quota(100)).shared(store, "api");
     let [layer] = instances(&patient(&proxy.url), layer).await;
     assert_eq!(status(&layer, "ann").await, StatusCode::OK);
-    proxy.lose_next_reply();
+    proxy.faults.lock().lose_next_reply = true;
     assert_eq!(status(&layer, "ann").await, StatusCode::OK);
     eventually("it reconnects", async || layer.handle().fetch("ann").await.is_some()).await;
     assert_eq!(remaining(&layer, "ann").await, 98);

@@ -6,6 +6,7 @@ use futures_util::FutureExt;
 use http::StatusCode;
 use tower_weir::{OnOutage, RateLimitLayer, Reason, RedisStore, Refusal};
 
+use crate::proxy::Proxy;
 use crate::support::*;
 
 async fn until_known(layers: &[RateLimitLayer], up: bool) {
@@ -157,4 +158,22 @@ async fn an_app_that_stalls_does_not_blame_redis() {
         tokio::join!(status(&layers[0], "ann"), stall);
     }
     assert_eq!(admitted(&layers, "ann", 10).await, 2);
+}
+
+#[tokio::test]
+async fn a_server_that_keeps_answering_but_too_late_is_not_waited_for() {
+    let server = RedisServer::start("");
+    let proxy = Proxy::to(&server).await;
+    let store = RedisStore::builder(&proxy.url).timeout(millis(300));
+    let [layer] = instances(&store, |store| per_user(quota(1_000_000)).shared(store, "api")).await;
+    let mut waiting = Vec::new();
+    eventually("a request is decided at once", async || {
+        let delay = proxy.faults.lock().delay;
+        proxy.faults.lock().delay = millis(500).min(delay + millis(10));
+        let mut request = Box::pin(status(&layer, "ann"));
+        let decided = request.as_mut().now_or_never().is_some();
+        waiting.push(request);
+        decided
+    })
+    .await;
 }

@@ -1,59 +1,74 @@
-//! A wire to Redis that can lose replies.
+//! A wire to Redis that can lose or delay replies.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::io::{self, AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::mpsc;
+use tokio::time::{Instant, sleep_until};
 
 use crate::support::RedisServer;
 
 pub(crate) struct Proxy {
     pub(crate) url: String,
-    cuts: Arc<AtomicBool>,
+    pub(crate) faults: Arc<Mutex<Faults>>,
+}
+
+#[derive(Default)]
+pub(crate) struct Faults {
+    /// Closes the connection in place of passing on the limits script's next reply.
+    pub(crate) lose_next_reply: bool,
+    pub(crate) delay: Duration,
 }
 
 impl Proxy {
     pub(crate) async fn to(server: &RedisServer) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("redis://{}", listener.local_addr().unwrap());
-        let (port, cuts) = (server.port(), Arc::new(AtomicBool::new(false)));
-        let proxy = Self { url, cuts: cuts.clone() };
+        let (port, faults) = (server.port(), Arc::<Mutex<Faults>>::default());
+        let proxy = Self { url, faults: faults.clone() };
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
                 let server = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
-                tokio::spawn(relay(client, server, cuts.clone()));
+                tokio::spawn(relay(client, server, faults.clone()));
             }
         });
         proxy
-    }
-
-    /// Closes the connection in place of passing on the limits script's next reply.
-    pub(crate) fn lose_next_reply(&self) {
-        self.cuts.store(true, Relaxed);
     }
 }
 
 async fn relay(
     mut client: TcpStream,
     mut server: TcpStream,
-    cuts: Arc<AtomicBool>,
+    faults: Arc<Mutex<Faults>>,
 ) -> io::Result<()> {
     let ((mut asked, mut answers), (mut answered, mut questions)) =
         (client.split(), server.split());
-    let replies = async {
+    let (sender, mut on_the_wire) = mpsc::unbounded_channel();
+    let receive = async {
         let mut buffer = [0; 4096];
-        loop {
-            let length = answered.read(&mut buffer).await?;
+        while let length @ 1.. = answered.read(&mut buffer).await? {
+            let (reply, mut faults) = (buffer[..length].to_vec(), faults.lock());
             // No other reply is a bulk string.
-            if length == 0 || buffer[..length].contains(&b'$') && cuts.swap(false, Relaxed) {
-                return Ok(());
+            if reply.contains(&b'$') && std::mem::take(&mut faults.lose_next_reply) {
+                break;
             }
-            answers.write_all(&buffer[..length]).await?;
+            sender.send((Instant::now() + faults.delay, reply)).unwrap();
         }
+        Ok(())
+    };
+    let deliver = async {
+        while let Some((arrival, reply)) = on_the_wire.recv().await {
+            sleep_until(arrival).await;
+            answers.write_all(&reply).await?;
+        }
+        Ok(())
     };
     tokio::select! {
-        ended = replies => ended,
+        ended = receive => ended,
+        ended = deliver => ended,
         ended = io::copy(&mut asked, &mut questions) => ended.map(drop),
     }
 }
