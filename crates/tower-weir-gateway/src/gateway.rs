@@ -89,10 +89,8 @@ impl Gateway {
         let site = Arc::new(Live::new(Site::new(&policy, &plan)));
         let identity = plan.identity.take().map(Arc::new);
         let reloader = Reloader::new(file, plan, &policy, &site, identity.clone());
-        let slots = file
-            .concurrency
-            .iter()
-            .map(|rule| rule.max as usize + rule.queue.unwrap_or(0) as usize);
+        let slots =
+            file.concurrency.iter().map(|rule| rule.max.saturating_add(rule.queue.unwrap_or(0)));
         Ok(Self(Arc::new(Inner {
             site,
             settings: (*file.gateway).clone(),

@@ -66,7 +66,7 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
-    pub(crate) fn new(host: &str, trusted: Arc<RootCertStore>) -> Result<Self, String> {
+    pub(crate) fn new(host: &str, trusted: &Arc<RootCertStore>) -> Result<Self, String> {
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
             .map_err(|_| format!("{host:?} cannot be the name in a certificate"))?;
         let offering = |protocol: &[u8]| {

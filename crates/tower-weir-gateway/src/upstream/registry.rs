@@ -84,7 +84,7 @@ impl Recipe {
         let tls = self.authorities.as_ref().map(|authorities| {
             let mut trusted = RootCertStore::empty();
             trusted.add_parsable_certificates(authorities.iter().cloned());
-            Connector::new(authority.host(), Arc::new(trusted))
+            Connector::new(authority.host(), &Arc::new(trusted))
         });
         let port = authority.port_u16().unwrap_or(if tls.is_some() { 443 } else { 80 });
         let or_five_seconds =

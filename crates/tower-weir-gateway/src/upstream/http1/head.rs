@@ -74,7 +74,7 @@ impl Head {
                     continue;
                 }
                 CONNECTION => {
-                    closes |= tokens(field.value).any(|t| t.eq_ignore_ascii_case(b"close"))
+                    closes |= tokens(field.value).any(|t| t.eq_ignore_ascii_case(b"close"));
                 }
                 _ => {}
             }
