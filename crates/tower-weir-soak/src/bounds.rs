@@ -59,3 +59,35 @@ pub(crate) fn most_at_once(spans: &[Range<u64>]) -> usize {
     });
     open.max().unwrap_or(0) as usize
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    const BUCKET: Limit = Limit { name: "", settings: "", bursts: 1, rates: 1 };
+
+    #[test]
+    fn a_second_burst_needs_time_or_a_loss_of_data() {
+        let start = Instant::now();
+        let at = |millis| start + Duration::from_millis(millis);
+        let holds = |second_burst: Range<Instant>, losses: &[Range<Instant>]| {
+            let bursts = [at(0)..at(1), second_burst];
+            let mut calls = bursts.map(|call| vec![call; RATE as usize]).concat();
+            fullest_span(&BUCKET, &mut calls, losses).fullness() <= 1.0
+        };
+        assert!(!holds(at(500)..at(501), &[]));
+        assert!(holds(at(1_000)..at(1_001), &[]));
+        assert!(holds(at(500)..at(60_000), &[]), "a stall is no excess");
+        let (between, after) = (at(100)..at(200), at(600)..at(700));
+        assert!(holds(at(500)..at(501), &[between]));
+        assert!(!holds(at(500)..at(501), &[after]));
+    }
+
+    #[test]
+    fn spans_that_only_touch_are_not_open_at_once() {
+        assert_eq!(most_at_once(&[0..5, 5..9]), 1);
+        assert_eq!(most_at_once(&[0..5, 4..9, 1..8, 9..10]), 3);
+    }
+}
