@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderName};
+use http::{HeaderMap, HeaderName, HeaderValue};
 
 /// The field that carries a call's status code, in headers or trailers.
 pub const STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -60,6 +60,29 @@ pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
         b'n' => Some(Duration::from_nanos(count)),
         _ => None,
     }
+}
+
+/// Takes `waited` off the caller's `grpc-timeout`, so that what comes next sees the time left.
+pub fn shorten_timeout(headers: &mut HeaderMap, waited: Duration) {
+    if let Some(timeout) = timeout(headers).filter(|_| !waited.is_zero()) {
+        headers.insert(TIMEOUT, timeout_value(timeout.saturating_sub(waited)));
+    }
+}
+
+/// A `grpc-timeout` in the finest unit whose count fits eight digits, rounded down.
+pub fn timeout_value(timeout: Duration) -> HeaderValue {
+    const MOST: u128 = 99_999_999;
+    let (nanos, seconds) = (timeout.as_nanos(), u128::from(timeout.as_secs()));
+    let counts = [
+        (nanos, 'n'),
+        (nanos / 1_000, 'u'),
+        (nanos / 1_000_000, 'm'),
+        (seconds, 'S'),
+        (seconds / 60, 'M'),
+    ];
+    let hours = ((seconds / 3600).min(MOST), 'H');
+    let (count, unit) = counts.into_iter().find(|&(count, _)| count <= MOST).unwrap_or(hours);
+    format!("{count}{unit}").try_into().expect("digits and a letter")
 }
 
 #[cfg(test)]

@@ -157,3 +157,12 @@ async fn a_call_that_would_outwait_its_grpc_timeout_is_refused_at_once() {
     }
     assert_eq!(layer.handle().stats().delayed, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_is_taken_off_the_grpc_timeout() {
+    let layer =
+        |per_second| builder(Limit::leaky_bucket(Rate::per_second(per_second))).build().unwrap();
+    let service = (layer(2), layer(1)).layer(handler());
+    status(&service, get("/", &[])).await;
+    assert_eq!(status(&service, get("/", &[("grpc-timeout", "800m")])).await, 429);
+}

@@ -4,13 +4,14 @@ use std::fmt;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::classify::{TOLD, settle_as_told};
 use super::mode::{Handles, Mode};
-use crate::{Denial, Guard, Handle, Outcome, Permit, Reporter, Stopwatch, Wait};
+use crate::{Denial, Guard, Handle, Nanos, Outcome, Permit, Reporter, Stopwatch, Wait};
 
 pin_project! {
     /// The future of a [`Guarded`](crate::Guarded) service.
@@ -41,6 +42,7 @@ struct Waiting<G: Guard, S, Req> {
     handle: Handle<G>,
     readied: S,
     request: Option<Req>,
+    since: Nanos,
 }
 
 /// Fails the permit if it is dropped, which it is only when the inner future panics.
@@ -84,7 +86,8 @@ where
         request: Req,
         wait: Pin<Box<dyn Wait<Permit = G::Permit>>>,
     ) -> Self {
-        let waiting = Box::new(Waiting { wait, handle, readied, request: Some(request) });
+        let since = handle.reporter().clock().now();
+        let waiting = Box::new(Waiting { wait, handle, readied, request: Some(request), since });
         Self { state: State::Waiting { waiting } }
     }
 
@@ -96,10 +99,12 @@ where
     /// Polls a wait, and once it is over gives the future that takes its place.
     #[inline(never)]
     fn poll_waiting(waiting: &mut Waiting<G, S, Req>, cx: &mut Context<'_>) -> Poll<Self> {
-        let Waiting { wait, handle, readied, request: slot } = waiting;
+        let Waiting { wait, handle, readied, request: slot, since } = waiting;
         let Some(request) = slot else { return Poll::Pending };
         let answer = ready!(wait.as_mut().poll_wait(cx, M::head(request)));
-        let Some(request) = slot.take() else { return Poll::Pending };
+        let Some(mut request) = slot.take() else { return Poll::Pending };
+        let waited = handle.reporter().clock().now().saturating_sub(*since);
+        M::note_wait(&mut request, Duration::from_nanos(waited));
         Poll::Ready(match handle.conclude(answer) {
             Ok(mut permit) => Self::start(handle.reporter(), readied, request, &mut permit),
             Err(denial) => Self::refuse(request, denial),

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::request::Parts;
@@ -11,7 +12,7 @@ use http_body::Body;
 use super::answer::{Answer, answer};
 use super::classify::{TOLD, Told, settle_as_told};
 use super::{ResponseBody, head};
-use crate::{Clock, Denial, Error, Permit, Refusal, upload};
+use crate::{Clock, Denial, Error, Permit, Refusal, grpc, upload};
 
 /// HTTP, where a refusal is a response and the inner error type is kept.
 #[derive(Debug)]
@@ -36,6 +37,7 @@ pub trait Handles<Req, Res, E, P>: Mode {
     type Error;
 
     fn head(request: &Req) -> &Parts;
+    fn note_wait(_request: &mut Req, _waited: Duration) {}
     fn attend_upload(request: &mut Req, permit: &mut P, clock: &Clock);
     /// Takes the permit, or settles it.
     fn respond(response: Res, permit: &mut Option<P>) -> Self::Response;
@@ -54,6 +56,10 @@ macro_rules! reads_http {
         #[inline(always)]
         fn head(request: &Request<B>) -> &Parts {
             head::of_request(request)
+        }
+
+        fn note_wait(request: &mut Request<B>, waited: Duration) {
+            grpc::shorten_timeout(request.headers_mut(), waited);
         }
 
         #[inline(always)]

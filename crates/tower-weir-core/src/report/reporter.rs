@@ -173,7 +173,8 @@ impl Reporter {
     /// Signs, counts and announces a refusal. Returns whether it stands: in shadow mode it does not.
     pub(crate) fn refused(&self, refusal: &mut Refusal) -> bool {
         refusal.layer.get_or_insert_with(|| self.label.clone());
-        let shadow = self.is_shadow();
+        // A request that was waiting when the layer was switched off is not refused either.
+        let shadow = self.is_shadow() || !self.is_enabled();
         let local = self.counters.local();
         if shadow {
             local.would_refuse.add(1);
