@@ -69,9 +69,9 @@ async fn a_server_that_is_down_or_silent_from_the_start_leaves_the_configured_sh
     for is_frozen in [false, true] {
         let mut server = RedisServer::start("");
         if is_frozen {
-            signal(&server, "STOP")
+            signal(&server, "STOP");
         } else {
-            server.kill()
+            server.kill();
         }
         let store = RedisStore::builder(server.url()).instances(4).timeout(millis(300));
         let layers = [(); 2].map(|()| store.clone().build().unwrap());

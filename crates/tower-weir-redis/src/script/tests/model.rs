@@ -46,7 +46,7 @@ impl Model {
             }
             Step::Charge { cost } => self.charge(now, cost),
             Step::Refund { cost, at } => {
-                self.meter.refund(&mut self.state, now, at - self.start, cost)
+                self.meter.refund(&mut self.state, now, at - self.start, cost);
             }
             Step::Reset => (self.state, self.line_ends) = (vec![0; self.state.len()], 0),
             _ => panic!("no move makes {step:?}"),
@@ -121,7 +121,7 @@ fn play(server: &mut Server, limits: &[Limit], into_day: Nanos, moves: &[Move]) 
         let mut asking = Vec::new();
         match *next {
             Move::Pass(thousandths) => {
-                rig.pass(period / 1_000_000 * thousandths / 1_000 * 1_000_000)
+                rig.pass(period / 1_000_000 * thousandths / 1_000 * 1_000_000);
             }
             Move::PassToTurn(less) => {
                 let wait = model.wait_for(rig.now(), 1).unwrap();
