@@ -1,6 +1,7 @@
 //! A gate for each key, in the bounded table.
 
 use std::sync::Arc;
+use std::sync::atomic::{Ordering::Acquire, fence};
 
 use parking_lot::Mutex;
 use tower_weir_core::key::KeyId;
@@ -13,9 +14,11 @@ use crate::gate::Gate;
 pub(crate) struct Keyed(Arc<Gate<Bounds>>);
 
 impl Retain for Keyed {
-    // Slots and waiters each hold a reference, and the first is taken under the shard's lock.
     fn worth(&self, _: Nanos) -> Worth {
-        if Arc::strong_count(&self.0) > 1 { Worth::Pinned } else { Worth::Idle }
+        // A request takes its reference under the shard's lock, and keeps it until it has a slot.
+        let is_referred_to = Arc::strong_count(&self.0) > 1;
+        fence(Acquire);
+        if is_referred_to || self.0.in_flight() > 0 { Worth::Pinned } else { Worth::Idle }
     }
 }
 

@@ -106,7 +106,7 @@ impl ConcurrencyGuard {
 }
 
 /// In shadow mode those who would have waited run, so only the rest would have been refused.
-fn enter_without_waiting(gate: &Arc<Gate<Bounds>>) -> Entry<Bounds> {
+fn enter_without_waiting(gate: &Gate<Bounds>) -> Entry<Bounds> {
     let (max, queue) = gate.regulate(|bounds, _| (bounds.max, bounds.queue()));
     let reason = if queue == 0 { Reason::AtCapacity } else { Reason::QueueFull };
     let slot = gate.enter_within(slots(max.saturating_add(queue)));

@@ -5,7 +5,7 @@ use std::hash::Hash;
 use tower_weir_core::Refusal;
 use tower_weir_core::key::KeyId;
 
-use crate::gate::{Gate, acquire, try_acquire};
+use crate::gate::{acquire, try_acquire};
 use crate::{Caller, ConcurrencyHandle, ConcurrencyLayer, ConcurrencyPermit};
 
 /// A concurrency limit for any work. Clones share their slots.
@@ -46,7 +46,9 @@ impl ConcurrencyLimiter {
 
     /// Takes a slot if one is free now.
     pub fn try_acquire(&self) -> Result<ConcurrencyPermit, Refusal> {
-        try_acquire(&self.handle, || self.handle.with_gate(self.key, Gate::try_enter).flatten())
+        try_acquire(&self.handle, || {
+            self.handle.with_gate(self.key, |gate| gate.try_enter()).flatten()
+        })
     }
 
     /// Takes a slot, waiting for one if there is a queue.

@@ -95,7 +95,7 @@ impl LoadShedPermit {
     #[inline]
     fn time_poll(&mut self, apply: fn(u32, u32) -> u32) {
         if let Some(slot @ Slot { ticket: Some(_), .. }) = &mut self.0 {
-            let micros = (slot.clock().now() / 1_000) as u32;
+            let micros = (slot.now().unwrap_or(0) / 1_000) as u32;
             slot.ticket.iter_mut().for_each(|ticket| ticket.busy = apply(ticket.busy, micros));
         }
     }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
-use tower_weir::{Caller, Clock, ConcurrencyLayer, Priority, Reason, key};
+use tower_weir::{Caller, Clock, ConcurrencyLayer, ConcurrencyLimiter, Priority, Reason, key};
 use tower_weir_tests::millis;
 
 use crate::support::{Backend, Job, all, concurrency, job, with_header};
@@ -89,6 +89,16 @@ async fn a_replacement_takes_over_slots_waiters_and_counts() {
         assert_eq!(all(calls).await, [Ok(()); 3]);
         assert_eq!(new.handle().stats().admitted, 3);
     }
+}
+
+#[test]
+fn a_permit_that_outlives_its_limiter_counts_against_no_other() {
+    let orphans: Vec<_> =
+        (0..50).map(|_| ConcurrencyLimiter::new(1).try_acquire().unwrap()).collect();
+    let limiters: Vec<_> = (0..100).map(|_| ConcurrencyLimiter::new(1)).collect();
+    let _held: Vec<_> = limiters.iter().map(|limiter| limiter.try_acquire().unwrap()).collect();
+    drop(orphans);
+    assert!(limiters.iter().all(|limiter| limiter.try_acquire().is_err()));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 #[cfg(not(all(test, weir_loom)))]
 use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 #[cfg(all(test, weir_loom))]
 use loom::sync::atomic::AtomicU64;
@@ -49,6 +49,11 @@ impl Count {
         if queued != (self.0.load(Acquire) & QUEUED != 0) {
             self.0.fetch_xor(QUEUED, AcqRel);
         }
+    }
+
+    /// Starts the serial numbers again, so that a gate's behaviour owes nothing to the one before.
+    pub(super) fn restart(&self) {
+        self.0.store(0, Release);
     }
 
     pub(super) fn held(&self) -> u32 {

@@ -7,29 +7,29 @@ mod count;
 mod entry;
 mod line;
 mod locked;
+mod post;
 mod regulator;
 mod waiter;
 
+use std::any::Any;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use tower_weir_core::{Clock, Reason, Reporter};
+use tower_weir_core::{Nanos, Reason, Reporter};
 
-use self::count::Count;
 pub(crate) use self::entry::try_acquire;
 pub use self::entry::{Entry, acquire, refusal};
 use self::locked::{Locked, State};
+use self::post::{AnyGate, Post};
 pub use self::regulator::{Load, Regulator, Rules, Shortcut, Standing, slots};
 pub use self::waiter::Waiter;
 use crate::Caller;
 
 /// A number of slots, set by a [`Regulator`], and a queue for them.
-// In this order the count shares a cache line with the `Arc`'s, which every slot writes too.
-#[repr(C)]
 pub struct Gate<R: Regulator> {
-    count: Count,
+    post: &'static Post,
     /// A packed [`Shortcut`]. A stale one admits by the limit of a moment ago.
     shortcut: AtomicU64,
     reporter: Arc<Reporter>,
@@ -39,8 +39,8 @@ pub struct Gate<R: Regulator> {
 impl<R: Regulator> Gate<R> {
     /// A gate that reads the reporter's clock and tells it of delays and news.
     pub fn new(regulator: R, reporter: &Arc<Reporter>) -> Arc<Self> {
-        Arc::new(Self {
-            count: Count::default(),
+        Arc::new_cyclic(|gate: &Weak<Self>| Self {
+            post: Post::occupy(gate.clone()),
             shortcut: regulator.shortcut().pack().into(),
             reporter: reporter.clone(),
             state: Mutex::new(State::new(regulator)),
@@ -49,15 +49,15 @@ impl<R: Regulator> Gate<R> {
 
     /// Takes a slot if one is free and nobody waits.
     #[inline]
-    pub fn try_enter(self: &Arc<Self>) -> Option<Slot<R>> {
+    pub fn try_enter(&self) -> Option<Slot<R>> {
         let shortcut = self.shortcut();
-        let serial = self.count.take(shortcut.limit)?;
+        let serial = self.post.count.take(shortcut.limit)?;
         Some(if shortcut.tells(serial) { self.told_slot() } else { self.slot(None) })
     }
 
     /// Takes a slot whether or not anyone waits, if fewer than `limit` are held.
-    pub fn enter_within(self: &Arc<Self>, limit: u32) -> Option<Slot<R>> {
-        self.count.take_for_waiter(limit).then(|| self.told_slot())
+    pub fn enter_within(&self, limit: u32) -> Option<Slot<R>> {
+        self.post.count.take_for_waiter(limit).then(|| self.told_slot())
     }
 
     /// Takes a place in the queue, or a slot if one has come free since
@@ -86,7 +86,7 @@ impl<R: Regulator> Gate<R> {
 
     /// How many slots are held.
     pub fn in_flight(&self) -> u32 {
-        self.count.held()
+        self.post.count.held()
     }
 
     #[inline]
@@ -95,33 +95,27 @@ impl<R: Regulator> Gate<R> {
     }
 
     #[inline]
-    fn slot(self: &Arc<Self>, ticket: Option<R::Ticket>) -> Slot<R> {
-        Slot { gate: self.clone(), ticket }
+    fn slot(&self, ticket: Option<R::Ticket>) -> Slot<R> {
+        Slot { post: self.post, ticket }
     }
 
     #[inline(never)]
-    fn told_slot(self: &Arc<Self>) -> Slot<R> {
+    fn told_slot(&self) -> Slot<R> {
         self.locked(|locked| self.slot(locked.admitted(None)))
     }
 
-    #[inline(never)]
     fn release_ticket(&self, ticket: R::Ticket) {
         self.locked(|locked| {
-            self.count.release();
+            self.post.count.release();
             let load = locked.load();
             locked.regulator().ended(load, ticket);
             locked.serve();
         });
     }
 
-    #[inline(never)]
-    fn serve(&self) {
-        self.locked(|locked| locked.serve());
-    }
-
     fn locked<T>(&self, act: impl FnOnce(&mut Locked<'_, R>) -> T) -> T {
         let mut state = self.state.lock();
-        let mut locked = Locked::new(&mut state, &self.count, self.reporter.clock().now());
+        let mut locked = Locked::new(&mut state, &self.post.count, self.reporter.clock().now());
         let result = act(&mut locked);
         self.shortcut.store(locked.regulator().shortcut().pack(), Relaxed);
         let news = locked.regulator().news();
@@ -135,6 +129,18 @@ impl<R: Regulator> Gate<R> {
     }
 }
 
+impl<R: Regulator> AnyGate for Gate<R> {
+    fn serve(&self) {
+        self.locked(|locked| locked.serve());
+    }
+}
+
+impl<R: Regulator> Drop for Gate<R> {
+    fn drop(&mut self) {
+        self.post.vacate();
+    }
+}
+
 impl<R: Regulator> fmt::Debug for Gate<R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Gate").field("in_flight", &self.in_flight()).finish_non_exhaustive()
@@ -143,26 +149,35 @@ impl<R: Regulator> fmt::Debug for Gate<R> {
 
 /// One of a gate's slots. Dropping it frees the slot.
 pub struct Slot<R: Regulator> {
-    gate: Arc<Gate<R>>,
+    post: &'static Post,
     /// What the regulator gets back with the slot, if it is following this request.
     pub ticket: Option<R::Ticket>,
 }
 
 impl<R: Regulator> Slot<R> {
-    /// The gate's clock.
-    pub fn clock(&self) -> &Clock {
-        self.gate.reporter.clock()
+    /// The time on the gate's clock, unless the gate is gone.
+    #[inline(never)]
+    pub fn now(&self) -> Option<Nanos> {
+        Some(self.gate()?.reporter.clock().now())
+    }
+
+    fn gate(&self) -> Option<Arc<Gate<R>>> {
+        (self.post.gate()? as Arc<dyn Any + Send + Sync>).downcast().ok()
+    }
+
+    #[inline(never)]
+    fn release_with_ticket(&mut self) {
+        match self.gate().zip(self.ticket.take()) {
+            Some((gate, ticket)) => gate.release_ticket(ticket),
+            None => self.post.release(),
+        }
     }
 }
 
 impl<R: Regulator> Drop for Slot<R> {
     #[inline]
     fn drop(&mut self) {
-        if let Some(ticket) = self.ticket.take() {
-            self.gate.release_ticket(ticket);
-        } else if self.gate.count.release() {
-            self.gate.serve();
-        }
+        if self.ticket.is_some() { self.release_with_ticket() } else { self.post.release() }
     }
 }
 

@@ -26,7 +26,9 @@ pub(crate) enum Ending {
 }
 
 /// Names a request that is being followed.
+// Packed, since every request's future and body has room for one.
 #[derive(Debug, Clone, Copy)]
+#[repr(Rust, packed(2))]
 pub(crate) struct Followed {
     number: u64,
     weight: u16,
