@@ -58,11 +58,12 @@ impl Knee {
     fn learn_from(&mut self, stretched: Yield, held: Yield) {
         let around = self.throughput.midpoint(held.throughput);
         let benefit = stretched.throughput * stretched.useful / (around * held.useful.max(0.01));
-        // With no benefit the gain drifts down. A stretch that met no queue says only that the
-        // knee was set too low.
-        let gain = self.gain * (benefit / 1.02).powi(2).min(STRETCH);
+        // With no benefit the gain drifts down, and faster if callers are timing out. A stretch that
+        // met no queue says only that the knee was set too low.
+        let worthwhile = 1.02 + 2.0 * (1.0 - held.useful);
+        let gain = self.gain * (benefit / worthwhile).powi(2).min(STRETCH);
         self.gain = gain.min(self.gain.max(stretched.slowdown)).clamp(GAINS.0, GAINS.1);
-        self.stretches = if benefit > 1.06 {
+        self.stretches = if benefit > worthwhile + 0.04 {
             self.throughput = self.throughput.midpoint(stretched.throughput);
             Backoff::after(0)
         } else if benefit > 0.92 {

@@ -340,7 +340,10 @@ impl Controller {
                 (16.0 * (1.0 + spread)).min(4.0 * limit).max(12.0).max(limit / 2.0)
             }
             (Phase::Dip { .. }, _) => (200.0 * spread).min(10.0 * limit).max(16.0).max(limit),
-            _ => (300.0 * spread).min(24.0 * limit).max(32.0).max(limit),
+            // Requests that run together are slow together, so a hold spans several turns of slots.
+            _ => {
+                (300.0 * spread).min(24.0 * limit).max((8.0 * limit).clamp(32.0, 128.0)).max(limit)
+            }
         }
     }
 }

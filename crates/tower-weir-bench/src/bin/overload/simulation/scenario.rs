@@ -52,11 +52,12 @@ pub(crate) enum Mix {
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Target {
-    /// At least this goodput, and at most this multiple of the unloaded p99.
+    /// At least this goodput, at most this multiple of the unloaded p99, and 99% of the favoured.
     Overload {
         goodput: f64,
         p99: f64,
     },
+    Goodput(f64),
     NoneRefused,
     /// Measured, with nothing promised.
     None,
@@ -110,12 +111,11 @@ impl Scenario {
         if self.is_vast { Size { service: 0.2, deadline: size.deadline, ..USUAL } } else { size }
     }
 
-    /// Other sizes have a lower target for goodput, and none for p99.
+    /// Other sizes have a lower target for goodput, and no other.
     pub(crate) fn target_at(&self, size: Size) -> Target {
         match self.target {
             Target::Overload { .. } if size != USUAL => {
-                let goodput = if self.kind == Kind::Thrashing { 0.85 } else { 0.9 };
-                Target::Overload { goodput, p99: f64::INFINITY }
+                Target::Goodput(if self.kind == Kind::Thrashing { 0.85 } else { 0.9 })
             }
             target => target,
         }

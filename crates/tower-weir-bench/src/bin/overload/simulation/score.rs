@@ -84,6 +84,7 @@ impl Score {
                     && self.p99 <= p99
                     && self.favoured.is_none_or(|share| share >= 0.99)
             }
+            Target::Goodput(goodput) => self.goodput >= goodput,
             Target::NoneRefused => self.refused == 0.0,
             Target::None => true,
         }
