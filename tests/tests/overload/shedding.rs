@@ -64,13 +64,14 @@ async fn it_says_what_it_is_doing_and_why() {
 
 #[tokio::test(start_paused = true)]
 async fn over_ten_minutes_the_limit_neither_creeps_up_nor_collapses() {
-    let (layer, app) = overloaded(shedder(), &Backend::new(4)).await;
-    let varied = |number| job("/", fastrand::Rng::with_seed(number).u64(5..=35));
+    let layer = shedder().build().unwrap();
+    let app = Backend::new(4).behind(&layer);
+    let varied = |number| job("/", fastrand::Rng::with_seed(number).u64(25..=175));
     for minute in 0..10 {
-        let calls = app.load(0.4, millis(60_000), varied).await;
+        let calls = app.load(0.08, millis(60_000), varied).await;
         let limit = layer.handle().stats().now.limit.unwrap();
         assert!((2.0..=20.0).contains(&limit), "{limit} after minute {minute}");
-        assert!(answered(&calls.calls().await) > 11_400, "minute {minute}");
+        assert!(answered(&calls.calls().await) > 2_280, "minute {minute}");
     }
 }
 

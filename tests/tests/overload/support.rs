@@ -11,7 +11,7 @@ use http_body_util::Empty;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::task::JoinHandle;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tower::util::BoxCloneService;
 use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_weir::{
@@ -119,23 +119,21 @@ impl App {
         time: Duration,
         job: impl Fn(u64) -> Job,
     ) -> Tally {
-        let (mut calls, mut sent) = (Vec::new(), 0);
-        for millisecond in 1..=time.as_millis() {
-            while (sent as f64) < millisecond as f64 * per_ms {
-                let (job, start) = (job(sent), Instant::now());
-                let path = job.uri().path().to_owned();
-                let answer = timeout(millis(1000), self.0.clone().oneshot(job));
-                calls.push(tokio::spawn(async move {
-                    Call {
-                        path,
-                        answer: answer.await.ok().map(Result::unwrap),
-                        took: start.elapsed(),
-                    }
-                }));
-                sent += 1;
+        let (began, mut calls) = (Instant::now(), Vec::new());
+        for number in 0..(time.as_millis() as f64 * per_ms).round() as u64 {
+            let due = began + millis((number as f64 / per_ms) as u64);
+            if due > Instant::now() {
+                sleep_until(due).await;
             }
-            sleep(millis(1)).await;
+            let (job, start) = (job(number), Instant::now());
+            let path = job.uri().path().to_owned();
+            let answer = timeout(millis(1000), self.0.clone().oneshot(job));
+            calls.push(tokio::spawn(async move {
+                let answer = answer.await.ok().map(Result::unwrap);
+                Call { path, answer, took: start.elapsed() }
+            }));
         }
+        sleep_until(began + time).await;
         Tally(calls)
     }
 }

@@ -74,7 +74,7 @@ impl Controller {
             }
             // A queue slows all requests alike, so this is the costly ones beginning to end.
             Footing::FirstAnswers | Footing::QuickestOfMany if recent.latency.is_varied() => {
-                self.baseline = recent.latency
+                self.baseline = recent.latency;
             }
             Footing::QuickestOfMany => {
                 let so_far = self.meter.round().reading(moment.now).map(|round| round.latency);

@@ -8,11 +8,14 @@ mod tables;
 
 use std::process::ExitCode;
 
+use self::simulation::{SIZES, USUAL};
+
 const USAGE: &str = "\
 Usage: cargo run --release -p tower-weir-bench --bin overload -- COMMAND
 
   compare          every scenario: tower-weir, no layer, a fixed limit and two adaptive peers
-  sizes [NAME...]  tower-weir on ten seeds, at every size of server
+  seeds [NAME...]  tower-weir's worst on ten seeds
+  sizes [NAME...]  the same at every size of server, which takes minutes
   plot FILE        goodput and p99 against offered load, as SVG
   cpu              handlers that burn CPU at three times capacity, on axum and on tonic
   wrk              wrk's throughput with and without the shedder (needs `wrk`)
@@ -23,7 +26,8 @@ fn main() -> ExitCode {
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
     let met_targets = match arguments[..] {
         ["compare"] => tables::compare(),
-        ["sizes", ref names @ ..] => tables::sizes(names),
+        ["seeds", ref names @ ..] => tables::worst(&[USUAL], names),
+        ["sizes", ref names @ ..] => tables::worst(&SIZES, names),
         ["plot", file] => std::fs::write(file, plot::draw())
             .inspect_err(|error| eprintln!("{file}: {error}"))
             .is_ok(),

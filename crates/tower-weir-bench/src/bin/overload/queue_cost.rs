@@ -28,7 +28,7 @@ pub(crate) fn report() -> bool {
             let acquire = tokio::time::timeout(wait, semaphore.clone().acquire_owned());
             async move { acquire.await.ok() }
         }));
-        println!("| {waiters} | {tenants} | {ours:.0?} | {theirs:.0?} |");
+        println!("| {waiters} | {tenants} | {} ns | {} ns |", ours.as_nanos(), theirs.as_nanos());
     }
     true
 }

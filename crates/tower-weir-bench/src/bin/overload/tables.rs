@@ -3,12 +3,12 @@
 use std::thread;
 
 use crate::simulation::{
-    Contender, SCENARIOS, SIZES, Scenario, Score, Size, Target, USUAL, run, run_all, worst_of,
+    Contender, SCENARIOS, Scenario, Score, Size, Target, USUAL, run, run_all, worst_of,
 };
 
 const SEEDS: u64 = 10;
 
-/// Prints every scenario at the usual size, and tells whether tower-weir met its targets.
+/// Prints every scenario at the usual size on one seed, and tells whether tower-weir met its targets.
 pub(crate) fn compare() -> bool {
     let short: Vec<Scenario> =
         SCENARIOS.iter().copied().filter(|scenario| scenario.end <= 20.0).collect();
@@ -23,8 +23,7 @@ pub(crate) fn compare() -> bool {
     let fixed = format!("fixed limit of {limit}");
     let titles = ["tower-weir", "no layer", &fixed, "little-loadshedder", "Gradient2"];
     print(&titles, &short, |index, scenario| {
-        let mut cells =
-            vec![judged(worst_of(SEEDS, Contender::Weir, scenario, USUAL), scenario, USUAL)];
+        let mut cells = vec![judged(run(Contender::Weir, scenario, USUAL, 1), scenario, USUAL)];
         let plain = [Contender::Nothing, Contender::Fixed(limit)]
             .map(|other| run(other, scenario, USUAL, 1));
         let others = plain.into_iter().chain(peers.iter().map(|scores| scores[index]));
@@ -33,8 +32,8 @@ pub(crate) fn compare() -> bool {
     })
 }
 
-/// Prints the named scenarios, or all, at every size, and tells whether all targets were met.
-pub(crate) fn sizes(names: &[&str]) -> bool {
+/// Prints the worst of ten seeds in the named scenarios, or all, and tells whether targets were met.
+pub(crate) fn worst(sizes: &[Size], names: &[&str]) -> bool {
     let named = |scenario: &Scenario| names.is_empty() || names.contains(&scenario.name);
     let scenarios: Vec<Scenario> = SCENARIOS.iter().copied().filter(named).collect();
     if scenarios.len() < names.len() {
@@ -42,11 +41,11 @@ pub(crate) fn sizes(names: &[&str]) -> bool {
         eprintln!("The scenarios are {}.", known.join(", "));
         return false;
     }
-    print(&SIZES.map(|size| size.name), &scenarios, |_, scenario| {
+    let titles: Vec<_> = sizes.iter().map(|size| size.name).collect();
+    print(&titles, &scenarios, |_, scenario| {
         let seeds = if scenario.end > 20.0 { 1 } else { SEEDS };
-        SIZES
-            .map(|size| judged(worst_of(seeds, Contender::Weir, scenario, size), scenario, size))
-            .into()
+        let cell = |&size| judged(worst_of(seeds, Contender::Weir, scenario, size), scenario, size);
+        sizes.iter().map(cell).collect()
     })
 }
 

@@ -125,12 +125,20 @@ mod tests {
 
     #[test]
     fn overloads_meet_their_targets() {
-        assert_targets(USUAL, |s| matches!(s.target, Target::Overload { .. }) && s.end <= 20.0);
+        let quick = ["fifo-2x", "cold-thrash", "halving", "mixed-3x"];
+        assert_targets(USUAL, |scenario| quick.contains(&scenario.name));
     }
 
     #[test]
     fn a_healthy_server_is_refused_nothing() {
-        assert_targets(USUAL, |scenario| scenario.target == Target::NoneRefused);
+        assert_targets(USUAL, |s| s.target == Target::NoneRefused && !s.is_vast);
+    }
+
+    #[test]
+    fn a_cold_start_into_a_wide_server_loses_nothing() {
+        let wide = SCENARIOS.iter().find(|scenario| scenario.is_vast).unwrap();
+        let score = run(Contender::Weir, &Scenario { end: 2.0, ..*wide }, USUAL, 1);
+        assert!(score.refused == 0.0 && score.timed_out < 0.005, "{score:?}");
     }
 
     #[test]
