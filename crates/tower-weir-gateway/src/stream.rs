@@ -3,7 +3,7 @@
 use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -59,6 +59,16 @@ impl Stream {
         Poll::Ready(Ok(read.filled().len()))
     }
 
+    /// Whether, as far as the runtime has heard, nothing has come. What has come is lost.
+    pub(crate) fn is_silent(&mut self) -> bool {
+        match &self.transport {
+            Transport::Plain(tcp) => tcp.try_read(&mut [0]).is_err_and(|error| would_block(&error)),
+            Transport::Tls(_) => {
+                self.poll_more(&mut Context::from_waker(Waker::noop())).is_pending()
+            }
+        }
+    }
+
     /// Asks the kernel, which may know of a close that the runtime has not yet heard of.
     pub(crate) fn has_nothing_to_read(&self) -> bool {
         let tcp = match &self.transport {
@@ -66,8 +76,12 @@ impl Stream {
             Transport::Tls(tls) => tls.get_ref().0,
         };
         let peeked = SockRef::from(tcp).peek(&mut [MaybeUninit::uninit()]);
-        peeked.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+        peeked.is_err_and(|error| would_block(&error))
     }
+}
+
+fn would_block(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::WouldBlock
 }
 
 impl AsyncRead for Stream {

@@ -42,7 +42,10 @@ fn says_who_the_client_is(name: &HeaderName) -> bool {
         let dashed = name.iter().map(|&byte| if byte == b'_' { b'-' } else { byte });
         dashed.take(start.len()).eq(start.iter().copied())
     };
-    name == b"forwarded" || starts_like(b"x-forwarded-") || starts_like(b"x-real-ip")
+    match name {
+        [b'x', ..] => starts_like(b"x-forwarded-") || starts_like(b"x-real-ip"),
+        _ => name == b"forwarded",
+    }
 }
 
 #[inline]
@@ -118,8 +121,11 @@ fn end_hop(request: &mut Parts, is_believed: bool) {
 
 fn describe_hop(request: &mut Parts, peer: Option<IpAddr>, is_believed: bool) {
     let headers = &mut request.headers;
-    let scheme = if request.extensions.get::<Secure>().is_some() { "https" } else { "http" };
-    headers.entry(&X_FORWARDED_PROTO).or_insert(HeaderValue::from_static(scheme));
+    let scheme = match request.extensions.get::<Secure>() {
+        Some(Secure) => const { HeaderValue::from_static("https") },
+        None => const { HeaderValue::from_static("http") },
+    };
+    headers.entry(&X_FORWARDED_PROTO).or_insert(scheme);
     if let Some(host) = headers.get(HOST).cloned() {
         headers.entry(&X_FORWARDED_HOST).or_insert(host);
     }

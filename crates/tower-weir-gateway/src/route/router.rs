@@ -59,6 +59,7 @@ impl Table {
         Ok(&self.routes[chosen?])
     }
 
+    #[inline]
     fn draw(&self, request: &Parts) -> Result<usize, Problem> {
         let takes_it = |route: &Route| route.share.is_none_or(|share| fastrand::f64() < share);
         let index = self.matcher.exactly(request).find(|&index| takes_it(&self.routes[index]));

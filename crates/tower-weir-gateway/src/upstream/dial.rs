@@ -16,6 +16,8 @@ use crate::tls::Connector;
 pub(super) struct Dialer {
     /// `host:port`.
     name: String,
+    /// Whether the host is an address and not a name.
+    is_fixed: bool,
     tls: Option<Connector>,
     pub(super) timeout: Duration,
     addresses: ArcSwap<Vec<SocketAddr>>,
@@ -32,13 +34,22 @@ pub(super) enum Speaking {
 
 impl Dialer {
     pub(super) fn new(name: String, tls: Option<Connector>, timeout: Duration) -> Self {
-        let addresses = ArcSwap::from_pointee(name.parse().into_iter().collect());
-        Self { name, tls, timeout, addresses, turn: 0.into(), looking_up: Default::default() }
+        let fixed = name.parse().ok();
+        let (is_fixed, addresses) = (fixed.is_some(), ArcSwap::from_pointee(Vec::from_iter(fixed)));
+        Self {
+            name,
+            is_fixed,
+            tls,
+            timeout,
+            addresses,
+            turn: 0.into(),
+            looking_up: Default::default(),
+        }
     }
 
     /// Whether the name still leads to this address.
     pub(super) fn is_current(&self, address: SocketAddr) -> bool {
-        self.addresses.load().contains(&address)
+        self.is_fixed || self.addresses.load().contains(&address)
     }
 
     /// Looks the name up again. If that fails, the last addresses stay in use.

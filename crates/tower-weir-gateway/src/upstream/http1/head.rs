@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 use axum::BoxError;
 use bytes::{Buf, Bytes};
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use httparse::{ParserConfig, Status};
 
@@ -22,7 +23,7 @@ pub(super) struct Head {
 
 impl Head {
     /// Takes a head off the front of `unread`, if all of it is there.
-    pub(super) fn take(unread: &mut Bytes, method: &Method) -> Result<Option<Self>, BoxError> {
+    pub(super) fn take(unread: &mut Bytes, request: &Parts) -> Result<Option<Self>, BoxError> {
         if unread.is_empty() {
             return Ok(None);
         }
@@ -34,7 +35,7 @@ impl Head {
             .parse_response_with_uninit_headers(&mut parsed, unread, &mut fields)?;
         match status {
             Status::Complete(length) if length <= LARGEST_HEAD => {
-                let head = Self::new(&parsed, unread, method)?;
+                let head = Self::new(&parsed, unread, request)?;
                 unread.advance(length);
                 Ok(Some(head))
             }
@@ -46,9 +47,10 @@ impl Head {
     fn new(
         parsed: &httparse::Response<'_, '_>,
         source: &Bytes,
-        method: &Method,
+        request: &Parts,
     ) -> Result<Self, BoxError> {
-        let mut headers = HeaderMap::with_capacity(parsed.headers.len());
+        // hyper reads the client's next request into this map, and that is likely to be as large.
+        let mut headers = HeaderMap::with_capacity(parsed.headers.len().max(request.headers.len()));
         let (mut length, mut is_chunked) = (None, false);
         let (mut asks_to_keep, mut closes) = (parsed.version == Some(1), false);
         for field in &*parsed.headers {
@@ -87,7 +89,7 @@ impl Head {
 
         let status = StatusCode::from_u16(parsed.code.unwrap_or_default())?;
         let framing = match (status.as_u16(), length) {
-            _ if method == Method::HEAD => Framing::Length(0),
+            _ if request.method == Method::HEAD => Framing::Length(0),
             (100..200 | 204 | 304, _) => Framing::Length(0),
             _ if is_chunked => Framing::ChunkSize,
             (_, Some(length)) => Framing::Length(length),

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use http::request::Parts;
-use http::{Method, Response, StatusCode};
+use http::{Response, StatusCode};
 
 use self::download::{Download, Framing};
 use self::head::Head;
@@ -41,7 +41,7 @@ pub(super) async fn send(
     let mut is_untouched = connection.is_reused;
     let Head { response, framing, keep_alive } = poll_fn(|cx| {
         sending.drive(cx, &mut connection.stream)?;
-        poll_head(cx, &mut connection.stream, &request.method, &mut is_untouched)
+        poll_head(cx, &mut connection.stream, request, &mut is_untouched)
     })
     .await?;
 
@@ -69,11 +69,11 @@ pub(super) async fn send(
 fn poll_head(
     cx: &mut Context<'_>,
     stream: &mut Stream,
-    method: &Method,
+    request: &Parts,
     is_untouched: &mut bool,
 ) -> Poll<Result<Head, Failure>> {
     loop {
-        while let Some(head) = Head::take(&mut stream.unread, method).map_err(Failure::broken)? {
+        while let Some(head) = Head::take(&mut stream.unread, request).map_err(Failure::broken)? {
             if !matches!(head.response.status().as_u16(), 100 | 102..200) {
                 return Poll::Ready(Ok(head));
             }

@@ -1,7 +1,6 @@
 //! Idle connections, kept by the thread that used them.
 
 use std::net::SocketAddr;
-use std::task::{Context, Waker};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -28,11 +27,6 @@ impl Connection {
     pub(in crate::upstream) fn new(stream: Stream, address: SocketAddr) -> Box<Self> {
         Box::new(Self { stream, address, is_reused: false, idle_since: 0 })
     }
-
-    /// Anything to read between responses is a close, or bytes that answer no request.
-    fn is_silent(&mut self) -> bool {
-        self.stream.poll_more(&mut Context::from_waker(Waker::noop())).is_pending()
-    }
 }
 
 #[derive(Default)]
@@ -50,7 +44,10 @@ impl Pool {
             if !can_resend && self.has_idled(&connection, SURELY_OPEN_FOR) {
                 return None;
             }
-            if connection.is_silent() && (can_resend || connection.stream.has_nothing_to_read()) {
+            // Anything to read between responses is a close, or bytes that answer no request.
+            if connection.stream.is_silent()
+                && (can_resend || connection.stream.has_nothing_to_read())
+            {
                 return Some(connection);
             }
         }
@@ -72,7 +69,7 @@ impl Pool {
             idle.lock().retain_mut(|connection| {
                 dialer.is_current(connection.address)
                     && !self.has_idled(connection, LONGEST_IDLE)
-                    && connection.is_silent()
+                    && connection.stream.is_silent()
             });
         }
     }

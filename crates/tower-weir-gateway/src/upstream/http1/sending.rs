@@ -39,7 +39,7 @@ enum State {
 
 impl Sending {
     pub(super) fn new(request: &Parts, target: &Target<'_>, body: Reader) -> Self {
-        let mut head = BytesMut::with_capacity(512);
+        let mut head = BytesMut::with_capacity(1024);
         let [base, path, mark, query] = target.path;
         for part in [request.method.as_str(), " ", base, path, mark, query, " HTTP/1.1\r\nhost: "] {
             head.extend_from_slice(part.as_bytes());
