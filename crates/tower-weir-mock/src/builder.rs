@@ -134,7 +134,7 @@ impl MockBuilder {
         if let Some(path) = &self.description {
             on_read(path);
             let described = api.insert(Api::open(path, self.root.as_deref())?);
-            described.files.iter().for_each(|path| on_read(path));
+            described.files.keys().for_each(|path| on_read(path));
         } else if policies.is_empty() {
             return Err(MockError::new("a mock needs a description or rules"));
         }
@@ -143,7 +143,12 @@ impl MockBuilder {
     }
 
     fn reload(&self, files: &mut WatchList, current: &ArcSwap<Script>) {
-        let loaded = self.load(files);
+        let loaded = self.load(files).and_then(|script| {
+            if let (Some(api), Some(earlier)) = (&script.api, &current.load().api) {
+                api.may_replace(earlier)?;
+            }
+            Ok(script)
+        });
         match loaded {
             _ if files.is_being_written() => {}
             Ok(script) => {

@@ -16,6 +16,13 @@ pub(crate) fn preflight_for(request: &Parts) -> Option<Method> {
     Method::from_bytes(method.as_bytes()).ok()
 }
 
+/// Whether a preflight says that its request will have this header.
+pub(crate) fn announces(preflight: &HeaderMap, name: &HeaderName) -> bool {
+    let lines = preflight.get_all(ACCESS_CONTROL_REQUEST_HEADERS).iter();
+    let mut names = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
+    names.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(name.as_ref()))
+}
+
 pub(crate) fn preflight_answer(request: &HeaderMap) -> Response<Bytes> {
     let mut response = Response::new(Bytes::new());
     *response.status_mut() = StatusCode::NO_CONTENT;

@@ -63,19 +63,19 @@ impl Script {
         let method = preflight.as_ref().unwrap_or(&head.method);
         let targets = self.api.as_ref().map(|api| api.targets(method, head)).unwrap_or_default();
         if preflight.is_some() {
-            let is_ours = !targets.is_empty() || self.rules.cover_path(head);
+            let is_ours = !targets.is_empty() || self.rules.take_preflight(head, method);
             return is_ours.then(|| Outcome::Answer(cors::preflight_answer(&head.headers)));
         }
         let is_wanted = !targets.is_empty() || self.rules.need_body(head);
-        let body = if is_wanted { body.whole().await } else { Ok(Bytes::new()) };
-        let call = Call::new(head, body.as_deref().unwrap_or_default());
-        if let Some(outcome) = self.rules.apply(&call).await {
+        let read = if is_wanted { body.whole().await } else { Ok(Bytes::new()) };
+        let call = Call::new(head, read.as_deref().unwrap_or_default());
+        if let Some(outcome) = self.rules.apply(&call, body).await {
             return Some(
-                body.map_or_else(|unread| Outcome::Answer(unread.into_response()), |_| outcome),
+                read.map_or_else(|unread| Outcome::Answer(unread.into_response()), |_| outcome),
             );
         }
         let api = self.api.as_ref().filter(|_| !targets.is_empty())?;
-        let answer = body.and_then(|body| api.answer(&targets, head, &body, self.manner));
+        let answer = read.and_then(|body| api.answer(&targets, head, &body, self.manner));
         Some(Outcome::Answer(answer.unwrap_or_else(Problem::into_response)))
     }
 

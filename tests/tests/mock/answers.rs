@@ -1,8 +1,9 @@
 //! Which answer a description gives, and what it looks like.
 
-use serde_json::json;
+use serde_json::{Value, json};
+use tower_weir::Mock;
 
-use crate::support::{described, get, petstore, petstore_builder, send, with_schemas};
+use crate::support::{described, get, petstore, petstore_builder, returning, send, with_schemas};
 
 #[tokio::test]
 async fn an_example_is_served_as_written_and_a_literal_path_beats_a_template() {
@@ -172,4 +173,37 @@ paths:
         assert_eq!(reply.headers["x-note"], "one%0D%0ASet-Cookie: two");
         assert!(!reply.headers.contains_key("content-length"));
     }
+}
+
+#[tokio::test]
+async fn a_query_is_not_taken_for_the_end_of_the_path() {
+    let mock = petstore();
+    assert_eq!(get(&mock, "/pets/7?1").await.json()["id"], 7);
+    assert_eq!(get(&mock, "/pets/71").await.json()["id"], 71);
+}
+
+fn answering(path: &str, schema: &Value) -> Mock {
+    let description = json!({"openapi": "3.0.3", "paths": {path: {"get": returning(schema)}}});
+    described(description.to_string()).unwrap()
+}
+
+#[tokio::test]
+async fn a_parameter_too_long_to_repeat_spoils_no_other_answer() {
+    let item = json!({"required": ["owner"], "properties": {"owner": {"type": "string"}}});
+    let mock = answering("/{owner}", &json!({"type": "array", "minItems": 200, "items": item}));
+    assert_eq!(get(&mock, &format!("/{}", "a".repeat(50_000))).await.status, 200);
+    assert_eq!(get(&mock, "/ada").await.json()[199]["owner"], "ada");
+}
+
+#[tokio::test]
+async fn a_schemas_example_repeats_the_path_and_keeps_write_only_fields_back() {
+    let secret = json!({"type": "string", "writeOnly": true});
+    let keys = json!({"items": {"properties": {"secret": secret}}});
+    let user = json!({
+        "required": ["password"],
+        "properties": {"id": {"type": "integer"}, "password": secret, "keys": keys},
+        "example": {"id": 1, "name": "Ada", "password": "p", "keys": [{"id": 2, "secret": "s"}]},
+    });
+    let expected = json!({"id": 7, "name": "Ada", "keys": [{"id": 2}]});
+    assert_eq!(get(&answering("/users/{id}", &user), "/users/7").await.json(), expected);
 }

@@ -1,6 +1,7 @@
 //! `MockLayer` in a client and in a server.
 
 use std::convert::Infallible;
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -76,4 +77,46 @@ async fn a_rule_with_no_answer_delays_real_calls() {
     let start = tokio::time::Instant::now();
     let reply = Reply::read(app.oneshot(request("GET /", &[], "")).await.unwrap()).await;
     assert_eq!((&*reply.text, start.elapsed().as_secs()), ("real", 3));
+}
+
+#[tokio::test]
+async fn a_preflight_for_a_real_route_is_left_to_the_server() {
+    let rules = "[[mock]]\nhost = 'pay.test'\nmethod = 'PUT'\npath = '/pets'\nquery = { v = 2 }\n\
+                 headers = { x-mock = 'on', x-real = false }\nrespond = {}";
+    let app = echo().layer(MockLayer::new(Mock::from_rules(rules).unwrap()));
+    for (url, method, names, is_mocked) in [
+        ("pay.test/pets?v=2", "PUT", "accept, X-Mock", true),
+        ("shop.test/pets?v=2", "PUT", "x-mock", false),
+        ("pay.test/pets?v=2", "DELETE", "x-mock", false),
+        ("pay.test/pets", "PUT", "x-mock", false),
+        ("pay.test/pets?v=2", "PUT", "accept", false),
+        ("pay.test/pets?v=2", "PUT", "x-mock,x-real", false),
+    ] {
+        let asks = [
+            ("origin", "http://page.test"),
+            ("access-control-request-method", method),
+            ("access-control-request-headers", names),
+        ];
+        let response = app.clone().oneshot(request(&format!("OPTIONS http://{url}"), &asks, ""));
+        let is_approved =
+            response.await.unwrap().headers().contains_key("access-control-allow-origin");
+        assert_eq!(is_approved, is_mocked, "{method} {url} with {names}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_share_of_errors_waits_for_a_body_only_to_quote_it() {
+    let endless =
+        || Body::from_stream(futures_util::stream::pending::<Result<Bytes, Infallible>>());
+    for (share, error, body, expected) in [
+        (0, "{{body}}", endless(), "real"),
+        (100, "failed", endless(), "failed"),
+        (100, "not {{body}}", Body::from("this"), "not this"),
+    ] {
+        let rules = format!("[[mock]]\nerror_share = '{share}%'\nerror = {{ body = '{error}' }}");
+        let app = echo().layer(MockLayer::new(Mock::from_rules(rules).unwrap()));
+        let call = app.oneshot(request("POST /", &[], body));
+        let response = tokio::time::timeout(Duration::from_secs(1), call).await.expect(expected);
+        assert_eq!(Reply::read(response.unwrap()).await.text, expected);
+    }
 }

@@ -48,3 +48,19 @@ async fn bad_rules_leave_the_last_good_ones_serving() {
         until_it_says(&mock, body).await;
     }
 }
+
+#[tokio::test]
+async fn a_broken_referenced_file_leaves_the_last_good_one_serving() {
+    let folder = Folder::new();
+    folder.write("a.yaml", "const: 1");
+    let paths = json!({"/": {"get": returning(&json!({"$ref": "a.yaml"}))}});
+    let description = json!({"openapi": "3.1.0", "paths": paths}).to_string();
+    let mock = Mock::open(folder.write("api.json", description)).unwrap();
+    for bad in ["const: [", ""] {
+        folder.write("a.yaml", bad);
+        tokio::time::sleep(Duration::from_millis(1200)).await;
+        assert_eq!(get(&mock, "/").await.text, "1");
+    }
+    folder.write("a.yaml", "const: 2");
+    until_it_says(&mock, "2").await;
+}

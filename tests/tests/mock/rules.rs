@@ -161,3 +161,50 @@ fn a_mistake_is_refused_with_its_line() {
         Mock::from_rules("[[mock]]\npath = '/'").unwrap_err().to_string().contains("does nothing")
     );
 }
+
+#[tokio::test]
+async fn a_quoted_url_adds_nothing_to_a_header() {
+    let rules =
+        "[[mock]]\nrespond.headers = { set-cookie = 'a={{path}}; Secure', link = '<{{url}}>' }";
+    let reply = get(&Mock::from_rules(rules).unwrap(), "/a%20b;Max-Age=0?c=1,2&d").await;
+    assert_eq!(reply.headers["set-cookie"], "a=/a%20b%3BMax-Age=0; Secure");
+    assert_eq!(reply.headers["link"], "</a%20b%3BMax-Age=0?c=1%2C2&d>");
+}
+
+#[tokio::test]
+async fn a_lone_quotation_is_text_unless_it_quotes_json() {
+    for (body, expected, media) in [
+        ("{{query.name}}", "bob", "text/plain; charset=utf-8"),
+        ("{{body}}", r#"{"a":"b"}"#, "text/plain; charset=utf-8"),
+        ("{{json.a}}", r#""b""#, "application/json"),
+    ] {
+        let mock = Mock::from_rules(format!("[[mock]]\nrespond.body = '{body}'")).unwrap();
+        let reply = post(&mock, "/?name=bob", &json!({"a": "b"})).await;
+        assert_eq!(reply.text, expected);
+        assert_eq!(reply.headers["content-type"], media);
+    }
+}
+
+#[tokio::test]
+async fn quoted_text_stays_in_its_csv_field_or_yaml_value() {
+    let mock = |media: &str, body: &str| {
+        let respond = format!("headers.content-type = '{media}', body = {body:?}");
+        Mock::from_rules(format!("[[mock]]\nrespond = {{ {respond} }}"))
+    };
+    for (media, body, expected) in [
+        ("text/csv", "{{method}},{{query.n}}\n", "GET,\"a\n'b\"\",1\"\n"),
+        ("text/csv", "\"to {{query.n}}\",2", "\"to a\n'b\"\",1\",2"),
+        ("text/yaml", "a: it's\nb: {{query.n}}", "a: it's\nb: \"a\\n'b\\\",1\""),
+        ("text/yaml", "a: '\"'\nb: \"to {{query.n}}\"", "a: '\"'\nb: \"to a\\n'b\\\",1\""),
+    ] {
+        assert_eq!(get(&mock(media, body).unwrap(), "/?n=a%0A%27b%22,1").await.text, expected);
+    }
+    for (media, body) in [
+        ("text/csv", "to {{query.n}},2"),
+        ("text/yaml", "a: '{{query.n}}'"),
+        ("text/yaml", "a: 'it''s, {{query.n}}, too'"),
+        ("text/yaml", "a: to {{query.n}}"),
+    ] {
+        assert!(mock(media, body).unwrap_err().to_string().contains("in double quotes"), "{body}");
+    }
+}

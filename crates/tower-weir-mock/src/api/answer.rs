@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 
 use bytes::Bytes;
 use http::request::Parts;
+use http::uri::PathAndQuery;
 use http::{Response, StatusCode, header};
 
 use super::cache::Key;
@@ -39,7 +40,7 @@ impl Api {
         let seed = match example {
             _ if varied => fastrand::u64(..),
             Some(_) => 0,
-            None => stable_hash([request.uri.path(), request.uri.query().unwrap_or_default()]),
+            None => stable_hash(request.uri.path_and_query().map_or("", PathAndQuery::as_str)),
         };
         let key = Key { operation: target.operation, reply: reply_index, content, example, seed };
         let make = || {
@@ -71,7 +72,7 @@ impl Api {
         for (name, content) in &reply.headers {
             let example = (!content.examples.is_empty()).then_some(0);
             let holds = if name == header::LOCATION { "path" } else { name.as_str() };
-            let wish = Wish { name: holds, seed: key.seed ^ stable_hash([name.as_str()]), ..wish };
+            let wish = Wish { name: holds, seed: key.seed ^ stable_hash(name.as_str()), ..wish };
             let Ok(Some(value)) = self.value(content, example, &wish) else { continue };
             let text = match &value {
                 Json::Array(items) => {
@@ -205,9 +206,8 @@ pub(super) fn listed<'a>(names: impl Iterator<Item = &'a str>) -> String {
 }
 
 /// FNV-1a, so that a request gets the same body after a restart and on any machine.
-fn stable_hash<const N: usize>(parts: [&str; N]) -> u64 {
-    let bytes = parts.into_iter().flat_map(str::bytes);
-    bytes.fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+fn stable_hash(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
         (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
     })
 }

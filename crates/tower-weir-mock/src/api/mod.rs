@@ -10,6 +10,7 @@ mod router;
 mod wire;
 mod xml;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -37,7 +38,8 @@ pub(crate) struct Api {
     bases: Vec<String>,
     cache: Cache,
     pub(crate) warnings: Vec<String>,
-    pub(crate) files: Vec<PathBuf>,
+    /// Each file that is referred to, and why it is of no use, if so.
+    pub(crate) files: HashMap<PathBuf, Option<String>>,
 }
 
 /// How a description is served.
@@ -120,6 +122,14 @@ pub(crate) struct Target<'a> {
 impl Api {
     pub(crate) fn open(path: &Path, root: Option<&Path>) -> Result<Self, MockError> {
         read::read(Documents::open(path, root)?).map_err(|cause| MockError::in_file(path, cause))
+    }
+
+    /// Refuses to take over from `earlier` if a file that served it has since been broken.
+    pub(crate) fn may_replace(&self, earlier: &Self) -> Result<(), MockError> {
+        self.files.iter().try_for_each(|(path, flaw)| match (earlier.files.get(path), flaw) {
+            (Some(None), Some(flaw)) => Err(MockError::in_file(path, format!("it {flaw}"))),
+            _ => Ok(()),
+        })
     }
 
     pub(crate) fn routes(&self) -> impl Iterator<Item = String> {

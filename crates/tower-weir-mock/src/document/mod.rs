@@ -78,9 +78,10 @@ impl Documents {
         Node { value: self.files[0].value.clone(), file: 0 }
     }
 
-    /// Every file that was asked for, whether or not it could be read.
-    pub(crate) fn paths(&self) -> Vec<PathBuf> {
-        self.by_path.keys().filter(|path| path.starts_with(&self.root)).cloned().collect()
+    /// Every file that was asked for, and what is wrong with it, if anything.
+    pub(crate) fn flaws_by_path(&self) -> HashMap<PathBuf, Option<String>> {
+        let inside = self.by_path.iter().filter(|(path, _)| path.starts_with(&self.root));
+        inside.map(|(path, loaded)| (path.clone(), loaded.clone().err())).collect()
     }
 
     /// Counts `parts` more operations, schemas and the like against the limit.
@@ -162,7 +163,8 @@ impl Documents {
             let root = self.root.display();
             return Err(format!("leads outside {root}: set `root` to a folder that holds both"));
         }
-        self.read(real_path).map_err(|cause| format!("cannot be read: {cause}"))
+        let file = self.read(real_path).map_err(|cause| format!("cannot be read: {cause}"))?;
+        if self.files[file].value.is_null() { Err("is empty".to_owned()) } else { Ok(file) }
     }
 
     fn read(&mut self, path: PathBuf) -> Result<usize, String> {

@@ -111,6 +111,16 @@ impl Generator<'_> {
         if let Some((_, tag)) = blend.tag().filter(|(field, _)| ***field == *name) {
             return vec![Json::String(tag.clone())];
         }
+        self.path_values(name, blend, object)
+    }
+
+    /// The spellings of the path parameter that the field repeats, if any.
+    pub(super) fn path_values(
+        &self,
+        name: &str,
+        blend: &Blend<'_>,
+        object: Place<'_>,
+    ) -> Vec<Json> {
         let parameters = if object.objects_above == 0 { self.wish.parameters } else { &[] };
         let has_own_field = |parameter: &str| {
             blend

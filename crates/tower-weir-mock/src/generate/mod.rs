@@ -6,6 +6,7 @@
 
 mod blend;
 mod container;
+mod example;
 mod number;
 #[cfg(test)]
 mod tests;
@@ -57,7 +58,7 @@ impl fmt::Display for TooLarge {
 
 /// A valid value or, if none is found, the nearest to one.
 pub(crate) fn generate(schemas: &Schemas, id: Id, wish: &Wish<'_>) -> Result<Json, TooLarge> {
-    let attempt = |rich_levels| {
+    let attempt = |rich_levels, wish: &Wish<'_>| {
         let mut generator = Generator {
             schemas,
             wish,
@@ -70,7 +71,13 @@ pub(crate) fn generate(schemas: &Schemas, id: Id, wish: &Wish<'_>) -> Result<Jso
         };
         generator.value(&[id], Place { name: wish.name, ..Place::default() }).ok()
     };
-    RICH_LEVELS.into_iter().find_map(attempt).map(|draft| draft.value).ok_or(TooLarge)
+    // `TooLarge` is remembered for every request, so one request's parameters must not cause it.
+    let without_parameters = || {
+        let wish = (!wish.parameters.is_empty()).then_some(Wish { parameters: &[], ..*wish })?;
+        attempt(0, &wish)
+    };
+    let draft = RICH_LEVELS.into_iter().find_map(|rich_levels| attempt(rich_levels, wish));
+    draft.or_else(without_parameters).map(|draft| draft.value).ok_or(TooLarge)
 }
 
 struct Generator<'a> {
@@ -191,9 +198,12 @@ impl Generator<'_> {
         });
         let allowed = blend.allowed().unwrap_or_default();
         let (before, after) = allowed.split_at(self.rng.usize(..allowed.len().max(1)));
-        let offers = examples.chain(defaults).chain(after).chain(before);
-        let mut offers = offers.filter(|offer| !offer.is_null()).take(256);
-        offers.find(|offer| self.accepts(ids, offer)).cloned()
+        let others = defaults.chain(after).chain(before).map(|offer| (offer, false));
+        let offers = examples.map(|example| (example, true)).chain(others);
+        offers.filter(|(offer, _)| !offer.is_null()).take(256).find_map(|(offer, is_example)| {
+            let offer = if is_example { self.adapted(offer, blend, place) } else { offer.clone() };
+            self.accepts(ids, &offer).then_some(offer)
+        })
     }
 
     fn scalar(

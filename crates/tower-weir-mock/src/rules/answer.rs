@@ -8,7 +8,8 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tower_weir_config::{Delay, JsonValue, Match, MockAnswer, Source};
 
 use super::condition::from_toml;
-use super::template::{Context, Template};
+use super::context::Context;
+use super::template::Template;
 use super::{Call, OnRead};
 use crate::problem::Problem;
 use crate::{escape, file};
@@ -83,6 +84,14 @@ impl Answer {
         Self { fixed: problem.into_response(), ..Self::default() }
     }
 
+    pub(super) fn quotes_body(&self) -> bool {
+        self.headers
+            .iter()
+            .map(|(_, template)| template)
+            .chain(&self.body)
+            .any(Template::quotes_body)
+    }
+
     pub(super) async fn give(&self, call: &Call<'_>, head: &Match) -> Outcome {
         pause(self.delay).await;
         if self.drops {
@@ -134,7 +143,7 @@ fn body(
         _ => return Err("give only one of `body`, `json` and `file`".into()),
     };
     let guess = || match str::from_utf8(&body) {
-        Ok(text) if text.trim_start().starts_with(['{', '[']) && Template::is_json(text) => JSON,
+        Ok(text) if Template::seems_json(text) => JSON,
         Ok(_) => TEXT,
         Err(_) => "application/octet-stream",
     };

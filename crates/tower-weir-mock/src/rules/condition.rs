@@ -3,9 +3,11 @@
 use std::borrow::Cow;
 use std::sync::OnceLock;
 
+use http::HeaderName;
 use http::request::Parts;
-use tower_weir_config::{JsonValue, Match, MockRule};
+use tower_weir_config::{HeaderTest, JsonValue, Match, MockRule};
 
+use crate::cors;
 use crate::json::{Json, Map};
 
 /// A request, with as much of its body as was read.
@@ -35,6 +37,10 @@ pub(super) fn query_values<'a>(
 
 pub(super) struct Condition {
     pub(super) head: Match,
+    /// `head` without its headers, of which a preflight gives only the names.
+    route: Match,
+    /// Each header of `head`, and whether it has to be there.
+    headers: Vec<(HeaderName, bool)>,
     query: Vec<(String, String)>,
     json: Option<Json>,
 }
@@ -49,7 +55,27 @@ impl Condition {
         });
         let query =
             rule.query.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect();
-        Ok(Self { head: rule.matching(), query, json: json.transpose()? })
+        let route = MockRule { headers: Default::default(), ..rule.clone() }.matching();
+        let headers = rule.headers.iter();
+        let headers =
+            headers.map(|(name, test)| (name.clone(), *test != HeaderTest::Present(false)));
+        Ok(Self {
+            head: rule.matching(),
+            route,
+            headers: headers.collect(),
+            query,
+            json: json.transpose()?,
+        })
+    }
+
+    /// `asked` is a preflight, with the method that it asks about in place of its own.
+    pub(super) fn takes_preflight(&self, asked: &Parts) -> bool {
+        self.route.misses(asked).is_empty()
+            && self.takes_query(asked)
+            && self
+                .headers
+                .iter()
+                .all(|(name, wanted)| cors::announces(&asked.headers, name) == *wanted)
     }
 
     pub(super) fn reads_body(&self) -> bool {

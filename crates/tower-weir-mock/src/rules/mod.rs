@@ -2,13 +2,16 @@
 
 mod answer;
 mod condition;
+mod context;
 mod template;
 
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderValue, Method, StatusCode, header};
+use http_body::Body;
 use tower_weir_concurrency::{ConcurrencyLayer, ConcurrencyLimiter, ConcurrencyPermit};
 use tower_weir_config::{
     Delay, Located, Matcher, MockRule, PolicyError, PolicyFile, Share, Source,
@@ -18,6 +21,7 @@ use self::answer::Answer;
 pub(crate) use self::answer::Outcome;
 pub(crate) use self::condition::Call;
 use self::condition::Condition;
+use crate::body::{BoxError, MockBody};
 use crate::json::excerpt;
 use crate::miss::path_distance;
 use crate::problem::Problem;
@@ -65,20 +69,21 @@ impl Rules {
 
     /// Whether the body has to be read, to match a rule or because one is going to answer.
     pub(crate) fn need_body(&self, request: &Parts) -> bool {
-        self.candidates(request)
-            .any(|rule| rule.answers() || rule.condition.reads_body() || rule.error.is_some())
+        self.candidates(request).any(|rule| rule.answers() || rule.condition.reads_body())
     }
 
     /// Whether a rule may answer the request that this preflight is for.
-    pub(crate) fn cover_path(&self, request: &Parts) -> bool {
-        let path = request.uri.path();
-        let mut heads =
-            self.rules.iter().filter(|rule| rule.answers()).map(|rule| &rule.condition.head);
-        heads.any(|head| head.patterns().is_empty() || head.pattern_of(path).is_some())
+    pub(crate) fn take_preflight(&self, preflight: &Parts, method: &Method) -> bool {
+        let mut asked = preflight.clone();
+        asked.method = method.clone();
+        self.rules.iter().any(|rule| rule.answers() && rule.condition.takes_preflight(&asked))
     }
 
     /// Waits out the delays of the rules that match, and says what they do, if anything.
-    pub(crate) async fn apply(&self, call: &Call<'_>) -> Option<Outcome> {
+    pub(crate) async fn apply<B>(&self, call: &Call<'_>, body: &mut MockBody<B>) -> Option<Outcome>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
+    {
         let matching = || self.candidates(call.head).filter(|rule| rule.condition.takes_body(call));
         let troubles = matching().filter(|rule| !rule.answers());
         let rules: Vec<&Rule> = troubles.chain(matching().find(|rule| rule.answers())).collect();
@@ -94,6 +99,15 @@ impl Rules {
             answer::pause(rule.delay).await;
             match answer {
                 _ if luck < rule.drop_share => return Some(Outcome::Drop),
+                // Read only now, as a stream that passes through may not end until it is answered.
+                Some(error) if luck < faults && error.quotes_body() => {
+                    return Some(match body.whole().await {
+                        Ok(body) => {
+                            error.give(&Call::new(call.head, &body), &rule.condition.head).await
+                        }
+                        Err(unread) => Outcome::Answer(unread.into_response()),
+                    });
+                }
                 Some(answer) => return Some(answer.give(call, &rule.condition.head).await),
                 None => {}
             }

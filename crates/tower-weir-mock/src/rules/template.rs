@@ -9,61 +9,16 @@ use tower_weir_config::{Match, nearest};
 
 use super::Call;
 use super::condition::query_values;
+use super::context::Context;
 use crate::escape;
 use crate::json::Json;
-use crate::syntax::Syntax;
 
 const SOURCES: [&str; 7] = ["method", "url", "path", "query", "header", "body", "json"];
-/// What would end a cookie, a link, a quoted string or a part of a URL inside a header.
-const DELIMITERS: &AsciiSet = &CONTROLS
-    .add(b'"')
-    .add(b';')
-    .add(b',')
-    .add(b'\\')
-    .add(b'<')
-    .add(b'>')
-    .add(b'&')
-    .add(b'#')
-    .add(b'?')
-    .add(b'/')
-    .add(b'%');
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Context {
-    Text,
-    /// Outside any string, where a whole value is wanted.
-    Json,
-    JsonString,
-    Markup,
-    Form,
-    /// Inside a header that has other text too.
-    Header,
-}
-
-impl Context {
-    pub(super) fn of(media_type: &str) -> Self {
-        match Syntax::of(media_type) {
-            Syntax::Json | Syntax::JsonLines | Syntax::Events | Syntax::Yaml => Self::Json,
-            Syntax::Xml | Syntax::Html => Self::Markup,
-            Syntax::Form => Self::Form,
-            Syntax::Multipart | Syntax::Text => Self::Text,
-        }
-    }
-
-    /// The context at the end of `text`.
-    fn after(mut self, text: &str) -> Result<Self, String> {
-        let mut bytes = text.bytes();
-        while let Some(byte) = bytes.next() {
-            match (self, byte) {
-                (Self::Json, b'"') => self = Self::JsonString,
-                (Self::JsonString, b'"') => self = Self::Json,
-                (Self::JsonString, b'\\') => _ = bytes.next().ok_or("a `\\` stands before `{{`")?,
-                _ => {}
-            }
-        }
-        Ok(self)
-    }
-}
+/// What would end a cookie, a link or a quoted string inside a header.
+const HEADER_DELIMITERS: &AsciiSet =
+    &CONTROLS.add(b'"').add(b';').add(b',').add(b'\\').add(b'<').add(b'>');
+/// Those, and what would end a part of a URL.
+const DELIMITERS: &AsciiSet = &HEADER_DELIMITERS.add(b'&').add(b'#').add(b'?').add(b'/').add(b'%');
 
 pub(super) struct Template {
     /// Each quotation, after the text that leads up to it.
@@ -85,23 +40,28 @@ enum Quotation {
 impl Template {
     /// `None` if the text quotes nothing.
     pub(super) fn parse(
-        mut text: &str,
+        whole: &str,
         mut context: Context,
         head: &Match,
     ) -> Result<Option<Self>, String> {
-        let mut pieces = Vec::new();
+        let (mut text, mut pieces) = (whole, Vec::new());
         while let Some((before, name, after)) = next_quotation(text) {
-            let quotation = Quotation::parse(name, head)
-                .map_err(|problem| format!("`{{{{{name}}}}}` {problem}"))?;
+            let refusal = |problem: &str| format!("`{{{{{name}}}}}` {problem}");
+            let quotation = Quotation::parse(name, head).map_err(|problem| refusal(&problem))?;
             context = context.after(before)?;
-            let stands_alone = pieces.is_empty() && before.is_empty() && after.is_empty();
-            let is_encoded = matches!(quotation, Quotation::Url | Quotation::Path);
-            let as_it_is = context == Context::Header && (stands_alone || is_encoded);
-            pieces.push((
-                before.to_owned(),
-                quotation,
-                if as_it_is { Context::Text } else { context },
-            ));
+            context
+                .admits(&whole[..whole.len() - text.len() + before.len()], after)
+                .map_err(refusal)?;
+            let own = match (context, &quotation) {
+                (Context::Header, _)
+                    if pieces.is_empty() && before.is_empty() && after.is_empty() =>
+                {
+                    Context::Text
+                }
+                (Context::Header, Quotation::Url | Quotation::Path) => Context::HeaderUrl,
+                _ => context,
+            };
+            pieces.push((before.to_owned(), quotation, own));
             text = after;
         }
         Ok((!pieces.is_empty()).then(|| Self { pieces, end: text.to_owned() }))
@@ -117,6 +77,23 @@ impl Template {
         serde_json::from_str::<IgnoredAny>(&(filled + text)).is_ok()
     }
 
+    /// Whether text of no stated type is a JSON object or list, or just a part of the JSON body.
+    pub(super) fn seems_json(text: &str) -> bool {
+        match next_quotation(text.trim()) {
+            Some(("", name, after)) => {
+                after.is_empty()
+                    && matches!(Quotation::parse(name, &Match::any()), Ok(Quotation::Json(_)))
+            }
+            _ => text.trim_start().starts_with(['{', '[']) && Self::is_json(text),
+        }
+    }
+
+    pub(super) fn quotes_body(&self) -> bool {
+        self.pieces
+            .iter()
+            .any(|(_, quotation, _)| matches!(quotation, Quotation::Body | Quotation::Json(_)))
+    }
+
     pub(super) fn fill(&self, call: &Call<'_>, head: &Match) -> String {
         let mut filled = String::new();
         for (before, quotation, context) in &self.pieces {
@@ -125,10 +102,20 @@ impl Template {
             let text = || if value.is_null() { "".into() } else { value.to_text() };
             match context {
                 Context::Text => filled.push_str(&text()),
-                Context::Json => filled.push_str(&quotation.as_json(&value).to_string()),
-                Context::JsonString => {
+                Context::Json | Context::Yaml => {
+                    filled.push_str(&quotation.as_json(&value).to_string());
+                }
+                Context::JsonString | Context::YamlString | Context::YamlSingleQuoted => {
                     let quoted = Json::String(text()).to_string();
                     filled.push_str(&quoted[1..quoted.len() - 1]);
+                }
+                Context::Csv if !text().contains([',', ';', '"', '\r', '\n']) => {
+                    filled.push_str(&text());
+                }
+                Context::Csv => filled.extend(["\"", &text().replace('"', "\"\""), "\""]),
+                Context::CsvString => filled.push_str(&text().replace('"', "\"\"")),
+                Context::HeaderUrl => {
+                    filled.extend(utf8_percent_encode(&text(), HEADER_DELIMITERS));
                 }
                 Context::Markup => filled.push_str(&escape::markup(&text())),
                 Context::Form => filled.extend(form_urlencoded::byte_serialize(text().as_bytes())),

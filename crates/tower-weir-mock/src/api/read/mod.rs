@@ -131,7 +131,7 @@ impl Reader {
             bases,
             cache: Cache::default(),
             warnings: self.warnings.into_iter().collect(),
-            files: self.documents.paths(),
+            files: self.documents.flaws_by_path(),
         })
     }
 
