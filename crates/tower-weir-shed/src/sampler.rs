@@ -2,8 +2,11 @@
 
 use tower_weir_core::Nanos;
 
-/// Following a request costs well under a microsecond, so one this often costs next to nothing.
-const SPACING: Nanos = 100_000;
+/// Following a request costs a microsecond or two in a real server. All are followed until they
+/// come closer together than this...
+const CLOSEST: Nanos = 50_000;
+/// ...and from then on, one about this often.
+const SPACING: Nanos = 500_000;
 /// The pace is judged over this many followed requests.
 const WINDOW: u64 = 32;
 const SPARSEST: u16 = 1024;
@@ -37,7 +40,8 @@ impl Sampler {
             let one_in = u64::from(self.one_in) * self.followed * SPACING / elapsed;
             self.begin_window(one_in.max(1) as u16, now);
         } else if self.followed == WINDOW {
-            let factor = if elapsed < WINDOW * SPACING / 2 { 2 } else { 1 };
+            let closest = if self.one_in == 1 { CLOSEST } else { SPACING / 2 };
+            let factor = if elapsed < WINDOW * closest { 2 } else { 1 };
             self.begin_window((factor * self.one_in).min(SPARSEST), now);
         }
     }
@@ -58,7 +62,7 @@ mod tests {
             now += u64::from(sampler.one_in()) * 1_000;
             sampler.followed(now);
         }
-        assert_eq!(sampler.one_in(), 64);
+        assert_eq!(sampler.one_in(), 256);
         sampler.followed(now + 1_000_000_000);
         assert_eq!(sampler.one_in(), 1);
     }

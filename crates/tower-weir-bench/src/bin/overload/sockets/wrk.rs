@@ -12,9 +12,15 @@ pub(crate) fn wrk() -> bool {
         " --- |".repeat(6)
     );
     // An empty handler's throughput is the noisiest, so it takes the most turns.
-    for (handler, turns, target) in [("empty", 7, 0.97), ("burn", 1, 0.95), ("sleep", 1, 0.95)] {
+    for (handler, turns, target) in [("empty", 8, 0.97), ("burn", 1, 0.95), ("sleep", 1, 0.95)] {
         for connections in [32, 256] {
-            let turn = |_| [false, true].map(|protected| measure(handler, connections, protected));
+            // Whichever goes second is at a disadvantage, so they take turns at that too.
+            let turn = |turn: usize| {
+                let order = [turn % 2 == 1, turn.is_multiple_of(2)];
+                let mut runs = order.map(|protected| measure(handler, connections, protected));
+                runs.rotate_left(turn % 2);
+                runs
+            };
             let mut turns: Vec<_> = (0..turns).map(turn).collect();
             let refused: f64 = turns.iter().map(|[_, with]| with.refused).sum();
             let kept = |[without, with]: &[Run; 2]| with.per_second / without.per_second;
