@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use crate::limits::{Limit, RATE};
+use crate::limits::Limit;
 
 /// Longer runs of admissions are checked only as part of the whole.
 const LONGEST_RUN: usize = 500;
@@ -37,10 +37,9 @@ pub(crate) fn fullest_span(
         let mut end = *start;
         for (admitted, call) in (1..=longest).zip(&calls[first..]) {
             end = end.max(call.end);
-            let bursts =
-                f64::from(limit.bursts) + losses.partition_point(|it| it.start <= end) as f64;
+            let bursts = limit.bursts + losses.partition_point(|it| it.start <= end) as f64;
             let seconds = (end - *start).as_secs_f64();
-            let allowed = f64::from(RATE) * (bursts + f64::from(limit.rates) * seconds);
+            let allowed = bursts * limit.burst + limit.per_second * seconds;
             let span = Fullest { admitted, allowed, seconds };
             if span.fullness() > fullest.fullness() {
                 fullest = span;
@@ -65,8 +64,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-
-    const BUCKET: Limit = Limit { name: "", settings: "", bursts: 1, rates: 1 };
+    use crate::limits::BUCKET;
 
     #[test]
     fn a_second_burst_needs_time_or_a_loss_of_data() {
@@ -74,7 +72,7 @@ mod tests {
         let at = |millis| start + Duration::from_millis(millis);
         let holds = |second_burst: Range<Instant>, losses: &[Range<Instant>]| {
             let bursts = [at(0)..at(1), second_burst];
-            let mut calls = bursts.map(|call| vec![call; RATE as usize]).concat();
+            let mut calls = bursts.map(|call| vec![call; BUCKET.burst as usize]).concat();
             fullest_span(&BUCKET, &mut calls, losses).fullness() <= 1.0
         };
         assert!(!holds(at(500)..at(501), &[]));

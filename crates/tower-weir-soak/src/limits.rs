@@ -1,47 +1,67 @@
 //! The limits that the soak holds the gateways to.
 
-/// Every limit's rate, a second.
-pub(crate) const RATE: u32 = 4;
 /// Streams that one gateway lets be open at once.
 pub(crate) const STREAMS: usize = 4;
 
 /// A rate limit on `/limited/{name}`. In `t` seconds both gateways together may admit
-/// `RATE * (bursts + rates * t)`, and a burst more each time that Redis loses its data.
+/// `bursts * burst + per_second * t`, and a burst more each time that Redis loses its data.
 pub(crate) struct Limit {
     pub(crate) name: &'static str,
     pub(crate) settings: &'static str,
-    pub(crate) bursts: u32,
-    pub(crate) rates: u32,
+    pub(crate) sent_a_second: u32,
+    pub(crate) burst: f64,
+    pub(crate) bursts: f64,
+    pub(crate) per_second: f64,
 }
 
+pub(crate) const BUCKET: Limit = Limit {
+    name: "exact-bucket",
+    settings: "rate = '4/s'\nshared = 'exact'\non_outage = 'refuse'",
+    sent_a_second: 12,
+    burst: 4.0,
+    bursts: 1.0,
+    per_second: 4.0,
+};
+
+/// The leased ones are just large and busy enough to be paid for in batches.
 pub(crate) const LIMITS: [Limit; 6] = [
-    Limit {
-        name: "exact-bucket",
-        settings: "shared = 'exact'\non_outage = 'refuse'",
-        bursts: 1,
-        rates: 1,
-    },
+    BUCKET,
     Limit {
         name: "exact-sliding-window",
-        settings: "shared = 'exact'\non_outage = 'refuse'\nalgorithm = 'sliding-window'",
-        bursts: 1,
-        rates: 1,
+        settings: "rate = '4/s'\nalgorithm = 'sliding-window'\nshared = 'exact'\non_outage = 'refuse'",
+        ..BUCKET
     },
     // A span can hold the end of one window and the start of the next.
     Limit {
         name: "leased-fixed-window",
-        settings: "shared = 'leased'\non_outage = 'refuse'\nalgorithm = 'fixed-window'",
-        bursts: 2,
-        rates: 1,
+        settings: "rate = '100/5s'\nalgorithm = 'fixed-window'\nshared = 'leased'\non_outage = 'refuse'",
+        sent_a_second: 40,
+        burst: 100.0,
+        bursts: 2.0,
+        per_second: 20.0,
     },
     // What was leased before a span can be spent within it.
     Limit {
         name: "leased-bucket",
-        settings: "shared = 'leased'\non_outage = 'refuse'",
-        bursts: 2,
-        rates: 1,
+        settings: "rate = '1/s'\nburst = 80\nshared = 'leased'\non_outage = 'refuse'",
+        sent_a_second: 40,
+        burst: 80.0,
+        bursts: 1.1,
+        per_second: 1.0,
     },
     // The gateways' own shares come on top of what Redis admits.
-    Limit { name: "exact-bucket-local", settings: "shared = 'exact'", bursts: 2, rates: 2 },
-    Limit { name: "unshared-bucket", settings: "", bursts: 2, rates: 2 },
+    Limit {
+        name: "exact-bucket-local",
+        settings: "rate = '4/s'\nshared = 'exact'",
+        bursts: 2.0,
+        per_second: 8.0,
+        ..BUCKET
+    },
+    Limit {
+        name: "unshared-bucket",
+        settings: "rate = '4/s'",
+        bursts: 2.0,
+        per_second: 8.0,
+        ..BUCKET
+    },
 ];

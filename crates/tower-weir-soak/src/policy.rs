@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use crate::limits::{LIMITS, Limit, RATE, STREAMS};
+use crate::limits::{LIMITS, Limit, STREAMS};
 use crate::upstream::Upstream;
 
 pub(crate) struct Policy {
@@ -48,7 +48,7 @@ impl Policy {
 
 fn table(Limit { name, settings, .. }: &Limit) -> String {
     format!(
-        "\n[[rate_limit]]\nname = '{name}'\npath = '/limited/{name}'\nrate = '{RATE}/s'\n\
+        "\n[[rate_limit]]\nname = '{name}'\npath = '/limited/{name}'\n\
          allow = ['192.0.2.$VERSION']\n{settings}\n"
     )
 }

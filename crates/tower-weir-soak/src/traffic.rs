@@ -12,7 +12,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::calls::{Clients, Miss, Outcome};
-use crate::limits::{LIMITS, RATE};
+use crate::limits::LIMITS;
 use crate::patience::{eventually, unless_hung};
 use crate::report::Report;
 
@@ -35,7 +35,8 @@ enum Call {
 impl Call {
     /// With how many are sent a second.
     fn mix() -> impl Iterator<Item = (Self, u32)> {
-        let limited = (0..LIMITS.len()).map(|limit| (Self::Limited(limit), 3 * RATE));
+        let limited =
+            (0..LIMITS.len()).map(|limit| (Self::Limited(limit), LIMITS[limit].sent_a_second));
         limited.chain([
             (Self::Version, 10),
             (Self::Echo("http1"), 12),
