@@ -86,10 +86,10 @@ impl Rate {
         (count, periods) = (count / common, periods / common);
 
         // Half a request a second is one in two seconds.
-        let too_large = "it is too large";
-        let periods = periods.try_into().map_err(|_| too_large)?;
-        let period = parse_period(period)?.checked_mul(periods).ok_or(too_large)?;
-        Ok(Self::new(count.try_into().map_err(|_| too_large)?, period))
+        let nanos = parse_period(period)?.as_nanos().saturating_mul(periods);
+        let nanos =
+            nanos.try_into().map_err(|_| "it has too many decimal places for its period")?;
+        Ok(Self::new(count.try_into().map_err(|_| "it is too large")?, Duration::from_nanos(nanos)))
     }
 }
 
@@ -224,6 +224,7 @@ mod tests {
             ("5MB/s", "number of requests"),
             ("99999999999999999999/s", "too large"),
             ("1/99999999999week", "too long"),
+            ("7.00034/week", "decimal places"),
         ] {
             let error = text.parse::<Rate>().unwrap_err().to_string();
             assert!(error.contains(cause), "{error}");
