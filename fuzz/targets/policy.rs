@@ -38,6 +38,10 @@ fn check_error(text: &str, error: &PolicyError) {
 
 async fn serve(text: &str, file: &PolicyFile) {
     let layer = PolicyLayer::builder().clock(Clock::tokio()).load(file).expect("it checked");
+    // A blank policy loads, but is refused as a reload.
+    if layer.handle().rules().is_empty() {
+        return;
+    }
     let service = layer.layer(service_fn(async |_: Request<Full<Bytes>>| {
         Ok::<_, Infallible>(Response::new(Full::new(Bytes::from("hello"))))
     }));

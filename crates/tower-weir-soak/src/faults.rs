@@ -99,9 +99,9 @@ pub(crate) async fn edit_policy(policy: &mut Policy, mut time: Timetable) -> Res
     let mut edits = 1;
     while time.pause(1_000..4_000).await {
         if edits % 5 == 0 {
-            policy.spoil()?
+            policy.spoil()?;
         } else {
-            policy.change()?
+            policy.change()?;
         }
         edits += 1;
     }
