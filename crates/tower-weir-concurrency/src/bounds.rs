@@ -10,6 +10,9 @@ use crate::gate::{Load, Regulator, Rules, Shortcut, Standing, slots};
 const DEFAULT_QUEUE: usize = 1024;
 const DEFAULT_WAIT: Duration = Duration::from_secs(10);
 
+/// Waiters look again after this at the soonest, in case the longest wait has been shortened.
+const REVIEW_AFTER: Nanos = 100_000_000;
+
 /// A growing backlog beyond this is no passing burst.
 const STANDING: Standing = Standing::Beyond { backlog: 32, age: 100_000_000 };
 
@@ -45,10 +48,10 @@ impl Regulator for Bounds {
         Rules {
             limit: slots(self.max),
             queue: self.queue(),
-            patience: [self.wait(); Priority::ALL.len()],
+            patience: [if self.max == 0 { 0 } else { self.wait() }; Priority::ALL.len()],
             too_late: Reason::WaitedTooLong,
             standing: STANDING,
-            review_after: None,
+            review_after: Some(REVIEW_AFTER),
         }
     }
 }

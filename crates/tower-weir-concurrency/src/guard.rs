@@ -88,7 +88,7 @@ impl ConcurrencyGuard {
     pub(crate) fn enter(&self, key: KeyId, caller: impl FnOnce() -> Caller) -> Entry<Bounds> {
         let entry = self.with_gate(key, |gate| match gate.try_enter() {
             Some(slot) => Entry::Admitted(slot),
-            None if self.reporter.is_shadow() => enter_without_waiting(gate),
+            None if self.reporter.is_shadow() => enter_without_waiting(gate, &self.reporter),
             None => gate.queue(caller),
         });
         entry.unwrap_or_else(|| Entry::Refused(refusal(Reason::AtCapacity)))
@@ -106,11 +106,12 @@ impl ConcurrencyGuard {
 }
 
 /// In shadow mode those who would have waited run, so only the rest would have been refused.
-fn enter_without_waiting(gate: &Gate<Bounds>) -> Entry<Bounds> {
+fn enter_without_waiting(gate: &Gate<Bounds>, reporter: &Reporter) -> Entry<Bounds> {
     let (max, queue) = gate.regulate(|bounds, _| (bounds.max, bounds.queue()));
     let reason = if queue == 0 { Reason::AtCapacity } else { Reason::QueueFull };
     let slot = gate.enter_within(slots(max.saturating_add(queue)));
-    slot.map_or_else(|| Entry::Refused(refusal(reason)), Entry::Admitted)
+    slot.inspect(|_| reporter.delayed())
+        .map_or_else(|| Entry::Refused(refusal(reason)), Entry::Admitted)
 }
 
 impl Guard for ConcurrencyGuard {

@@ -100,7 +100,7 @@ impl Governor {
     /// In shadow mode, whether a request that found no slot would have been shed.
     pub(crate) fn would_shed(&mut self, load: Load) -> bool {
         self.sampler.follow_all(load.now);
-        self.controller.looks_overloaded(load.in_flight)
+        self.bounds.range.greatest == 0 || self.controller.looks_overloaded(load.in_flight)
     }
 
     pub(crate) fn gauges(&mut self, load: Load) -> Gauges {
@@ -138,7 +138,7 @@ impl Regulator for Governor {
     fn rules(&mut self, load: Load) -> Rules {
         let controller = &mut self.controller;
         let limit = slots(controller.review(moment(load)));
-        let wait = nanos(self.bounds.wait);
+        let wait = if self.bounds.range.greatest == 0 { 0 } else { nanos(self.bounds.wait) };
         let (patience, too_late, standing) = match controller.patience().map(from_seconds) {
             Some(patience) => {
                 let patience =

@@ -182,3 +182,19 @@ async fn a_body_keeps_its_length() {
     let url = serve(app.layer((ConcurrencyLayer::new(1), CircuitBreakerLayer::new()))).await;
     assert_eq!(fetch(url).await.headers()["content-length"], "5");
 }
+
+#[tokio::test(start_paused = true)]
+async fn waiters_hear_of_a_shorter_wait_or_a_closed_limit() {
+    let changes: [fn(&ConcurrencyHandle); 2] =
+        [|slots| slots.set_wait(millis(100)), |slots| slots.set_max(0)];
+    for change in changes {
+        let slots =
+            ConcurrencyLayer::builder(1).wait(seconds(60)).clock(Clock::tokio()).build().unwrap();
+        let service = slots.layer(handler());
+        let _unread = send(&service, get("/", &[])).await;
+        let waiter = tokio::spawn(send(&service, get("/", &[])));
+        tokio::time::sleep(millis(10)).await;
+        change(&slots.handle());
+        assert_eq!(tokio::time::timeout(seconds(1), waiter).await.unwrap().unwrap().status(), 503);
+    }
+}

@@ -20,6 +20,9 @@ pub(crate) enum Order {
     NewestFirst,
 }
 
+/// New lanes go first, but a stream of them must not starve a tenant whose lane never empties.
+const MOST_JUMPS: u8 = 2;
+
 /// The waiters of one tenant at one priority.
 #[derive(Debug)]
 struct Lane {
@@ -37,6 +40,8 @@ struct Level {
     turns: List,
     /// The longest lane as of the last arrival in it, which is exact enough to pick on.
     longest: Option<u32>,
+    /// How many new lanes have taken the next turn since the longest was given it.
+    jumps: u8,
 }
 
 #[derive(Debug, Default)]
@@ -63,7 +68,16 @@ impl Queue {
             let id = self.lanes.insert(Lane { priority, tenant, waiters: List::default(), len: 0 });
             match order {
                 Order::OldestFirst => self.turn_links.push(&mut level.turns, id as u32),
-                Order::NewestFirst => self.turn_links.push_front(&mut level.turns, id as u32),
+                Order::NewestFirst => {
+                    self.turn_links.push_front(&mut level.turns, id as u32);
+                    level.jumps = (level.jumps + 1) % (MOST_JUMPS + 1);
+                    let busy =
+                        level.longest.filter(|&longest| self.lanes[longest as usize].len > 1);
+                    if let Some(busy) = busy.filter(|_| level.jumps == 0) {
+                        self.turn_links.remove(&mut level.turns, busy);
+                        self.turn_links.push_front(&mut level.turns, busy);
+                    }
+                }
             }
             id as u32
         });

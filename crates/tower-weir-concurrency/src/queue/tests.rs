@@ -70,3 +70,19 @@ fn any_mix_of_operations_agrees_with_a_plain_list() {
         }
     }
 }
+
+#[test]
+fn small_tenants_that_keep_coming_back_do_not_starve_a_busy_one() {
+    let mut queue = Queue::default();
+    let push = |queue: &mut Queue, waiter: u32| {
+        queue.push(waiter, Priority::Normal, KeyId::of(&waiter.min(2)), Order::NewestFirst);
+    };
+    (0..200).rev().for_each(|waiter| push(&mut queue, waiter));
+    let mut busy = 0;
+    for _ in 0..100 {
+        let served = queue.next(Order::NewestFirst).unwrap();
+        queue.serve(served);
+        if served < 2 { push(&mut queue, served) } else { busy += 1 }
+    }
+    assert!((20..=34).contains(&busy), "{busy}");
+}

@@ -5,7 +5,6 @@ use std::pin::{Pin, pin};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
-use http::HeaderValue;
 use http::request::Parts;
 use tokio::time::{Instant, sleep_until};
 use tower_weir_core::grpc;
@@ -33,12 +32,7 @@ pub(crate) fn note_deadline(request: &mut Parts) {
 pub(super) fn pass_deadline_on(request: &mut Parts) -> Result<(), Failure> {
     let Some(CallerDeadline(deadline)) = request.extensions.get() else { return Ok(()) };
     let left = deadline.checked_duration_since(Instant::now()).ok_or(Failure::CallerDeadline)?;
-    let units = [(left.as_micros(), 'u'), (left.as_millis(), 'm'), (left.as_secs().into(), 'S')];
-    if let Some((count, unit)) = units.into_iter().find(|&(count, _)| count < 100_000_000)
-        && let Ok(value) = HeaderValue::try_from(format!("{count}{unit}"))
-    {
-        request.headers.insert(grpc::TIMEOUT, value);
-    }
+    request.headers.insert(grpc::TIMEOUT, grpc::timeout_value(left));
     Ok(())
 }
 
