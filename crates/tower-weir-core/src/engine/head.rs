@@ -3,7 +3,7 @@
 //! `http` lends a head only field by field. Its safe way to the whole, `into_parts` and back, copies
 //! the message twice in every layer, right after it was written, when a copy is at its slowest.
 
-#![expect(unsafe_code, reason = "it saves each layer about 10 ns, a third of its time")]
+#![expect(unsafe_code, reason = "with boxed denials, it took a layer's overhead from 51 ns to 30")]
 
 use std::mem::offset_of;
 use std::ptr;
