@@ -130,6 +130,11 @@ impl DerefMut for Denial {
 
 /// What an admitted request holds. It is settled once, or dropped if the caller leaves first.
 pub trait Permit: Send + Sync + Unpin + Sized + 'static {
+    /// Whether the permit has nothing left to do, so that the call need not carry it.
+    fn is_spent(&self) -> bool {
+        false
+    }
+
     /// Whether the permit needs real outcomes. If not, replies are not read and all succeed.
     fn judges(&self) -> bool {
         false

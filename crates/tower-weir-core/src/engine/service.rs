@@ -8,7 +8,7 @@ use tower_service::Service;
 
 use super::mode::Handles;
 use super::{AsResponses, ResponseFuture};
-use crate::{Decision, Guard, Handle};
+use crate::{Decision, Guard, Handle, Permit};
 
 /// A service behind a [`Guard`]. Each layer has a name for it, such as `RateLimit<S>`.
 pub struct Guarded<G, S, M = AsResponses> {
@@ -56,6 +56,13 @@ where
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
         let mut permit = match self.handle.screen(M::head(&request)) {
+            Decision::Pass(Some(permit))
+                if permit.is_spent() && !self.handle.reporter().measures_latency() =>
+            {
+                drop(permit);
+                self.handle.reporter().admitted();
+                None
+            }
             Decision::Pass(permit) => permit,
             Decision::Wait(wait) => {
                 return ResponseFuture::wait(

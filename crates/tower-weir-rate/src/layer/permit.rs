@@ -29,6 +29,11 @@ pub struct RateLimitPermit {
 }
 
 impl Permit for RateLimitPermit {
+    #[inline(always)]
+    fn is_spent(&self) -> bool {
+        self.plan.is_none()
+    }
+
     #[inline]
     fn on_head(&mut self, head: &mut Parts, _: Outcome) -> bool {
         self.plan.as_ref().is_some_and(|plan| on_head(plan, self.key, self.charge, head))
