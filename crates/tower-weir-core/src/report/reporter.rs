@@ -172,6 +172,8 @@ impl Reporter {
 
     /// Signs, counts and announces a refusal. Returns whether it stands: in shadow mode it does not.
     pub(crate) fn refused(&self, refusal: &mut Refusal) -> bool {
+        // A policy passes on the refusals of its rules, which have logged them.
+        let is_own = refusal.layer.is_none();
         refusal.layer.get_or_insert_with(|| self.label.clone());
         // A request that was waiting when the layer was switched off is not refused either.
         let shadow = self.is_shadow() || !self.is_enabled();
@@ -184,7 +186,10 @@ impl Reporter {
             self.tell_listeners(|| EventKind::Refused(refusal.clone()));
         }
         let (now, due) = (self.clock.now(), self.next_log.load(Relaxed));
-        if now >= due && self.next_log.swap(now.saturating_add(LOG_INTERVAL), Relaxed) == due {
+        if is_own
+            && now >= due
+            && self.next_log.swap(now.saturating_add(LOG_INTERVAL), Relaxed) == due
+        {
             self.log_refusals(refusal.reason(), shadow);
         }
         !shadow

@@ -141,12 +141,15 @@ mod loom_tests {
     }
 
     #[test]
-    fn three_takers_share_two_tokens() {
-        loom::model(|| {
-            let lane = open_lane(Rate::per_second(2));
-            let takers = [take(&lane), take(&lane), take(&lane)];
-            assert_eq!(takers.map(|taker| u8::from(taker.join().unwrap())).iter().sum::<u8>(), 2);
-        });
+    fn two_takers_get_exactly_the_tokens_there_are() {
+        for tokens in [1, 2] {
+            loom::model(move || {
+                let lane = open_lane(Rate::per_second(tokens));
+                let takers = [take(&lane), take(&lane)];
+                let taken = takers.map(|taker| u64::from(taker.join().unwrap()));
+                assert_eq!(taken.iter().sum::<u64>(), tokens);
+            });
+        }
     }
 
     #[test]
