@@ -58,7 +58,7 @@ async fn the_access_log_has_a_line_for_each_request_and_no_query() {
     let weir = proxy(&[&upstream.url, "--access-log", "json", "--rate", "1/day"]).await;
     weir.get("/a\"b\\?token=secret").await;
     weir.get("/second").await;
-    let line: serde_json::Value = weir.says("201").await.parse().unwrap();
+    let line: serde_json::Value = weir.says(r#""bytes":4"#).await.parse().unwrap();
     assert_eq!((&line["path"], &line["bytes"]), (&"/a\"b\\".into(), &4.into()));
     assert_eq!(line["upstream"], upstream.url);
     assert!(weir.says("/second").await.contains(r#""refused_by":"rate""#));
