@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
 use parking_lot::Mutex;
+use tower_weir_core::postponing_chores;
 
 /// A reader that takes longer than this is stuck, or is itself the one that replaces.
 const LONGEST_READ: Duration = Duration::from_millis(250);
@@ -38,8 +39,12 @@ impl<T> Live<T> {
     }
 
     /// Waits for readers to finish, and holds new ones back while `make`, which must be brief,
-    /// gives the next value.
+    /// gives the next value. Listeners hear of its changes once readers are let in again.
     pub fn replace(&self, make: impl FnOnce() -> T) {
+        postponing_chores(|| self.replace_unread(make));
+    }
+
+    fn replace_unread(&self, make: impl FnOnce() -> T) {
         let replacing = self.replacing.lock();
         let mut slot = PutBack { into: &self.current, value: self.current.swap(None) };
         let started = Instant::now();

@@ -4,6 +4,7 @@
 //! way: its [`key`], the guard's [`Admission`], the inner service, and an [`Outcome`] that settles
 //! the guard's [`Permit`].
 
+mod chores;
 mod clock;
 mod engine;
 mod error;
@@ -24,6 +25,7 @@ mod settings;
 pub mod table;
 mod upload;
 
+pub use chores::{do_chore, postponing_chores};
 pub use clock::{Clock, Nanos, nanos};
 pub use engine::{
     AsErrors, AsHttpErrors, AsResponses, Classify, ClassifyFuture, ClassifyLayer, Guarded,

@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use super::stats::Counters;
 use super::{Event, EventKind, Gauges, Label, Stats};
 use crate::lever::Lever;
-use crate::{BuildError, Clock, Nanos, Reason, Refusal};
+use crate::{BuildError, Clock, Nanos, Reason, Refusal, do_chore};
 
 /// Refusals are logged at most this often.
 const LOG_INTERVAL: Nanos = 10_000_000_000;
@@ -159,15 +159,17 @@ impl Reporter {
 
     /// Logs and announces a change of state. Call it outside any lock.
     pub fn changed(&self, change: EventKind) {
-        if change.is_trouble() {
-            tracing::warn!(target: "tower_weir", layer = self.name(), "{change}");
-        } else {
-            tracing::info!(target: "tower_weir", layer = self.name(), "{change}");
-        }
         let event = Event { layer: self.label.name.clone(), kind: change };
-        for listeners in [&self.listeners, &self.change_listeners] {
-            listeners.load().iter().for_each(|listener| listener(&event));
-        }
+        let listeners = [self.listeners.load_full(), self.change_listeners.load_full()];
+        do_chore(move || {
+            let (layer, change) = (&*event.layer, &event.kind);
+            if change.is_trouble() {
+                tracing::warn!(target: "tower_weir", layer, "{change}");
+            } else {
+                tracing::info!(target: "tower_weir", layer, "{change}");
+            }
+            listeners.iter().flat_map(|list| list.iter()).for_each(|listener| listener(&event));
+        });
     }
 
     /// Signs, counts and announces a refusal. Returns whether it stands: in shadow mode it does not.

@@ -10,11 +10,11 @@ use std::ops::DerefMut;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 pub use self::entries::{Entries, Retain, Worth};
 use crate::key::KeyId;
-use crate::{BuildError, Nanos};
+use crate::{BuildError, Nanos, do_chore};
 
 /// How many keys a table holds unless told otherwise.
 pub const DEFAULT_MAX_KEYS: usize = 1 << 20;
@@ -41,14 +41,33 @@ pub struct Census {
 
 /// Per-key state, spread over locked shards.
 pub struct Table<S> {
-    shards: Box<[Aligned<Mutex<S>>]>,
+    shards: Arc<[Slot<S>]>,
     census: Arc<Census>,
     next_sweep: AtomicU64,
     next_to_sweep: AtomicUsize,
 }
 
 #[repr(align(64))]
-struct Aligned<T>(T);
+struct Slot<S>(Mutex<(Option<Change<S>>, S)>);
+
+/// What a shard must undergo before it is next used.
+type Change<S> = Arc<dyn Fn(&mut S) + Send + Sync>;
+
+impl<S> Slot<S> {
+    #[inline(always)]
+    fn lock(&self) -> MutexGuard<'_, (Option<Change<S>>, S)> {
+        let mut locked = self.0.lock();
+        if locked.0.is_some() {
+            Self::undergo(&mut locked);
+        }
+        locked
+    }
+
+    #[cold]
+    fn undergo((change, shard): &mut (Option<Change<S>>, S)) {
+        change.take().inspect(|change| change(shard));
+    }
+}
 
 /// Passes a usable `max_keys`.
 pub fn check_max_keys(max_keys: usize) -> Result<usize, BuildError> {
@@ -64,8 +83,17 @@ impl<S: Shard> Table<S> {
         // A small table still has a few shards, for threads' sake, while each has keys to drop.
         let count = max_keys.div_ceil(KEYS_PER_SHARD).max((max_keys / 256).clamp(1, 32));
         let census = Arc::new(Census { keys: 0.into(), max_keys: max_keys.into() });
-        let shards = (0..count).map(|_| Aligned(Mutex::new(shard(&census)))).collect();
+        let shards = (0..count).map(|_| Slot(Mutex::new((None, shard(&census))))).collect();
         Self { shards, census, next_sweep: 0.into(), next_to_sweep: 0.into() }
+    }
+
+    /// Moves the shards to a new table, and leaves those that `empty` makes in their place.
+    pub fn take(&self, empty: impl Fn(&Arc<Census>) -> S) -> Self {
+        let max_keys = self.census.max_keys.load(Relaxed).into();
+        let leftovers = Arc::new(Census { keys: 0.into(), max_keys });
+        let take = |slot: &Slot<S>| std::mem::replace(&mut *slot.lock(), (None, empty(&leftovers)));
+        let shards = self.shards.iter().map(|slot| Slot(Mutex::new(take(slot)))).collect();
+        Self { shards, census: self.census.clone(), next_sweep: 0.into(), next_to_sweep: 0.into() }
     }
 
     /// Runs `use_shard` with the key's shard locked.
@@ -81,12 +109,23 @@ impl<S: Shard> Table<S> {
             self.sweep_some(now);
         }
         let index = (u64::from(key.0 as u32) * self.shards.len() as u64) >> 32;
-        self.shards[index as usize].0.lock()
+        MutexGuard::map(self.shards[index as usize].lock(), |(_, shard)| shard)
     }
 
     /// Visits every shard, locking one at a time.
     pub fn for_each(&self, mut visit: impl FnMut(&mut S)) {
-        self.shards.iter().for_each(|shard| visit(&mut shard.0.lock()));
+        self.shards.iter().for_each(|slot| visit(&mut slot.lock().1));
+    }
+
+    /// Changes every shard before its next use. The work is a [chore](do_chore), of which a
+    /// request that comes sooner does only its own shard's part.
+    pub fn change(&self, change: impl Fn(&mut S) + Send + Sync + 'static)
+    where
+        S: 'static,
+    {
+        let (change, shards) = (Arc::new(change) as Change<S>, self.shards.clone());
+        shards.iter().for_each(|slot| slot.lock().0 = Some(change.clone()));
+        do_chore(move || shards.iter().for_each(|slot| drop(slot.lock())));
     }
 
     /// How many keys the table holds.
@@ -107,7 +146,7 @@ impl<S: Shard> Table<S> {
         }
         let (mut index, mut seen) = (self.next_to_sweep.load(Relaxed), 0);
         while seen < budget && index < self.shards.len() {
-            seen += 1 + self.shards[index].0.lock().sweep(now);
+            seen += 1 + self.shards[index].lock().1.sweep(now);
             index += 1;
         }
         if index == self.shards.len() {
@@ -120,5 +159,33 @@ impl<S: Shard> Table<S> {
 impl<S> fmt::Debug for Table<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Table").field(&self.census).finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::postponing_chores;
+
+    impl Shard for bool {
+        fn sweep(&mut self, _: Nanos) -> usize {
+            0
+        }
+    }
+
+    #[test]
+    fn a_postponed_change_reaches_a_shard_before_its_next_use() {
+        let (table, changes) = (Table::new(1_024, |_| false), Arc::new(AtomicUsize::new(0)));
+        table.lock(KeyId::EVERYONE, 0);
+        postponing_chores(|| {
+            let counted = changes.clone();
+            table.change(move |changed| {
+                *changed = true;
+                counted.fetch_add(1, Relaxed);
+            });
+            assert!(*table.lock(KeyId::EVERYONE, 0));
+            assert_eq!(changes.load(Relaxed), 1);
+        });
+        assert_eq!(changes.load(Relaxed), 4);
     }
 }

@@ -197,8 +197,8 @@ impl Limiter {
         if self.lane.is_some() {
             self.with_ledger(KeyId::EVERYONE, |ledger, now| ledger.change(meter.clone(), now));
         } else {
-            let now = self.clock.now();
-            self.table.for_each(|ledger| ledger.change(meter.clone(), now));
+            let (meter, now) = (meter.clone(), self.clock.now());
+            self.table.change(move |ledger| ledger.change(meter.clone(), now));
         }
     }
 

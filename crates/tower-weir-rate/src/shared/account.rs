@@ -32,6 +32,8 @@ pub(super) struct Account {
 pub(super) struct View {
     state: SmallVec<[u64; 2]>,
     pub(super) received: Nanos,
+    /// Whether it was worked out from a view under other terms.
+    pub(super) is_inherited: bool,
     /// The meter's time when the store answered.
     answered: Nanos,
     line_ends: Nanos,
@@ -69,8 +71,11 @@ impl Accounts {
     }
 
     /// Moves to new limits, of which the store has said nothing yet.
-    pub(super) fn change(&mut self, terms: Arc<Terms>) {
-        self.entries.values().for_each(|account| *account = Account::default());
+    pub(super) fn change(&mut self, terms: Arc<Terms>, now: Nanos) {
+        for account in self.entries.values() {
+            account.lease = None;
+            account.view.iter_mut().for_each(|view| view.convert(&self.terms, &terms, now));
+        }
         self.terms = terms;
     }
 }
@@ -108,7 +113,14 @@ impl View {
         }
         let line_ends = answered.saturating_add(answer.line);
         let fits = state.len() == terms.meter.words();
-        fits.then_some(Self { state, received: now, answered, line_ends })
+        fits.then_some(Self { state, received: now, is_inherited: false, answered, line_ends })
+    }
+
+    fn convert(&mut self, old: &Terms, new: &Terms, now: Nanos) {
+        let old_state = std::mem::replace(&mut self.state, new.unused[..].into());
+        let time = self.time(now).max(self.line_ends);
+        new.meter.inherit(&mut self.state, &old.meter, &old_state, time);
+        self.is_inherited = true;
     }
 
     /// The least time that `cost` would have to wait.

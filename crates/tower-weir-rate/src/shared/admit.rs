@@ -120,7 +120,7 @@ impl SharedLimiter {
     /// In an outage, a key that was exhausted does not get a fresh share.
     fn trusts(&self, view: &View, key: u64, now: Nanos) -> bool {
         match self.sharing.store.reaches(key) {
-            true => now.saturating_sub(view.received) < self.trust,
+            true => !view.is_inherited && now.saturating_sub(view.received) < self.trust,
             false => self.sharing.on_outage == OnOutage::Local,
         }
     }

@@ -77,6 +77,11 @@ impl Question<'_> {
     pub fn key(&self) -> u64 {
         self.key
     }
+
+    /// Whether someone waits for the answer.
+    pub fn is_awaited(&self) -> bool {
+        self.caller.is_some()
+    }
 }
 
 /// The steps for one key, to run in order and atomically. Dropping it says that the store failed.

@@ -15,7 +15,7 @@ use super::account::{Account, Accounts};
 use super::outage::Share;
 use super::pending::{Reply, store_time};
 use super::terms::Terms;
-use super::{Digest, Member, OnOutage, Question, Sharing, Step};
+use super::{Digest, Member, OnOutage, Question, Sharing, Step, Store};
 use crate::limiter::Limiter;
 use crate::{Charge, Limits, Standing};
 
@@ -48,7 +48,7 @@ pub(crate) struct SharedLimiter {
 }
 
 impl SharedLimiter {
-    /// The store keeps the counts, so only those of an outage are taken over from `old`.
+    /// The store keeps the counts, so only what an outage needs is taken over from `old`.
     pub(crate) fn replacing(
         old: Option<&Arc<Self>>,
         setup: &Setup,
@@ -62,14 +62,26 @@ impl SharedLimiter {
         });
         share.limiter().set_queue(*queue);
         let limiter = Arc::new_cyclic(|owner| {
-            let terms = Terms::new(owner.clone(), member.rule(), limits.clone(), sharing.leased);
-            let terms = Arc::new(terms);
+            let old = old.filter(|old| old.everyone.is_none() == max_keys.is_some());
+            let former = old.map(|old| old.terms());
+            let (rule, limits) = (member.rule(), limits.clone());
+            let terms = Terms::new(owner.clone(), rule, limits, sharing.leased, former.as_deref());
+            let (terms, most_keys) = (Arc::new(terms), max_keys.unwrap_or(1));
+            let accounts = match old.zip(former) {
+                Some((old, former)) => {
+                    let accounts = old.accounts.take(|n| Accounts::new(former.clone(), n));
+                    accounts.set_max_keys(most_keys);
+                    accounts.change(old.change_to(terms));
+                    accounts
+                }
+                None => Table::new(most_keys, |n| Accounts::new(terms.clone(), n)),
+            };
             Self {
                 sharing: sharing.clone(),
                 member: member.clone(),
                 everyone: max_keys.is_none().then(|| digest.finish()),
                 digest,
-                accounts: Table::new(max_keys.unwrap_or(1), |n| Accounts::new(terms.clone(), n)),
+                accounts,
                 share,
                 clock: clock.clone(),
                 trust: if sharing.leased || *settles { TRUST_AMID_REFUNDS } else { TRUST },
@@ -97,11 +109,20 @@ impl SharedLimiter {
 
     pub(super) fn give_back_lapsed(&self) {
         let now = self.clock.now();
-        self.accounts.for_each(|accounts| self.give_back(accounts, now));
+        self.accounts.for_each(|accounts| give_back(&*self.sharing.store, accounts, now));
     }
 
-    fn give_back(&self, accounts: &mut Accounts, now: Nanos) {
-        accounts.lapse(now, |terms, key, step| _ = self.tell(terms, key, step));
+    fn terms(&self) -> Arc<Terms> {
+        self.with_accounts(0, |accounts, _, _| accounts.terms.clone())
+    }
+
+    /// What moves accounts of this limiter's to `terms`.
+    fn change_to(&self, terms: Arc<Terms>) -> impl Fn(&mut Accounts) + use<> {
+        let (store, now) = (self.sharing.store.clone(), self.clock.now());
+        move |accounts| {
+            give_back(&*store, accounts, Nanos::MAX);
+            accounts.change(terms.clone(), now);
+        }
     }
 
     /// Charges or refunds the difference between what was charged and the true cost.
@@ -144,17 +165,11 @@ impl SharedLimiter {
             Some(terms.clone())
         });
         if let (Some(false), Step::Charge { cost }) =
-            (terms.map(|terms| self.tell(&terms, key, step)), step)
+            (terms.map(|terms| tell(&*self.sharing.store, &terms, key, step)), step)
         {
             let share = self.own_share();
             share.charge(self.id_in_share(key), cost);
         }
-    }
-
-    /// Sends a step that no one waits for, and says whether the store took it.
-    fn tell(&self, terms: &Arc<Terms>, key: u64, step: Step) -> bool {
-        let question = Question { terms, key, step, caller: None };
-        terms.shapes.is_empty() || self.sharing.store.ask(question).is_ok()
     }
 
     /// Where the key stands, as far as this instance has heard.
@@ -174,7 +189,7 @@ impl SharedLimiter {
 
     /// Where the key stands in the store, or `None` if the store does not answer.
     pub(crate) async fn fetch(&self, key: u64) -> Option<Standing> {
-        let terms = self.with_accounts(key, |accounts, _, _| accounts.terms.clone());
+        let terms = self.terms();
         if terms.shapes.is_empty() {
             return Some(self.standing(key));
         }
@@ -188,11 +203,9 @@ impl SharedLimiter {
     pub(crate) fn set_limits(self: &Arc<Self>, limits: &Limits) -> Result<(), BuildError> {
         self.sharing.check(limits)?;
         let (owner, rule) = (Arc::downgrade(self), self.member.rule());
-        let terms = Arc::new(Terms::new(owner, rule, limits.clone(), self.sharing.leased));
-        self.accounts.for_each(|accounts| {
-            self.give_back(accounts, Nanos::MAX);
-            accounts.change(terms.clone());
-        });
+        let former = self.terms();
+        let terms = Terms::new(owner, rule, limits.clone(), self.sharing.leased, Some(&former));
+        self.accounts.change(self.change_to(Arc::new(terms)));
         self.share.set_limits(limits.clone());
         Ok(())
     }
@@ -230,9 +243,18 @@ impl SharedLimiter {
     }
 }
 
+/// Sends a step that no one waits for, and says whether the store took it.
+fn tell(store: &dyn Store, terms: &Arc<Terms>, key: u64, step: Step) -> bool {
+    terms.shapes.is_empty() || store.ask(Question { terms, key, step, caller: None }).is_ok()
+}
+
+fn give_back(store: &dyn Store, accounts: &mut Accounts, now: Nanos) {
+    accounts.lapse(now, |terms, key, step| _ = tell(store, terms, key, step));
+}
+
 impl Drop for SharedLimiter {
     fn drop(&mut self) {
-        self.accounts.for_each(|accounts| self.give_back(accounts, Nanos::MAX));
+        self.accounts.for_each(|accounts| give_back(&*self.sharing.store, accounts, Nanos::MAX));
     }
 }
 

@@ -26,11 +26,13 @@ pub(super) struct Terms {
 }
 
 impl Terms {
+    /// The meter keeps the time of the `former` one, so that it can inherit from it.
     pub(super) fn new(
         owner: Weak<SharedLimiter>,
         rule: &str,
         limits: Limits,
         leased: bool,
+        former: Option<&Self>,
     ) -> Self {
         let all: Option<Vec<_>> = limits.iter().map(Shape::of).collect();
         let (mut shapes, mut positions) = (Vec::new(), Vec::new());
@@ -41,7 +43,7 @@ impl Terms {
             }));
         }
         let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let origin = nanos(unix_time.saturating_sub(LONGEST_SPAN));
+        let origin = former.map_or(nanos(unix_time.saturating_sub(LONGEST_SPAN)), |it| it.origin);
         let lease = leased.then(|| LeaseTerms::new(&shapes));
         let meter = Meter::new(limits, 0, origin);
         let unused = vec![0; meter.words()];
