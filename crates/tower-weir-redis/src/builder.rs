@@ -7,8 +7,9 @@ use redis::{ConnectionInfo, RedisConnectionInfo};
 use tower_weir_core::BuildError;
 
 use crate::connector::{Connector, Identity, tls_connector};
-use crate::hub::Hub;
+use crate::hub::Setup;
 use crate::layout::Layout;
+use crate::members::Roll;
 use crate::topology::{Seeds, Sentinel};
 use crate::{OnOutage, RedisStore};
 
@@ -128,10 +129,15 @@ impl RedisStoreBuilder {
         });
         let seeds =
             Seeds { addresses: infos.iter().map(|info| info.addr().clone()).collect(), sentinel };
-        let connector = Connector::new(tls, login, self.timeout);
-        let hub =
-            Hub::new(seeds, connector, Layout::new(&self.prefix)?, self.timeout, self.max_pending);
-        Ok(RedisStore::around(hub, self.on_outage, self.instances))
+        let setup = Setup {
+            seeds,
+            connector: Connector::new(tls, login, self.timeout),
+            layout: Layout::new(&self.prefix)?,
+            timeout: self.timeout,
+            max_pending: self.max_pending,
+            roll: Roll::default(),
+        };
+        Ok(RedisStore::around(setup, self.on_outage, self.instances))
     }
 
     fn check(&self, secure: bool) -> Result<(), BuildError> {

@@ -1,5 +1,6 @@
 //! What the store's handle and its tasks share.
 
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -17,13 +18,19 @@ use crate::topology::Seeds;
 /// A failure counts as an outage for at least this long, so that a flapping server makes few events.
 const SHORTEST_OUTAGE: Duration = Duration::from_secs(1);
 
-pub(crate) struct Hub {
+/// What stays the same wherever the tasks run.
+pub(crate) struct Setup {
     pub(crate) seeds: Seeds,
     pub(crate) connector: Connector,
     pub(crate) layout: Layout,
     pub(crate) timeout: Duration,
     pub(crate) max_pending: usize,
     pub(crate) roll: Roll,
+}
+
+/// It dereferences to the store's [`Setup`].
+pub(crate) struct Hub {
+    setup: Arc<Setup>,
     pub(crate) routes: ArcSwapOption<Routes>,
     /// Whether the routes are thought to be right. Anyone may clear it to have them looked up.
     pub(crate) settled: watch::Sender<bool>,
@@ -45,29 +52,24 @@ impl Routes {
     }
 }
 
+impl Deref for Hub {
+    type Target = Setup;
+
+    fn deref(&self) -> &Setup {
+        &self.setup
+    }
+}
+
 impl Hub {
-    pub(crate) fn new(
-        seeds: Seeds,
-        connector: Connector,
-        layout: Layout,
-        timeout: Duration,
-        max_pending: usize,
-    ) -> Self {
-        let (roll, routes, settled, lost, last_failure) = Default::default();
-        let lobby = Inbox::new(max_pending);
-        Self {
-            seeds,
-            connector,
-            layout,
-            timeout,
-            max_pending,
-            roll,
-            routes,
-            settled,
-            lobby,
-            lost,
-            last_failure,
-        }
+    pub(crate) fn new(setup: Arc<Setup>) -> Self {
+        let (routes, settled, lost, last_failure) = Default::default();
+        Self { lobby: Inbox::new(setup.max_pending), setup, routes, settled, lost, last_failure }
+    }
+
+    /// Runs `act` on the inbox that takes the key's questions.
+    #[inline]
+    pub(crate) fn with_inbox<T>(&self, key: u64, act: impl FnOnce(&Inbox) -> T) -> T {
+        act(self.routes.load().as_ref().map_or(&self.lobby, |routes| routes.inbox_of(key)))
     }
 
     pub(crate) fn doubt_routes(&self) {

@@ -6,6 +6,7 @@
 //! holds which keys, and looks after the layers.
 
 mod builder;
+mod client;
 mod connector;
 mod hub;
 mod inbox;
@@ -15,6 +16,7 @@ mod node;
 mod routing;
 mod script;
 mod store;
+mod tasks;
 mod topology;
 
 pub use builder::RedisStoreBuilder;

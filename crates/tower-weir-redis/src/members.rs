@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::hash::{BuildHasher, RandomState};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -47,7 +48,10 @@ impl Roll {
 pub(crate) async fn tend(hub: &Hub) -> Infallible {
     loop {
         let trouble = hub.trouble_lately();
-        hub.roll.living().iter().for_each(|(member, ..)| member.tend(trouble.as_deref()));
+        for (member, ..) in hub.roll.living() {
+            // The app's listeners run in here, and their panic must not end the store.
+            _ = catch_unwind(AssertUnwindSafe(|| member.tend(trouble.as_deref())));
+        }
         sleep(Member::TEND_EVERY).await;
     }
 }

@@ -94,10 +94,10 @@ async fn a_settled_cost_and_body_bytes_reach_the_other_instance() {
     assert_eq!(status(&a, "ann").await, OK);
     assert_eq!((remaining(&a, "ann").await, remaining(&b, "ann").await), (60, 60));
 
-    let (_server, [a, b]) =
-        pair(|| per_user(Limit::fixed_window(quota(1_000))).count_bytes()).await;
-    for left in [400, 0] {
-        assert_eq!(send(&a, &[ANN, ("x-bytes", "600")]).await.status(), OK);
+    let (_server, [a, b]) = pair(|| per_user(Limit::fixed_window(quota(3))).count_bytes()).await;
+    // Each body is two bytes.
+    for left in [1, 0] {
+        assert_eq!(status(&a, "ann").await, OK);
         assert_eq!(remaining(&a, "ann").await, left);
     }
     assert_eq!(status(&b, "ann").await, TOO_MANY);

@@ -117,6 +117,61 @@ async fn refunds_and_reloads_keep_to_the_share() {
 }
 
 #[tokio::test]
+async fn an_exhausted_key_stays_so_when_its_rule_changes_in_an_outage() {
+    for algorithm in ALGORITHMS {
+        let mut server = RedisServer::start("");
+        let store = connected(patient(server.url())).await;
+        let layer = |count, store| per_user(algorithm(quota(count))).shared(store, "api");
+        let mut layers = [layer(10, &store).build().unwrap()];
+        assert_eq!(admitted(&layers, "spent", 11).await, 10);
+        server.kill();
+        until_known(&layers, false).await;
+
+        layers[0].handle().set_limit(algorithm(quota(9))).unwrap();
+        assert_eq!(admitted(&layers, "spent", 5).await, 0);
+        let other_store = patient(server.url()).max_pending(99).build().unwrap();
+        for (count, store, room) in [(9, &store, 0), (8, &other_store, 0), (20, &store, 5)] {
+            layers = [layer(count, store).replacing(&layers[0].handle()).build().unwrap()];
+            assert_eq!(admitted(&layers, "spent", 5).await, room, "{count}");
+        }
+    }
+}
+
+#[test]
+fn a_runtime_that_stands_still_holds_up_no_other() {
+    let server = RedisServer::start("");
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let (first, second) = (runtime(), runtime());
+    let layers = [per_user(quota(10))
+        .shared(patient(server.url()).build().unwrap(), "api")
+        .build()
+        .unwrap()];
+    let mut begun = Box::pin(status(&layers[0], "bob"));
+    first.block_on(async {
+        assert_eq!(admitted(&layers, "ann", 6).await, 6);
+        assert_eq!(begun.as_mut().now_or_never(), None);
+    });
+
+    let elsewhere = async { tokio::time::timeout(PATIENT, admitted(&layers, "ann", 6)).await };
+    assert_eq!(second.block_on(elsewhere), Ok(4));
+    assert_eq!(first.block_on(begun), StatusCode::OK);
+    assert_eq!(first.block_on(remaining(&layers[0], "bob")), 9);
+}
+
+#[tokio::test]
+async fn a_listener_that_panics_does_not_end_the_sharing() {
+    let mut server = RedisServer::start("");
+    let layers =
+        instances::<2>(&patient(server.url()), |it| per_user(quota(10)).shared(it, "api")).await;
+    layers[0].handle().reporter().on_change(|_| panic!("on purpose"));
+    server.kill();
+    until_known(&layers, false).await;
+    server.restart();
+    until_known(&layers, true).await;
+    eventually("sharing resumes", async || shares(&layers, 10).await).await;
+}
+
+#[tokio::test]
 async fn a_server_that_takes_no_writes_is_one_outage() {
     let server = RedisServer::start("");
     let elsewhere = RedisServer::start("");

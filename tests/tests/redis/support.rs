@@ -1,21 +1,21 @@
 //! Instances of an app, and ways to look at their Redis.
 
-use std::convert::Infallible;
 use std::process::Command;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
-use http::{Request, Response, StatusCode};
-use http_body_util::{BodyExt, Full};
+use http::{Response, StatusCode};
+use http_body_util::BodyExt;
 use parking_lot::Mutex;
-use tower::{Layer, ServiceExt, service_fn};
+use tower::Layer;
 use tower_weir::{
     EventKind, Limit, Limits, Rate, RateLimitBuilder, RateLimitLayer, RedisStore,
     RedisStoreBuilder, key,
 };
 pub(crate) use tower_weir_examples::redis_server::{RedisServer, query as try_query};
-pub(crate) use tower_weir_tests::millis;
+pub(crate) use tower_weir_tests::{eventually, millis};
+use tower_weir_tests::{get, handler};
 
 /// A timeout that a busy machine does not reach.
 pub(crate) const PATIENT: Duration = Duration::from_secs(10);
@@ -54,19 +54,9 @@ pub(crate) async fn instances<const N: usize>(
     std::array::from_fn(|index| layer(stores[index].clone()).build().unwrap())
 }
 
-/// Answers with the status in `x-status` and a body of `x-bytes` bytes.
+/// A request through the layer to the usual handler, with its body read.
 pub(crate) async fn send(layer: &RateLimitLayer, headers: &[(&str, &str)]) -> Response<()> {
-    let app = service_fn(async |request: Request<String>| {
-        let number =
-            |name| request.headers().get(name).map(|it| it.to_str().unwrap().parse().unwrap());
-        let body =
-            Full::new(bytes::Bytes::from(vec![0; number("x-bytes").unwrap_or(0_u16).into()]));
-        let response = Response::builder().status(number("x-status").unwrap_or(200));
-        Ok::<_, Infallible>(response.body(body).unwrap())
-    });
-    let request =
-        headers.iter().fold(Request::builder(), |it, &(name, value)| it.header(name, value));
-    let response = layer.layer(app).oneshot(request.body(String::new()).unwrap()).await.unwrap();
+    let response = tower_weir_tests::send(&layer.layer(handler()), get("/", headers)).await;
     let (head, body) = response.into_parts();
     body.collect().await.unwrap();
     Response::from_parts(head, ())
@@ -91,16 +81,6 @@ pub(crate) async fn shares(layers: &[RateLimitLayer], quota: usize) -> bool {
 
 pub(crate) async fn remaining(layer: &RateLimitLayer, user: &str) -> u64 {
     layer.handle().fetch(user).await.unwrap().remaining
-}
-
-/// Waits for `holds`, and says how long that took.
-pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) -> Duration {
-    let start = Instant::now();
-    while !holds().await {
-        assert!(start.elapsed() < Duration::from_secs(60), "never: {what}");
-        tokio::time::sleep(millis(20)).await;
-    }
-    start.elapsed()
 }
 
 /// The cause of each `StoreDown`, and `up` for each `StoreUp`.
