@@ -50,7 +50,8 @@ impl Monitor {
 
     /// Watches a layer, given as `&layer` or by its handle, until the process ends.
     ///
-    /// Metrics and alerts go on if the monitor is dropped.
+    /// A layer that replaces a watched one takes its place. Metrics and alerts go on if the monitor
+    /// is dropped.
     pub fn watch(&self, layer: impl Into<AnyHandle>) -> &Self {
         let mut registry = self.registry.lock();
         registry.watch(layer.into());
@@ -168,14 +169,13 @@ impl Source {
     }
 
     /// Shows an event on the page. `ReloadFailed` fires an alert, and `Reloaded` resolves it.
-    #[expect(clippy::needless_pass_by_value, reason = "it is called as `Reporter::changed` is")]
-    pub fn report(&self, event: EventKind) {
-        self.monitor.registry.lock().report(self.id, &event);
+    pub fn report(&self, event: &EventKind) {
+        self.monitor.registry.lock().report(self.id, event);
     }
 }
 
 impl Drop for Source {
     fn drop(&mut self) {
-        self.monitor.registry.lock().groups.remove(&self.id);
+        let _dropped_after_the_lock = self.monitor.registry.lock().groups.remove(&self.id);
     }
 }

@@ -69,16 +69,17 @@ impl Registry {
     }
 
     pub(crate) fn watch(&mut self, layer: AnyHandle) {
-        let watched = self.group(IN_CODE).rules.iter().map(|rule| rule.handle.clone());
-        let layers = watched.chain([layer]).collect();
-        self.set_rules(IN_CODE, layers);
+        let rules = &mut self.group(IN_CODE).rules;
+        match rules.iter_mut().find(|rule| identity(&rule.handle) == identity(&layer)) {
+            Some(replaced) => replaced.handle = layer,
+            None => {
+                let layers = rules.iter().map(|rule| rule.handle.clone()).chain([layer]).collect();
+                self.set_rules(IN_CODE, layers);
+            }
+        }
     }
 
-    /// A rule is known by its reporter, which a layer takes over from the one that it replaces.
     pub(crate) fn set_rules(&mut self, id: GroupId, mut layers: Vec<AnyHandle>) {
-        fn identity(layer: &AnyHandle) -> *const Reporter {
-            Arc::as_ptr(layer.reporter())
-        }
         let old = std::mem::take(&mut self.group(id).rules);
         let mut old: HashMap<_, _> =
             old.into_iter().map(|rule| (identity(&rule.handle), rule)).collect();
@@ -157,6 +158,11 @@ impl Registry {
             alerts_lost: self.journal.alerts_lost(),
         }
     }
+}
+
+/// A rule is known by its reporter, which a layer takes over from the one that it replaces.
+fn identity(layer: &AnyHandle) -> *const Reporter {
+    Arc::as_ptr(layer.reporter())
 }
 
 /// Layers of one kind that share a name are numbered, or their series would collide.

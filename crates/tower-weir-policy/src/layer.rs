@@ -80,7 +80,7 @@ impl PolicyLayer {
 
     /// Checks `file` as the next version of this policy, and changes nothing yet. It is for a
     /// program that reloads settings of its own in the same step.
-    pub fn prepare<'a>(&self, file: &'a PolicyFile) -> Result<Prepared<'a>, PolicyError> {
+    pub fn prepare(&self, file: &PolicyFile) -> Result<Prepared, PolicyError> {
         Ok(Prepared { next: self.0.lineage().prepare(file)?, old: self.clone() })
     }
 
@@ -105,12 +105,12 @@ impl PolicyLayer {
 
 /// The next version of a policy, checked and not yet in effect.
 #[must_use]
-pub struct Prepared<'a> {
-    next: Next<'a>,
+pub struct Prepared {
+    next: Next,
     old: PolicyLayer,
 }
 
-impl Prepared<'_> {
+impl Prepared {
     /// A layer whose rules have taken over the counts, slots and breaker states of the old layer's.
     ///
     /// The old layer's numbers change with them, so stop using it, and then call
@@ -125,7 +125,7 @@ impl Prepared<'_> {
     }
 }
 
-impl fmt::Debug for Prepared<'_> {
+impl fmt::Debug for Prepared {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Prepared").finish_non_exhaustive()
     }

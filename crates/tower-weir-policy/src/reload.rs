@@ -1,14 +1,12 @@
 //! From one version of a policy to the next: check all of it, then change it in one step.
 
-use std::cell::Cell;
 use std::fmt;
-use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
-use parking_lot::{Mutex, ReentrantMutex};
+use parking_lot::Mutex;
 use tower_weir_config::{Live, Matcher, PolicyError, PolicyFile};
-use tower_weir_core::{EventKind, Reporter};
+use tower_weir_core::{EventKind, Reporter, do_chore, postponing_chores};
 use tower_weir_monitor::{Monitor, Source, Webhook};
 
 use crate::PolicyBuilder;
@@ -25,8 +23,7 @@ pub(crate) struct Lineage {
     path: Option<String>,
     latest: ArcSwap<Version>,
     monitor: OnceLock<(Monitor, Mutex<Source>)>,
-    /// Reentrant, as a listener may reload. It says whether rules are being replaced.
-    reloading: ReentrantMutex<Cell<bool>>,
+    reloading: Mutex<()>,
 }
 
 /// A rule set, and what the next version needs to know of how it was made.
@@ -35,17 +32,17 @@ pub(crate) struct Version {
     pub(crate) set: Arc<RuleSet>,
     /// One for each rule of the set. `None` is a rule made in code.
     pub(crate) origins: Vec<Option<Origin>>,
-    pub(crate) context: Option<Arc<Context>>,
+    pub(crate) context: Option<Context>,
     webhooks: Vec<Webhook>,
 }
 
 /// A version that has been checked, and has changed nothing yet.
-pub(crate) struct Next<'a> {
+pub(crate) struct Next {
     exempt: Exempt,
     matcher: Matcher,
-    planned: Vec<Planned<'a>>,
+    planned: Vec<Planned>,
     webhooks: Vec<Webhook>,
-    context: Arc<Context>,
+    context: Context,
 }
 
 impl Lineage {
@@ -67,7 +64,7 @@ impl Lineage {
             path: file.source.path().map(|path| path.display().to_string()),
             latest: ArcSwap::default(),
             monitor: OnceLock::new(),
-            reloading: ReentrantMutex::default(),
+            reloading: Mutex::default(),
         })
     }
 
@@ -75,9 +72,9 @@ impl Lineage {
         self.latest.load().set.clone()
     }
 
-    pub(crate) fn prepare<'a>(&self, file: &'a PolicyFile) -> Result<Next<'a>, PolicyError> {
+    pub(crate) fn prepare(&self, file: &PolicyFile) -> Result<Next, PolicyError> {
         let old = self.latest.load_full();
-        let context = Arc::new(Context::new(file, &self.in_code, old.context.as_deref())?);
+        let context = Context::new(file, &self.in_code, old.context.as_ref())?;
         let mut planned: Vec<_> = self.in_code.rules.iter().map(Planned::in_code).collect();
         planned.extend(tables::plan_rules(file, &context, &old)?);
         planned.sort_by_key(|planned| planned.stage);
@@ -93,17 +90,16 @@ impl Lineage {
         })
     }
 
-    pub(crate) fn apply(&self, next: Next<'_>) -> Arc<RuleSet> {
+    /// Requests are held back during this, so all that can wait is a chore.
+    pub(crate) fn apply(&self, next: Next) -> Arc<RuleSet> {
         let Next { exempt, matcher, planned, webhooks, context } = next;
         let (rules, origins) =
             planned.into_iter().map(|rule| ((rule.finish)(), rule.origin)).unzip();
         let set = Arc::new(RuleSet { exempt, matcher, rules });
-        self.latest.store(Arc::new(Version {
-            set: set.clone(),
-            origins,
-            context: Some(context),
-            webhooks,
-        }));
+        context.start();
+        let version = Version { set: set.clone(), origins, context: Some(context), webhooks };
+        let former = self.latest.swap(Arc::new(version));
+        do_chore(move || drop(former));
         set
     }
 
@@ -141,7 +137,7 @@ impl Lineage {
         };
         self.update_monitor();
         if let Some((_, source)) = self.monitor.get() {
-            source.lock().report(event.clone());
+            source.lock().report(&event);
         }
         self.reporter.changed(event);
     }
@@ -168,15 +164,12 @@ impl Running {
     }
 
     pub(crate) fn reload(&self, file: Result<PolicyFile, PolicyError>) -> Result<(), PolicyError> {
-        let replacing = self.lineage.reloading.lock();
-        if replacing.replace(true) {
-            return Err(PolicyError::new("policy", "a listener cannot reload it during a reload"));
-        }
-        // A listener that panics must not leave the flag set.
-        let result = catch_unwind(AssertUnwindSafe(|| file.and_then(|file| self.load(&file))));
-        replacing.set(false);
-        let result = result.unwrap_or_else(|panic| resume_unwind(panic));
-        self.lineage.report(result.as_ref().err());
-        result
+        // Listeners are called after the lock is gone, and so may reload.
+        postponing_chores(|| {
+            let _alone = self.lineage.reloading.lock();
+            let result = file.and_then(|file| self.load(&file));
+            self.lineage.report(result.as_ref().err());
+            result
+        })
     }
 }

@@ -77,7 +77,7 @@ fn it_needs_no_runtime() {
     let monitor = Monitor::new();
     monitor.on_alert(move |alert| drop(sender.send(alert.clone())));
     let source = monitor.source("weir.toml");
-    source.report(failure("line 3"));
+    source.report(&failure("line 3"));
     let alert = alerts.recv_timeout(PATIENCE).unwrap();
     assert_eq!(alert.condition, Condition::ReloadFailed);
     assert_eq!(alert.to_string(), "[firing] weir.toml: not reloaded: line 3");
@@ -101,9 +101,9 @@ async fn receivers_that_hang_or_panic_hold_up_no_other() {
         assert!(!is_firing, "a panic that the test means");
     });
     let source = monitor.source("weir.toml");
-    source.report(failure("line 3"));
+    source.report(&failure("line 3"));
     assert!(next(&mut alerts).await);
-    source.report(EventKind::Reloaded);
+    source.report(&EventKind::Reloaded);
     assert!(!next(&mut alerts).await);
 }
 
@@ -112,9 +112,9 @@ async fn a_failed_post_is_sent_again_before_later_ones() {
     let (monitor, mut receiver) = (Monitor::new(), Receiver::new([503, 429]).await);
     let source = monitor.source("weir.toml");
     source.replace([], [receiver.webhook(WebhookFormat::Json)]);
-    source.report(failure("line 3"));
+    source.report(&failure("line 3"));
     let first = receiver.next().await;
-    source.report(EventKind::Reloaded);
+    source.report(&EventKind::Reloaded);
     assert_eq!([receiver.next().await, receiver.next().await], [first.clone(), first]);
     assert_eq!(receiver.next().await["status"], "resolved");
 }
@@ -124,22 +124,40 @@ async fn a_webhook_that_a_reload_keeps_is_not_told_twice() {
     let (monitor, mut receiver) = (Monitor::new(), Receiver::new([]).await);
     let (source, layer) = (monitor.source("weir.toml"), limit("reports", 0));
     source.replace([], [receiver.webhook(WebhookFormat::Json)]);
-    source.report(failure("line 3"));
+    source.report(&failure("line 3"));
     assert_eq!(receiver.next().await["alert"], "reload_failed");
 
     source.replace([(&layer).into()], [WebhookFormat::Json; 2].map(|it| receiver.webhook(it)));
     drive(&layer, 20).await;
     assert_eq!(receiver.next().await["alert"], "refusing");
     drive(&layer, 20).await;
-    source.report(EventKind::Reloaded);
+    source.report(&EventKind::Reloaded);
     assert_eq!(receiver.next().await["status"], "resolved");
+}
+
+#[tokio::test]
+async fn a_removed_webhook_is_not_tried_again() {
+    let monitor = Monitor::new();
+    let (mut removed, mut kept) = (Receiver::new([503; 9]).await, Receiver::new([503; 9]).await);
+    let source = monitor.source("weir.toml");
+    source.replace([], [&removed, &kept].map(|it| it.webhook(WebhookFormat::Json)));
+    source.report(&failure("line 3"));
+    removed.next().await;
+    source.replace([], [kept.webhook(WebhookFormat::Json)]);
+
+    // Both would be tried at 0, 1, 3 and 7 s. One post may have been under way.
+    let before = removed.posts.len();
+    for _ in 0..4 {
+        kept.next().await;
+    }
+    assert!(removed.posts.len() <= before + 1);
 }
 
 #[tokio::test]
 async fn slack_gets_text_that_stays_text() {
     let (monitor, mut receiver) = (Monitor::new(), Receiver::new([]).await);
     let source = monitor.alert_to(receiver.webhook(WebhookFormat::Slack)).source("weir.toml");
-    source.report(failure(&format!("<!channel> & \"{}\"", "é".repeat(100_000))));
+    source.report(&failure(&format!("<!channel> & \"{}\"", "é".repeat(100_000))));
     let message = receiver.next().await;
     let text = message["text"].as_str().unwrap();
     assert!(
@@ -162,11 +180,11 @@ async fn alertmanager_takes_an_alert_and_its_resolution() {
     let monitor = Monitor::new();
     monitor.alert_to(Webhook::new(&url, WebhookFormat::Alertmanager).unwrap());
     let source = monitor.source("weir.toml");
-    source.report(failure("line 3"));
+    source.report(&failure("line 3"));
     let alerts: Value = until_it_has("WeirReloadFailed", active).await.parse().unwrap();
     assert_eq!(alerts[0]["labels"]["rule"], "weir.toml");
     assert_eq!(alerts[0]["annotations"]["summary"], "not reloaded: line 3");
-    source.report(EventKind::Reloaded);
+    source.report(&EventKind::Reloaded);
     until_it_has("<[]>", async || format!("<{}>", active().await.trim())).await;
 }
 
@@ -196,7 +214,7 @@ async fn failures_are_logged_and_shown_without_the_url() {
     monitor.alert_to(receiver.webhook(WebhookFormat::Slack));
     monitor.alert_to(Webhook::new(&not_tls, WebhookFormat::Alertmanager).unwrap());
     let source = monitor.source("weir.toml");
-    source.report(failure("line 3"));
+    source.report(&failure("line 3"));
 
     let lost = "1 not delivered to the Slack webhook: it answered 404 Not Found";
     let data_url = format!("{}/?data", serve(monitor.router()).await);

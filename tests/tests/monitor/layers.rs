@@ -7,12 +7,16 @@ use std::time::Duration;
 use axum::Router;
 use axum::routing::get;
 use http::StatusCode;
+use tokio::sync::Semaphore;
 use tokio::sync::mpsc::unbounded_channel;
-use tower_weir::{CircuitBreakerLayer, Condition, Monitor, Rate, RateLimitLayer, key};
-use tower_weir_tests::serve;
+use tokio::time::{sleep, timeout};
+use tower_weir::{
+    CircuitBreakerLayer, Clock, Condition, LoadShedLayer, Monitor, Rate, RateLimitLayer, key,
+};
+use tower_weir_tests::{eventually, millis, seconds, serve};
 
 use crate::browser::Browser;
-use crate::support::{assert_has, call, drive, limit, next, read, until_it_has};
+use crate::support::{PATIENCE, assert_has, call, drive, limit, next, read, until_it_has};
 
 #[tokio::test]
 async fn a_breaker_is_seen_to_open_and_close() {
@@ -41,7 +45,7 @@ async fn a_breaker_is_seen_to_open_and_close() {
     assert_eq!(browser.evaluate("!!document.querySelector('rect[class$=open]')").await, true);
 
     status.store(200, Relaxed);
-    until_it_has("200", async || call(&app, "/pay/4711", 1).await[0].to_string()).await;
+    eventually("a probe passes", async || call(&app, "/pay/4711", 1).await == 200).await;
     let resolved = next(&mut alerts).await;
     assert_eq!((resolved.is_firing(), resolved.started_at), (false, firing.started_at));
     browser.see("#verdict.fine", "Nothing is being refused").await;
@@ -56,6 +60,53 @@ async fn a_breaker_forced_open_stays_in_trouble() {
     breaker.handle().force_open();
     let data = async || read(&data_url).await;
     until_it_has(r#""status":"trouble""#, data).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overloaded_service_is_one_alert_until_it_recovers() {
+    // The monitor's thread must read the paused time too.
+    let (runtime, start) = (tokio::runtime::Handle::current(), tokio::time::Instant::now());
+    let clock = Clock::from_fn(move || {
+        let _entered = runtime.enter();
+        start.elapsed()
+    });
+    let shedder = LoadShedLayer::builder().name("server").clock(clock).build().unwrap();
+    let (monitor, (sender, alerts)) = (Monitor::new(), std::sync::mpsc::channel());
+    monitor.watch(&shedder).on_alert(move |alert| drop(sender.send(alert.clone())));
+    let workers = Arc::new(Semaphore::new(4));
+    let work = async move || {
+        let _worker = workers.acquire().await;
+        sleep(millis(20)).await;
+    };
+    let app = Router::new().route("/", get(work)).layer(shedder);
+
+    // Half of what it can serve for a second, then five times as much.
+    for (requests, gap) in [(100, millis(10)), (2_000, millis(1))] {
+        for _ in 0..requests {
+            let app = app.clone();
+            tokio::spawn(timeout(seconds(1), async move { call(&app, "/", 1).await }));
+            sleep(gap).await;
+        }
+    }
+    // While this thread blocks, the service's time stands still.
+    let firing = alerts.recv_timeout(PATIENCE).unwrap();
+    assert_eq!((firing.condition, &*firing.rule), (Condition::Shedding, "server"));
+    assert!(firing.summary.starts_with("shedding above "), "{firing}");
+    assert_has(&monitor.prometheus(), &[r#"weir_shedding{rule="server",kind="load_shed"} 1"#]);
+
+    sleep(seconds(5)).await;
+    let resolved = alerts.recv_timeout(PATIENCE).unwrap();
+    assert_eq!((resolved.is_firing(), resolved.started_at), (false, firing.started_at));
+    assert_has(&monitor.prometheus(), &[r#"weir_shedding{rule="server",kind="load_shed"} 0"#]);
+}
+
+#[test]
+fn a_layer_that_replaces_a_watched_one_takes_its_place() {
+    let old = RateLimitLayer::new(Rate::per_second(1));
+    let new = RateLimitLayer::builder(Rate::per_second(7)).key(key::client_ip());
+    let monitor = Monitor::new();
+    monitor.watch(&old).watch(&new.replacing(&old.handle()).build().unwrap());
+    assert_has(&monitor.prometheus(), &[r#"weir_limit{rule="rate_limit",kind="rate_limit"} 7"#]);
 }
 
 #[tokio::test]

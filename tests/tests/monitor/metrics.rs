@@ -104,7 +104,7 @@ async fn promtool_finds_no_fault() {
         .watch(&RateLimitLayer::new(Rate::per_day(1)));
     drive(&odd, 3).await;
     let source = monitor.source("C:\\new \"wéir\"\n.toml");
-    source.report(EventKind::ReloadFailed { cause: "line 1".into() });
+    source.report(&EventKind::ReloadFailed { cause: "line 1".into() });
 
     let mut promtool = program("promtool").args(["check", "metrics"]).spawn().unwrap();
     promtool.stdin.take().unwrap().write_all(monitor.prometheus().as_bytes()).await.unwrap();
@@ -154,4 +154,10 @@ async fn an_exporter_of_the_metrics_facade_gets_the_same_series() {
     source.replace([], []);
     let unknown = r#"weir_limit{rule="exported",kind="concurrency"} NaN"#;
     until_it_has(unknown, async || exporter.render()).await;
+
+    let returned = limit("exported", 3);
+    source.replace([(&returned).into()], []);
+    drive(&returned, 2).await;
+    let in_all = r#"weir_admitted_total{rule="exported",kind="concurrency"} 7"#;
+    until_it_has(in_all, async || exporter.render()).await;
 }

@@ -70,7 +70,7 @@ async fn markup_stays_text_and_fits_a_phone() {
     let markup = format!("<img src=x onerror=alert(1)></script>{}", "w".repeat(80));
     let (monitor, layer) = (Monitor::new(), limit(&markup, 0));
     let source = monitor.watch(&layer).source(&markup);
-    source.report(EventKind::ReloadFailed { cause: markup.clone() });
+    source.report(&EventKind::ReloadFailed { cause: markup.clone() });
     keep_driving(&layer);
     let mut browser = Browser::open(&serve(monitor.router()).await).await;
     for place in ["h3", "#verdict .trouble pre", "#verdict .refusing", "#events"] {
@@ -112,7 +112,7 @@ async fn it_is_read_only_wherever_it_is_mounted() {
         .nest("/b", monitor.router())
         .merge(monitor.router());
     for path in ["/", "/metrics", "/a", "/a/", "/a/?data=%FF", "/a/metrics", "/b", "/b?data"] {
-        assert_eq!(call(&app, path, 1).await, [200], "{path}");
+        assert_eq!(call(&app, path, 1).await, 200, "{path}");
         let post = Request::post(path).body(Body::empty()).unwrap();
         assert_eq!(app.clone().oneshot(post).await.unwrap().status(), 405, "{path}");
     }

@@ -1,17 +1,16 @@
+//! Traffic for watched layers, and the programs that read a monitor.
+
 use std::process::Stdio;
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Body;
-use axum::routing::get;
-use http::{Request, StatusCode};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
-use tower::ServiceExt;
+use tower::Layer;
 use tower_weir::ConcurrencyLayer;
-use tower_weir_tests::{fetch, text};
+use tower_weir_tests::{admitted, fetch, get, handler, status, text};
 
 /// Long enough for a busy machine. Only a failing test waits for it.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -23,16 +22,13 @@ pub(crate) fn limit(name: &str, max: usize) -> ConcurrencyLayer {
 
 /// Sends `count` requests through `layer`, one after another.
 pub(crate) async fn drive(layer: &ConcurrencyLayer, count: usize) {
-    call(&Router::new().route("/", get(())).layer(layer.clone()), "/", count).await;
+    admitted(&layer.layer(handler()), count, || get("/", &[])).await;
 }
 
-pub(crate) async fn call(app: &Router, path: &str, count: usize) -> Vec<StatusCode> {
-    let mut statuses = Vec::new();
-    for _ in 0..count {
-        let request = Request::get(path).body(Body::empty()).unwrap();
-        statuses.push(app.clone().oneshot(request).await.unwrap().status());
-    }
-    statuses
+/// Sends `count` requests for `path`, and gives the last one's status.
+pub(crate) async fn call(app: &Router, path: &str, count: usize) -> u16 {
+    admitted(app, count - 1, || get(path, &[])).await;
+    status(app, get(path, &[])).await
 }
 
 pub(crate) async fn read(url: &str) -> String {

@@ -19,7 +19,7 @@ async fn only_a_trusted_certificate_for_the_right_name_gets_the_alert() {
     if let Ok(url) = std::env::var(URL_TO_POST_TO) {
         let source = Monitor::new().source("weir.toml");
         source.replace([], [Webhook::new(&url, WebhookFormat::Json).unwrap()]);
-        source.report(EventKind::ReloadFailed { cause: "line 3".into() });
+        source.report(&EventKind::ReloadFailed { cause: "line 3".into() });
         return tokio::time::sleep(PATIENCE).await;
     }
     assert!(received("127.0.0.1", true).await.unwrap().starts_with("POST /hook HTTP/1.1"));

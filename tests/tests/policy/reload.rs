@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::routing::post;
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tower_weir::{EventKind, PolicyFile, PolicyLayer};
-use tower_weir_tests::{serve, until};
+use tower_weir_tests::{eventually, serve, until};
 
-use crate::support::{App, eventually, table};
+use crate::support::{App, table};
 
 #[tokio::test(start_paused = true)]
 async fn counts_slots_and_breakers_are_kept_by_name() {
@@ -114,12 +115,19 @@ async fn a_listener_may_read_the_rules_and_reload() {
 }
 
 #[test]
-fn a_listener_that_reloads_during_a_reload_is_refused() {
-    let policy: PolicyLayer = table("circuit_breaker", "").parse().unwrap();
-    let (handle, (sender, outcomes)) = (policy.handle(), std::sync::mpsc::channel());
-    policy.handle().rules()[0].on_event(move |_| sender.send(handle.reload("")).unwrap());
-    policy.handle().reload(&table("circuit_breaker", "force = 'open'")).unwrap();
-    assert!(outcomes.try_recv().unwrap().unwrap_err().cause().contains("during a reload"));
+fn listeners_hear_of_a_reloads_changes_once_requests_flow_again() {
+    let app = App::behind(table("circuit_breaker", "").parse().unwrap());
+    let (heard, (sender, statuses)) = (app.clone(), std::sync::mpsc::channel());
+    app.policy.handle().rules()[0].on_event(move |event| {
+        let EventKind::BreakerChanged { .. } = event.kind else { return };
+        let (app, (answer, answered)) = (heard.clone(), std::sync::mpsc::channel());
+        std::thread::spawn(move || answer.send(app.status("/").now_or_never()));
+        sender.send(answered.recv_timeout(Duration::from_secs(30))).unwrap();
+        heard.reload("# no rules");
+    });
+    app.reload(&table("circuit_breaker", "force = 'open'"));
+    assert_eq!(statuses.try_recv(), Ok(Ok(Some(503))));
+    assert_eq!(app.status("/").now_or_never(), Some(200));
 }
 
 #[tokio::test(start_paused = true)]

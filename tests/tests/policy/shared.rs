@@ -4,8 +4,9 @@ use std::fs;
 
 use tower_weir::PolicyLayer;
 use tower_weir_examples::redis_server::RedisServer;
+use tower_weir_tests::eventually;
 
-use crate::support::{App, eventually, table};
+use crate::support::{App, table};
 
 fn policy(redis: &RedisServer, keys: &str) -> String {
     format!("[redis]\nurl = '{}'\ntimeout = '10s'\n{}", redis.url(), table("rate_limit", keys))

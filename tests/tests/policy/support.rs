@@ -1,7 +1,7 @@
 //! An app behind a policy, called without a socket.
 
 use std::net::SocketAddr;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::Router;
 use axum::body::Body;
@@ -90,13 +90,4 @@ impl App {
 /// A table on one line, with `; ` between its keys.
 pub(crate) fn table(name: &str, keys: &str) -> String {
     format!("[[{name}]]\n{}\n", keys.replace("; ", "\n"))
-}
-
-/// Waits in real time, for what another thread does.
-pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let started = Instant::now();
-    while !holds().await {
-        assert!(started.elapsed() < Duration::from_secs(30), "never: {what}");
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
 }

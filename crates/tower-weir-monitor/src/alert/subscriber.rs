@@ -7,6 +7,7 @@ use std::thread;
 
 use tokio::runtime;
 use tokio::sync::broadcast::{self, error::RecvError};
+use tokio::task::JoinSet;
 
 use super::findings::{Findings, Identity};
 use super::{Alert, Webhook, WebhookFormat, delivery};
@@ -22,12 +23,17 @@ pub(crate) struct Subscriber {
     firing: BTreeMap<Identity, Alert>,
     outbox: broadcast::Sender<Alert>,
     ticks: u64,
+    /// Ends with the subscriber, or a wrong URL would be tried for days after it was removed.
+    delivery: JoinSet<()>,
 }
 
 impl Subscriber {
     pub(super) fn new(webhook: Option<Webhook>) -> (Self, broadcast::Receiver<Alert>) {
         let (outbox, backlog) = broadcast::channel(BACKLOG);
-        (Self { webhook, firing: BTreeMap::new(), outbox, ticks: 0 }, backlog)
+        (
+            Self { webhook, firing: BTreeMap::new(), outbox, ticks: 0, delivery: JoinSet::new() },
+            backlog,
+        )
     }
 
     pub(crate) fn callback(
@@ -56,10 +62,11 @@ impl Subscriber {
         journal: Arc<Journal>,
         runtime: &runtime::Handle,
     ) -> Self {
-        let (subscriber, backlog) = Self::new(Some(webhook.clone()));
-        runtime.spawn(async move {
+        let (mut subscriber, backlog) = Self::new(Some(webhook.clone()));
+        let deliver = async move {
             delivery::run(backlog, webhook.format, |body| webhook.post(body), &journal).await;
-        });
+        };
+        subscriber.delivery.spawn_on(deliver, runtime);
         subscriber
     }
 

@@ -2,7 +2,7 @@
 
 mod snapshot;
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use axum::Router;
 use axum::response::{IntoResponse, Response};
@@ -11,6 +11,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
 use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use ring::digest::{SHA256, digest};
+use tokio::sync::Mutex;
 
 use self::snapshot::snapshot;
 use crate::Monitor;
@@ -46,11 +47,11 @@ static PAGE: LazyLock<Page> = LazyLock::new(|| {
 });
 
 pub(crate) fn router<S: Clone + Send + Sync + 'static>(monitor: Monitor) -> Router<S> {
-    let scraped = monitor.clone();
-    let metrics = move || answer("text/plain; version=0.0.4; charset=utf-8", scraped.prometheus());
+    let (page, metrics) = (Writer::new(monitor.clone()), Writer::new(monitor));
+    let scrape = |it: &Monitor| answer("text/plain; version=0.0.4; charset=utf-8", it.prometheus());
     Router::new()
-        .route("/", get(move |uri: Uri| off_runtime(move || page_or_data(&monitor, &uri))))
-        .route("/metrics", get(move || off_runtime(metrics)))
+        .route("/", get(move |uri: Uri| page.write(move |it| page_or_data(it, &uri))))
+        .route("/metrics", get(move || metrics.write(scrape)))
 }
 
 fn page_or_data(monitor: &Monitor, uri: &Uri) -> Response {
@@ -64,10 +65,21 @@ fn page_or_data(monitor: &Monitor, uri: &Uri) -> Response {
     }
 }
 
-/// Thousands of rules take milliseconds to write out, and no request may wait behind that.
-async fn off_runtime(work: impl FnOnce() -> Response + Send + 'static) -> Response {
-    let answer = tokio::task::spawn_blocking(work).await;
-    answer.unwrap_or_else(|_| http::StatusCode::INTERNAL_SERVER_ERROR.into_response())
+/// Thousands of rules take milliseconds to write out, and no request may wait behind that. So it is
+/// done off the runtime, and one answer at a time, which leaves the app its blocking threads.
+#[derive(Clone)]
+struct Writer(Arc<Mutex<Monitor>>);
+
+impl Writer {
+    fn new(monitor: Monitor) -> Self {
+        Self(Arc::new(Mutex::new(monitor)))
+    }
+
+    async fn write(self, write: impl FnOnce(&Monitor) -> Response + Send + 'static) -> Response {
+        let monitor = self.0.lock_owned().await;
+        let answer = tokio::task::spawn_blocking(move || write(&monitor)).await;
+        answer.unwrap_or_else(|_| http::StatusCode::INTERNAL_SERVER_ERROR.into_response())
+    }
 }
 
 fn answer(content_type: &'static str, body: impl IntoResponse) -> Response {
@@ -78,4 +90,26 @@ fn answer(content_type: &'static str, body: impl IntoResponse) -> Response {
         (CONTENT_SECURITY_POLICY, &PAGE.content_policy),
     ];
     (headers, body).into_response()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn answers_are_written_one_at_a_time() {
+        let (writer, busy) = (Writer::new(Monitor::new()), Arc::new(Mutex::new(())));
+        let answer = || {
+            let busy = busy.clone();
+            writer.clone().write(move |_| {
+                let _alone = busy.try_lock().unwrap();
+                std::thread::sleep(Duration::from_millis(50));
+                Response::default()
+            })
+        };
+        let (first, second) = tokio::join!(answer(), answer());
+        assert_eq!([first.status(), second.status()], [200; 2]);
+    }
 }

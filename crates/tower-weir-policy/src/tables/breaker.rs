@@ -4,12 +4,12 @@ use tower_weir_breaker::{CircuitBreakerGuard, CircuitBreakerHandle, CircuitBreak
 use tower_weir_config::{BreakerRule, Classify, Forced, KeyChoice, KeyPart, Replies};
 use tower_weir_core::{Outcome, Reply};
 
-use super::{Built, Site, Table};
+use super::{Readied, Site, Table};
 
 impl Table for BreakerRule {
     type Guard = CircuitBreakerGuard;
 
-    fn build(site: &Site<'_, Self>, old: Option<&CircuitBreakerHandle>) -> Built<Self::Guard> {
+    fn builder(site: &Site<'_, Self>, old: Option<&CircuitBreakerHandle>) -> Readied<Self::Guard> {
         let table = site.table;
         if table.window.is_some() && table.window_calls.is_some() {
             return Err(site.error("window_calls", "give only one of `window` and `window_calls`"));
@@ -46,8 +46,8 @@ impl Table for BreakerRule {
         finish!(builder, site, &table.key, old)
     }
 
-    fn start(site: &Site<'_, Self>, earlier: Option<&Self>, handle: &CircuitBreakerHandle) {
-        match site.table.force {
+    fn start(&self, earlier: Option<&Self>, handle: &CircuitBreakerHandle) {
+        match self.force {
             Some(Forced::Open) => handle.force_open(),
             Some(Forced::Closed) => handle.force_closed(),
             None if earlier.is_some_and(|earlier| earlier.force.is_some()) => handle.unforce(),

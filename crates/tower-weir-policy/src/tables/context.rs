@@ -1,7 +1,6 @@
 //! What a table is read beside.
 
 use std::fmt::Display;
-use std::sync::Arc;
 
 use tower_weir_config::{HeaderName, List, Located, Network, PolicyError, PolicyFile, Source};
 use tower_weir_core::key::{self, ClientIp};
@@ -18,6 +17,8 @@ pub(crate) struct Context {
     pub(super) clock: Option<Clock>,
     pub(super) listeners: Vec<Listener>,
     pub(super) store: Option<Store>,
+    /// Whether any rule counts in the store.
+    shares: bool,
     proxies: (List<Network>, Option<Located<HeaderName>>),
 }
 
@@ -44,7 +45,13 @@ impl Context {
             .map(|table| Store::new(table, &file.source, old_store))
             .transpose()?;
         let (clock, listeners) = (in_code.clock.clone(), in_code.listeners.clone());
-        Ok(Self { client, source: file.source.clone(), clock, listeners, store, proxies })
+        let shares = file.rate_limit.iter().any(|rule| rule.shared.is_some());
+        Ok(Self { client, source: file.source.clone(), clock, listeners, store, shares, proxies })
+    }
+
+    /// Connects to Redis if a rule needs it, so that an idle instance is counted too.
+    pub(crate) fn start(&self) {
+        self.store.iter().filter(|_| self.shares).for_each(Store::start);
     }
 
     /// Whether a table would give the same layer in both.
@@ -57,7 +64,7 @@ impl Context {
 pub(super) struct Site<'a, T> {
     pub(super) table: &'a Located<T>,
     pub(super) name: String,
-    pub(super) context: Arc<Context>,
+    pub(super) context: &'a Context,
 }
 
 impl<T> Site<'_, T> {

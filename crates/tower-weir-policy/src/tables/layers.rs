@@ -5,12 +5,12 @@ use tower_weir_config::{BandwidthRule, ConcurrencyRule, Quantity, ShedRule};
 use tower_weir_rate::{BandwidthGuard, BandwidthHandle, BandwidthLayer, ByteRate};
 use tower_weir_shed::{LoadShedGuard, LoadShedHandle, LoadShedLayer};
 
-use super::{Built, Site, Table};
+use super::{Readied, Site, Table};
 
 impl Table for BandwidthRule {
     type Guard = BandwidthGuard;
 
-    fn build(site: &Site<'_, Self>, old: Option<&BandwidthHandle>) -> Built<BandwidthGuard> {
+    fn builder(site: &Site<'_, Self>, old: Option<&BandwidthHandle>) -> Readied<BandwidthGuard> {
         let table = site.table;
         let speed = |key, speed: &Option<Quantity>| {
             let speed = speed.as_ref().map(|speed| speed.0.parse::<ByteRate>());
@@ -30,7 +30,10 @@ impl Table for BandwidthRule {
 impl Table for ConcurrencyRule {
     type Guard = ConcurrencyGuard;
 
-    fn build(site: &Site<'_, Self>, old: Option<&ConcurrencyHandle>) -> Built<ConcurrencyGuard> {
+    fn builder(
+        site: &Site<'_, Self>,
+        old: Option<&ConcurrencyHandle>,
+    ) -> Readied<ConcurrencyGuard> {
         let table = site.table;
         let builder = given!(
             refusals!(ConcurrencyLayer::builder(table.max), table),
@@ -47,7 +50,7 @@ impl Table for ConcurrencyRule {
 impl Table for ShedRule {
     type Guard = LoadShedGuard;
 
-    fn build(site: &Site<'_, Self>, old: Option<&LoadShedHandle>) -> Built<LoadShedGuard> {
+    fn builder(site: &Site<'_, Self>, old: Option<&LoadShedHandle>) -> Readied<LoadShedGuard> {
         let table = site.table;
         let builder = given!(
             refusals!(LoadShedLayer::builder(), table),

@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tower_weir_config::{AlertFormat, Located, Match, PolicyError, PolicyFile, RuleTable};
-use tower_weir_core::Handle;
+use tower_weir_core::{BuildError, Handle};
 use tower_weir_monitor::{Webhook, WebhookFormat};
 
 pub(crate) use self::context::Context;
@@ -31,11 +31,11 @@ const MOST_ALERTS: usize = 32;
 trait Table: RuleTable + Clone + Send + Sync + 'static {
     type Guard: Kind;
 
-    /// With `old`, this changes the running rule at once.
-    fn build(site: &Site<'_, Self>, old: Option<&Handle<Self::Guard>>) -> Built<Self::Guard>;
+    /// A builder with all the table's settings, which takes over from `old` when it is built.
+    fn builder(site: &Site<'_, Self>, old: Option<&Handle<Self::Guard>>) -> Readied<Self::Guard>;
 
-    /// Does what must wait until the rule is in effect.
-    fn start(_site: &Site<'_, Self>, _earlier: Option<&Self>, _handle: &Handle<Self::Guard>) {}
+    /// Applies the keys that are no setting of the builder's.
+    fn start(&self, _earlier: Option<&Self>, _handle: &Handle<Self::Guard>) {}
 
     /// Whether the layer depends on `[redis]`.
     fn is_shared(&self) -> bool {
@@ -43,21 +43,24 @@ trait Table: RuleTable + Clone + Send + Sync + 'static {
     }
 }
 
-type Built<G> = Result<Handle<G>, PolicyError>;
+/// Only its last step is left, so that requests are held back for no more than that.
+type Readied<G> = Result<Box<dyn FnOnce() -> Result<Handle<G>, BuildError>>, PolicyError>;
 
 /// The table that a rule was built from.
 pub(crate) type Origin = Arc<dyn Any + Send + Sync>;
 
 /// One rule of the next version.
-pub(crate) struct Planned<'a> {
+pub(crate) struct Planned {
     pub(crate) matching: Match,
     pub(crate) origin: Option<Origin>,
     pub(crate) stage: Stage,
-    /// Gives the rule, and changes the state that it takes over.
-    pub(crate) finish: Box<dyn FnOnce() -> AnyRule + 'a>,
+    pub(crate) finish: Finish,
 }
 
-impl Planned<'_> {
+/// Gives the rule, and changes the state that it takes over.
+type Finish = Box<dyn FnOnce() -> AnyRule>;
+
+impl Planned {
     pub(crate) fn in_code((matching, rule): &(Match, AnyRule)) -> Self {
         let (matching, rule) = (matching.clone(), rule.clone());
         Self { matching, origin: None, stage: rule.stage(), finish: Box::new(|| rule) }
@@ -65,11 +68,11 @@ impl Planned<'_> {
 }
 
 /// Builds every rule of the file, which finds its mistakes, without touching a running one.
-pub(crate) fn plan_rules<'a>(
-    file: &'a PolicyFile,
-    context: &Arc<Context>,
+pub(crate) fn plan_rules(
+    file: &PolicyFile,
+    context: &Context,
     old: &Version,
-) -> Result<Vec<Planned<'a>>, PolicyError> {
+) -> Result<Vec<Planned>, PolicyError> {
     let mut planned = Vec::new();
     plan_kind(&file.rate_limit, context, old, &mut planned)?;
     plan_kind(&file.bandwidth, context, old, &mut planned)?;
@@ -79,11 +82,11 @@ pub(crate) fn plan_rules<'a>(
     Ok(planned)
 }
 
-fn plan_kind<'a, T: Table>(
-    tables: &'a [Located<T>],
-    context: &Arc<Context>,
+fn plan_kind<T: Table>(
+    tables: &[Located<T>],
+    context: &Context,
     old: &Version,
-    planned: &mut Vec<Planned<'a>>,
+    planned: &mut Vec<Planned>,
 ) -> Result<(), PolicyError> {
     if let Some(one_too_many) = tables.get(MOST_RULES - planned.len()) {
         let cause = format!("a policy has at most {MOST_RULES} rules");
@@ -91,47 +94,48 @@ fn plan_kind<'a, T: Table>(
     }
     let earlier = old.set.rules.iter().zip(&old.origins).filter_map(|(rule, origin)| {
         let handle = T::Guard::handle(rule)?;
-        Some((handle.name(), (handle, origin.as_ref()?.downcast_ref::<T>()?)))
+        Some((handle.name(), (handle, origin.clone()?.downcast::<T>().ok()?)))
     });
     let earlier: HashMap<_, _> = earlier.collect();
     for (table, name) in tables.iter().zip(names(tables, context)?) {
         let same_context =
             old.context.as_ref().is_some_and(|old| context.is_like(old, table.is_shared()));
-        let earlier = earlier.get(&*name).copied();
-        let (matching, site) =
-            (table.basics().matching, Site { table, name, context: context.clone() });
-        let finish: Box<dyn FnOnce() -> AnyRule> = match earlier {
-            Some((handle, old_table)) if same_context && *old_table == **table => {
+        let earlier = earlier.get(&*name).map(|(handle, table)| (*handle, table));
+        let site = Site { table, name, context };
+        let origin = Arc::new(T::clone(table));
+        let finish: Finish = match earlier {
+            Some((handle, old_table)) if same_context && **old_table == **table => {
                 let rule = T::Guard::rule(handle.clone());
                 Box::new(|| rule)
             }
-            _ => {
-                let fresh = T::build(&site, None)?;
-                let earlier = earlier.map(|(handle, table)| (handle.clone(), table.clone()));
-                Box::new(move || take_effect(&site, fresh, earlier.as_ref()))
-            }
+            _ => plan_change(&site, origin.clone(), earlier)?,
         };
-        let origin: Origin = Arc::new(T::clone(table));
+        let matching = table.basics().matching;
         planned.push(Planned { matching, origin: Some(origin), stage: T::Guard::STAGE, finish });
     }
     Ok(())
 }
 
-/// `fresh` has no past. If the rule has one, building `fresh` only showed that this cannot fail.
-fn take_effect<T: Table>(
+fn plan_change<T: Table>(
     site: &Site<'_, T>,
-    fresh: Handle<T::Guard>,
-    earlier: Option<&(Handle<T::Guard>, T)>,
-) -> AnyRule {
-    let successor = earlier.and_then(|(old, _)| T::build(site, Some(old)).ok());
-    let handle = successor.unwrap_or_else(|| {
+    table: Arc<T>,
+    earlier: Option<(&Handle<T::Guard>, &Arc<T>)>,
+) -> Result<Finish, PolicyError> {
+    // Taking over changes the running rule, so mistakes are found on a rule without a past.
+    let fresh = T::builder(site, None)?().map_err(|error| site.blame(&error))?;
+    let take_over = earlier.map(|(old, _)| T::builder(site, Some(old))).transpose()?;
+    let build = take_over.unwrap_or_else(|| {
         for listener in site.context.listeners.iter().cloned() {
             fresh.on_event(move |event| listener(event));
         }
-        fresh
+        Box::new(|| Ok(fresh))
     });
-    T::start(site, earlier.map(|(_, table)| table), &handle);
-    T::Guard::rule(handle)
+    let earlier = earlier.map(|(_, table)| table.clone());
+    Ok(Box::new(move || {
+        let handle = build().expect("the same settings have been built once");
+        table.start(earlier.as_deref(), &handle);
+        T::Guard::rule(handle)
+    }))
 }
 
 /// A table with no name is named for its kind and its first path, which a reload seldom changes.

@@ -16,14 +16,14 @@ use tower_weir_rate::{
 };
 
 use super::redis::Store;
-use super::{Built, Site, Table};
+use super::{Readied, Site, Table};
 
 const MOST_PLANS: usize = 100;
 
 impl Table for RateRule {
     type Guard = RateLimitGuard;
 
-    fn build(site: &Site<'_, Self>, old: Option<&RateLimitHandle>) -> Built<RateLimitGuard> {
+    fn builder(site: &Site<'_, Self>, old: Option<&RateLimitHandle>) -> Readied<RateLimitGuard> {
         let table = site.table;
         let corrections = [!table.count_if.is_empty(), table.settle.is_some(), table.count_bytes];
         if corrections.into_iter().filter(|&given| given).count() > 1 {
@@ -45,12 +45,6 @@ impl Table for RateRule {
         );
         let builder = if table.count_bytes { builder.count_bytes() } else { builder };
         finish!(site.with_sharing(site.with_plans(builder)?)?, site, &table.key, old)
-    }
-
-    fn start(site: &Site<'_, Self>, _: Option<&Self>, _: &RateLimitHandle) {
-        if let Some(store) = site.context.store.as_ref().filter(|_| site.table.is_shared()) {
-            store.start();
-        }
     }
 
     fn is_shared(&self) -> bool {

@@ -28,7 +28,7 @@ macro_rules! refusals {
     }};
 }
 
-/// Applies the keys of every rule, and builds. `$key` is the one that `allow` lists values of.
+/// Applies the keys of every rule, and readies the build. `$key` is the one that `allow` lists values of.
 macro_rules! finish {
     ($builder:expr, $site:expr, $key:expr, $old:expr) => {{
         let (site, basics) = ($site, tower_weir_config::RuleTable::basics(&**$site.table));
@@ -44,7 +44,7 @@ macro_rules! finish {
             clock: site.context.clock.clone(),
             replacing: $old,
         );
-        builder.build().map(|layer| layer.handle()).map_err(|error| site.blame(&error))
+        Ok(Box::new(|| builder.build().map(|layer| layer.handle())))
     }};
 }
 
