@@ -6,8 +6,10 @@ use std::ops::Range;
 use toml::Spanned;
 use toml::de::DeValue;
 
+use crate::source::Value;
+
 /// Expands every string under `value`, or gives the place and cause of the first that cannot be.
-pub(crate) fn expand_all(value: &mut Spanned<DeValue<'_>>) -> Result<(), (Range<usize>, String)> {
+pub(crate) fn expand_all(value: &mut Value<'_>) -> Result<(), (Range<usize>, String)> {
     let span = value.span();
     match value.get_mut() {
         DeValue::String(text) if text.contains("${") => {
@@ -20,24 +22,24 @@ pub(crate) fn expand_all(value: &mut Spanned<DeValue<'_>>) -> Result<(), (Range<
     }
 }
 
-/// A copy in which, under the listed keys, text that is a number, `true` or `false` becomes that.
-pub(crate) fn unquote<'a>(
-    value: &'a Spanned<DeValue<'a>>,
-    key: &str,
-    keys: &[String],
-) -> Spanned<DeValue<'a>> {
+/// A copy in which the text at each of `paths` is a number, `true` or `false` if it spells one.
+/// A path is the keys that lead from `value` to the text, through any lists.
+pub(crate) fn unquote<'a>(value: &'a Value<'a>, paths: &[&[&str]]) -> Value<'a> {
     let bare = |text: &'a str| {
         let value = DeValue::parse(text.trim()).ok()?.into_inner();
         (value.is_integer() || value.is_float() || value.is_bool()).then_some(value)
     };
     let copy = match value.get_ref() {
-        DeValue::String(text) if keys.iter().any(|listed| listed == key) => bare(text),
+        _ if paths.is_empty() => None,
+        DeValue::String(text) if paths.iter().any(|path| path.is_empty()) => bare(text),
         DeValue::Array(items) => {
-            Some(DeValue::Array(items.iter().map(|item| unquote(item, key, keys)).collect()))
+            Some(DeValue::Array(items.iter().map(|item| unquote(item, paths)).collect()))
         }
         DeValue::Table(table) => {
-            let entries =
-                table.iter().map(|(key, value)| (key.clone(), unquote(value, key.get_ref(), keys)));
+            let entries = table.iter().map(|(key, value)| {
+                let inside = paths.iter().filter_map(|path| path.strip_prefix(&[&**key.get_ref()]));
+                (key.clone(), unquote(value, &inside.collect::<Vec<_>>()))
+            });
             Some(DeValue::Table(entries.collect()))
         }
         _ => None,

@@ -22,7 +22,12 @@ pub(crate) struct Place {
 impl PolicyError {
     /// A mistake in `file` as a whole.
     pub fn new(file: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        Self { file: file.to_string(), place: None, cause: cause.to_string() }
+        // A cause may quote the file, and has to stay on one line of a log.
+        let mut escaped = String::new();
+        for c in cause.to_string().chars() {
+            if c.is_control() { escaped.extend(c.escape_debug()) } else { escaped.push(c) }
+        }
+        Self { file: file.to_string(), place: None, cause: escaped }
     }
 
     /// The file's path as it was given, or `policy` for one parsed from a string.

@@ -54,7 +54,7 @@ table! {
 impl PolicyFile {
     /// Reads a file and checks its keys and their values, each by itself.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
-        Source::read(path)?.try_into()
+        Self::parse(Source::read(path)?)
     }
 
     /// Reads a file that has changed. A blank one is a mistake now: it is about to be written.
@@ -71,14 +71,10 @@ impl PolicyFile {
         if source.is_blank() {
             return Err(source.error_overall("is empty; to lift every rule, leave a comment in it"));
         }
-        source.try_into()
+        Self::parse(source)
     }
-}
 
-impl TryFrom<Source> for PolicyFile {
-    type Error = PolicyError;
-
-    fn try_from(source: Source) -> Result<Self, PolicyError> {
+    fn parse(source: Source) -> Result<Self, PolicyError> {
         let file = source.parse()?;
         Ok(Self { source, ..file })
     }
@@ -88,7 +84,7 @@ impl FromStr for PolicyFile {
     type Err = PolicyError;
 
     fn from_str(text: &str) -> Result<Self, PolicyError> {
-        Source::new(text).try_into()
+        Self::parse(Source::new(text))
     }
 }
 

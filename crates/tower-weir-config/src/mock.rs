@@ -104,7 +104,7 @@ impl<'de> Deserialize<'de> for QueryValue {
         Ok(Self(match toml::Value::deserialize(input)? {
             toml::Value::String(text) => text,
             toml::Value::Integer(number) => number.to_string(),
-            toml::Value::Float(number) => number.to_string(),
+            toml::Value::Float(number) => format!("{number:?}"),
             toml::Value::Boolean(flag) => flag.to_string(),
             toml::Value::Datetime(date) => date.to_string(),
             _ => {

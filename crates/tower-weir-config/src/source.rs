@@ -18,7 +18,7 @@ const LARGEST_FILE: usize = 8 << 20;
 /// Each takes one more pass over the text.
 const MOST_UNQUOTED_KEYS: usize = 32;
 
-type Value<'a> = Spanned<DeValue<'a>>;
+pub(crate) type Value<'a> = Spanned<DeValue<'a>>;
 
 /// The text of a TOML file and where it came from. It is cheap to clone.
 #[derive(Clone, Default, PartialEq, Eq)]
@@ -29,7 +29,7 @@ pub struct Source {
 
 impl Source {
     /// Reads a file of up to 8 MiB.
-    pub fn read(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
+    pub(crate) fn read(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
         let path = path.as_ref();
         let mut bytes = Vec::new();
         File::open(path)
@@ -50,7 +50,7 @@ impl Source {
     }
 
     /// Text that has no file. Paths in it are relative to the working directory.
-    pub fn new(text: &str) -> Self {
+    pub(crate) fn new(text: &str) -> Self {
         Self { path: None, text: text.trim_start_matches('\u{feff}').into() }
     }
 
@@ -70,29 +70,28 @@ impl Source {
     }
 
     /// Reads the text as `T`, with each `${NAME}` replaced from the environment.
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, PolicyError> {
+    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, PolicyError> {
         let mut root = self.tree()?;
         environment::expand_all(&mut root)
             .map_err(|(span, cause)| self.error_at(Some(span.start), cause))?;
         // A variable must stand in quotes, and only serde knows which keys take none.
         let mut unquoted = Vec::new();
         loop {
-            let input = ValueDeserializer::from(environment::unquote(&root, "", &unquoted));
+            let paths: Vec<_> = unquoted.iter().map(Vec::as_slice).collect();
+            let input = ValueDeserializer::from(environment::unquote(&root, &paths));
             let error = match T::deserialize(input) {
                 Ok(parsed) => return Ok(parsed),
                 Err(error) => error,
             };
             let span = error.span();
-            let key = span.as_ref().and_then(|span| key_of(&root, span));
+            let path = span.as_ref().and_then(|span| path_to(&root, span)).unwrap_or_default();
             let written = span.clone().and_then(|span| self.text.get(span)).unwrap_or_default();
             let may_unquote = written.contains("${") && unquoted.len() < MOST_UNQUOTED_KEYS;
-            match key {
-                Some(key) if may_unquote && !unquoted.contains(&key) => unquoted.push(key),
-                key => {
-                    let cause = explain::reword(error.message(), key.as_deref());
-                    return Err(self.error_at(span.map(|span| span.start), cause));
-                }
+            if !may_unquote || unquoted.contains(&path) {
+                let cause = explain::reword(error.message(), path.last().copied());
+                return Err(self.error_at(span.map(|span| span.start), cause));
             }
+            unquoted.push(path);
         }
     }
 
@@ -175,13 +174,15 @@ impl fmt::Debug for Source {
     }
 }
 
-/// The innermost key whose name or value is at `span`.
-fn key_of(value: &Value<'_>, span: &Range<usize>) -> Option<String> {
+/// The keys that lead to the innermost value at `span`.
+fn path_to<'a>(value: &'a Value<'_>, span: &Range<usize>) -> Option<Vec<&'a str>> {
     match value.get_ref() {
-        DeValue::Array(values) => values.iter().find_map(|value| key_of(value, span)),
+        DeValue::Array(values) => values.iter().find_map(|value| path_to(value, span)),
         DeValue::Table(table) => table.iter().find_map(|(key, value)| {
-            let here = || value.span().contains(&span.start).then(|| key.get_ref().to_string());
-            key_of(value, span).or_else(here)
+            let here = || value.span().contains(&span.start).then(Vec::new);
+            let mut path = path_to(value, span).or_else(here)?;
+            path.insert(0, key.get_ref());
+            Some(path)
         }),
         _ => None,
     }
@@ -211,6 +212,22 @@ mod tests {
         assert_eq!(error.to_string(), "policy:6:3: invalid `max`: too few");
         assert_eq!(error.excerpt().unwrap(), "6 |   max = 1\n  |   ^");
         assert_eq!(file.source.error_in(&file.concurrency[1], "wait", "").line(), Some(4));
+    }
+
+    #[test]
+    fn a_variable_that_gives_a_number_leaves_other_keys_of_its_name_as_text() {
+        let text = "[[mock]]\nqueue = '${WEIR_TEST_UNSET:-5}'\njson = { queue = '7' }";
+        let rule = &text.parse::<PolicyFile>().unwrap().mock[0];
+        assert_eq!(rule.queue, Some(5));
+        assert_eq!(rule.json.as_ref().unwrap().0["queue"].as_str(), Some("7"));
+    }
+
+    #[test]
+    fn a_cause_stays_on_one_line() {
+        for key in [r#"tenant = "heder:a\nb""#, r#"wait = "5\n""#, r#"path = "/:a\r\u001b""#] {
+            let error = format!("[[load_shed]]\n{key}").parse::<PolicyFile>().unwrap_err();
+            assert!(!error.to_string().contains(char::is_control), "{error}");
+        }
     }
 
     #[test]

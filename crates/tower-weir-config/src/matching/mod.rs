@@ -122,29 +122,28 @@ impl Match {
     /// The decoded value of `{name}` in the request's path.
     #[doc(hidden)]
     pub fn param<'a>(&self, path: &'a str, name: &str) -> Option<Cow<'a, str>> {
-        let find = |reading| self.paths.iter().find_map(|pattern| pattern.param(reading, name));
-        let decode = |value| percent_decode_str(value).decode_utf8_lossy();
-        if let Some(value) = find(path) {
-            return Some(decode(value));
-        }
-        let mut found = None;
-        spelling::each_reading(path, |reading| {
-            let value = self.paths.iter().find_map(|pattern| pattern.param(reading, name));
-            let value = value.map(|value| percent_decode_str(value).decode_utf8_lossy());
-            found = found.take().or(value.map(Cow::into_owned));
-        });
-        found.map(Cow::Owned)
+        self.param_as_read(path, name).or_else(|| {
+            let mut found = None;
+            spelling::each_reading(path, |reading| {
+                let value = || self.param_as_read(reading, name).map(Cow::into_owned);
+                found = found.take().or_else(value);
+            });
+            found.map(Cow::Owned)
+        })
     }
 
-    /// The same, unless servers differ on it: a key must not be one that the app will not read.
+    fn param_as_read<'a>(&self, reading: &'a str, name: &str) -> Option<Cow<'a, str>> {
+        let value = self.paths.iter().find_map(|pattern| pattern.param(reading, name))?;
+        Some(percent_decode_str(value).decode_utf8_lossy())
+    }
+
+    /// [`param`](Self::param), unless servers differ on it: a key must be what the app reads.
     #[doc(hidden)]
     pub fn agreed_param<'a>(&self, path: &'a str, name: &str) -> Option<Cow<'a, str>> {
         let value = self.param(path, name)?;
         let mut agreed = true;
         spelling::each_reading(path, |reading| {
-            let other = self.paths.iter().find_map(|pattern| pattern.param(reading, name));
-            agreed &=
-                other.is_none_or(|other| percent_decode_str(other).decode_utf8_lossy() == value);
+            agreed &= self.param_as_read(reading, name).is_none_or(|other| other == value);
         });
         agreed.then_some(value)
     }

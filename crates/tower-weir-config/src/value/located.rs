@@ -16,12 +16,6 @@ pub struct Located<T> {
     pub(crate) span: Range<usize>,
 }
 
-impl<T> From<T> for Located<T> {
-    fn from(value: T) -> Self {
-        Self { value, span: 0..0 }
-    }
-}
-
 impl<T> Deref for Located<T> {
     type Target = T;
 
