@@ -9,18 +9,20 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 
-/// The method that a preflight request asks about.
-pub(crate) fn preflight_for(request: &Parts) -> Option<Method> {
-    let is_preflight = request.method == Method::OPTIONS && request.headers.contains_key(ORIGIN);
-    let method = is_preflight.then(|| request.headers.get(ACCESS_CONTROL_REQUEST_METHOD))??;
-    Method::from_bytes(method.as_bytes()).ok()
-}
-
-/// Whether a preflight says that its request will have this header.
-pub(crate) fn announces(preflight: &HeaderMap, name: &HeaderName) -> bool {
-    let lines = preflight.get_all(ACCESS_CONTROL_REQUEST_HEADERS).iter();
-    let mut names = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
-    names.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(name.as_ref()))
+/// The request that a preflight asks about. The headers that it names have no values yet.
+pub(crate) fn announced(preflight: &Parts) -> Option<Parts> {
+    if preflight.method != Method::OPTIONS || !preflight.headers.contains_key(ORIGIN) {
+        return None;
+    }
+    let method = preflight.headers.get(ACCESS_CONTROL_REQUEST_METHOD)?;
+    let mut request = preflight.clone();
+    request.method = Method::from_bytes(method.as_bytes()).ok()?;
+    let lines = preflight.headers.get_all(ACCESS_CONTROL_REQUEST_HEADERS).iter();
+    let names = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b','));
+    for name in names.filter_map(|name| HeaderName::from_bytes(name.trim_ascii()).ok()) {
+        request.headers.try_append(name, HeaderValue::from_static("")).ok()?;
+    }
+    Some(request)
 }
 
 pub(crate) fn preflight_answer(request: &HeaderMap) -> Response<Bytes> {
@@ -44,7 +46,8 @@ pub(crate) fn allow(request: &HeaderMap, response: &mut HeaderMap) {
     if let Some(names) = HeaderValue::try_from(names).ok().filter(|names| !names.is_empty()) {
         response.insert(ACCESS_CONTROL_EXPOSE_HEADERS, names);
     }
-    response.insert(ACCESS_CONTROL_ALLOW_ORIGIN, origin.clone());
+    // A rule may name another origin, to rehearse a refusal.
+    response.entry(ACCESS_CONTROL_ALLOW_ORIGIN).or_insert_with(|| origin.clone());
     response.insert(ACCESS_CONTROL_ALLOW_CREDENTIALS, HeaderValue::from_static("true"));
     response.append(VARY, HeaderValue::from_static("origin"));
 }

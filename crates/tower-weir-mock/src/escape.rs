@@ -20,8 +20,21 @@ pub(crate) fn markup(text: &str) -> String {
     escaped
 }
 
+/// For inside a tag and outside quotes, where a space or a slash would start another attribute.
+pub(crate) fn unquoted_markup(text: &str) -> String {
+    let entity = |c: char| format!("&#{};", u32::from(c));
+    " \t\r\n/=".chars().fold(markup(text), |text, c| text.replace(c, &entity(c)))
+}
+
 /// Line breaks and whatever else a header cannot hold are percent-encoded.
 pub(crate) fn header(text: &str) -> HeaderValue {
     let encoded = utf8_percent_encode(text.trim(), CONTROLS).to_string();
     HeaderValue::try_from(encoded).unwrap_or(HeaderValue::from_static(""))
+}
+
+/// The start of someone else's text, on one line.
+pub(crate) fn excerpt(text: &str) -> String {
+    let mut chars = text.chars().map(|c| if c.is_control() { '\u{fffd}' } else { c });
+    let start: String = chars.by_ref().take(200).collect();
+    if chars.next().is_some() { start + "..." } else { start }
 }

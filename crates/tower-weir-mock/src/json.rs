@@ -13,6 +13,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Number;
 use smallvec::SmallVec;
 
+use crate::escape::excerpt;
+
 pub(crate) type Text = Arc<str>;
 pub(crate) type Map<V = Json> = IndexMap<Text, V, foldhash::fast::RandomState>;
 
@@ -116,13 +118,6 @@ impl Json {
     }
 }
 
-/// The start of someone else's text, on one line.
-pub(crate) fn excerpt(text: &str) -> String {
-    let mut chars = text.chars().map(|c| if c.is_control() { '\u{fffd}' } else { c });
-    let start: String = chars.by_ref().take(200).collect();
-    if chars.next().is_some() { start + "..." } else { start }
-}
-
 /// As JSON Schema compares: `1` equals `1.0`, and the order of fields does not matter.
 impl PartialEq for Json {
     fn eq(&self, other: &Self) -> bool {
@@ -148,9 +143,7 @@ impl Hash for Json {
         match self {
             Self::Null => {}
             Self::Bool(flag) => flag.hash(state),
-            Self::Number(number) if number.as_u64().is_some() || !number.is_f64() => {
-                number.as_i128().hash(state);
-            }
+            Self::Number(number) if !number.is_f64() => number.as_i128().hash(state),
             Self::Number(number) => match number.as_f64().unwrap_or_default() {
                 whole if whole.fract() == 0.0 && whole.abs() < 1e30 => {
                     Some(whole as i128).hash(state);

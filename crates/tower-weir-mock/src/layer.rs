@@ -15,7 +15,7 @@ use tower_service::Service;
 use crate::body::BoxError;
 use crate::mock::BoxFuture;
 use crate::script::Played;
-use crate::{Mock, MockBody};
+use crate::{Mock, MockBody, cors};
 
 type Predicate = dyn Fn(&Parts) -> bool + Send + Sync;
 
@@ -80,7 +80,10 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let (head, body) = request.into_parts();
-        let is_skipped = self.layer.skip.as_ref().is_some_and(|skip| skip(&head));
+        // Approving a preflight for a call that is then skipped would open the real service.
+        let is_skipped = self.layer.skip.as_ref().is_some_and(|skip| {
+            skip(&head) || cors::announced(&head).is_some_and(|asked| skip(&asked))
+        });
         let request = Request::from_parts(head, body);
         let (script, mut inner) = (self.layer.mock.script(), self.inner.clone());
         Box::pin(async move {

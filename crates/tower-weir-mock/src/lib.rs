@@ -19,6 +19,7 @@ mod layer;
 mod miss;
 mod mock;
 mod problem;
+mod query;
 mod rules;
 mod schema;
 mod script;

@@ -8,7 +8,7 @@ use http_body::Body;
 use crate::api::{Api, Manner};
 use crate::body::{BoxError, MockBody};
 use crate::cors;
-use crate::json::excerpt;
+use crate::escape::excerpt;
 use crate::problem::Problem;
 use crate::rules::{Call, Outcome, Rules};
 
@@ -59,13 +59,12 @@ impl Script {
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     {
-        let preflight = cors::preflight_for(head);
-        let method = preflight.as_ref().unwrap_or(&head.method);
-        let targets = self.api.as_ref().map(|api| api.targets(method, head)).unwrap_or_default();
-        if preflight.is_some() {
-            let is_ours = !targets.is_empty() || self.rules.take_preflight(head, method);
+        if let Some(asked) = cors::announced(head) {
+            let is_ours = self.rules.may_answer(&asked)
+                || self.api.as_ref().is_some_and(|api| api.approves(&asked));
             return is_ours.then(|| Outcome::Answer(cors::preflight_answer(&head.headers)));
         }
+        let targets = self.api.as_ref().map(|api| api.targets(head)).unwrap_or_default();
         let is_wanted = !targets.is_empty() || self.rules.need_body(head);
         let read = if is_wanted { body.whole().await } else { Ok(Bytes::new()) };
         let call = Call::new(head, read.as_deref().unwrap_or_default());
@@ -74,8 +73,8 @@ impl Script {
                 read.map_or_else(|unread| Outcome::Answer(unread.into_response()), |_| outcome),
             );
         }
-        let api = self.api.as_ref().filter(|_| !targets.is_empty())?;
-        let answer = read.and_then(|body| api.answer(&targets, head, &body, self.manner));
+        let (api, (first, others)) = self.api.as_ref().zip(targets.split_first())?;
+        let answer = read.and_then(|body| api.answer(first, others, head, &body, self.manner));
         Some(Outcome::Answer(answer.unwrap_or_else(Problem::into_response)))
     }
 
@@ -86,7 +85,7 @@ impl Script {
     {
         let (head, mut body) = request.into_parts();
         // A page can read the complaint only if its preflight passes.
-        if cors::preflight_for(&head).is_some() {
+        if cors::announced(&head).is_some() {
             return finish(&head, cors::preflight_answer(&head.headers));
         }
         let api = self.api.as_ref();

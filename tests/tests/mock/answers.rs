@@ -207,3 +207,27 @@ async fn a_schemas_example_repeats_the_path_and_keeps_write_only_fields_back() {
     let expected = json!({"id": 7, "name": "Ada", "keys": [{"id": 2}]});
     assert_eq!(get(&answering("/users/{id}", &user), "/users/7").await.json(), expected);
 }
+
+#[tokio::test]
+async fn write_only_fields_are_kept_back_whichever_branch_an_example_is_of() {
+    let secret = json!({"properties": {"pin": {"writeOnly": true}}});
+    let kind = |name: &str| json!({"properties": {"kind": {"enum": [name]}}});
+    let card = json!({"allOf": [kind("card"), secret]});
+    let example = json!({"kind": "card", "pin": 1234});
+    for mut schema in [
+        json!({"oneOf": [kind("cash"), card]}),
+        json!({"anyOf": [{"type": "object"}, card]}),
+        json!({"if": kind("cash"), "else": secret}),
+        json!({"dependentSchemas": {"kind": secret}}),
+    ] {
+        let nested =
+            json!({"properties": {"all": {"items": schema}}, "example": {"all": [example]}});
+        let reply = get(&answering("/", &nested), "/").await;
+        assert_eq!(reply.json(), json!({"all": [{"kind": "card"}]}), "{schema}");
+        schema["example"] = example.clone();
+        assert_eq!(get(&answering("/", &schema), "/").await.text, r#"{"kind":"card"}"#, "{schema}");
+    }
+    // Another branch's secret is an ordinary field in this one.
+    let map = json!({"oneOf": [card, kind("map")], "example": {"kind": "map", "pin": 7}});
+    assert_eq!(get(&answering("/", &map), "/").await.json(), map["example"]);
+}

@@ -6,8 +6,9 @@ use futures_util::future::join_all;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::Instant;
 use tower_weir::Mock;
+use tower_weir_tests::serve;
 
-use crate::support::{get, petstore_builder, serve};
+use crate::support::{get, petstore_builder};
 
 /// The status and the time in milliseconds of each of `count` requests made at once.
 async fn at_once(mock: &Mock, count: usize) -> Vec<(u16, u128)> {
@@ -58,7 +59,8 @@ async fn past_its_capacity_a_mock_queues_and_then_refuses() {
 async fn a_dropped_connection_closes_with_nothing_sent() {
     for rule in ["drop_share = 1", "respond = { drop = true }"] {
         let mock = Mock::from_rules(format!("[[mock]]\n{rule}")).unwrap();
-        let address = serve(axum::Router::new().fallback_service(mock)).await;
+        let url = serve(axum::Router::new().fallback_service(mock)).await;
+        let address = url.trim_start_matches("http://");
         let mut stream = tokio::net::TcpStream::connect(address).await.unwrap();
         stream.write_all(b"GET / HTTP/1.1\r\nhost: a\r\n\r\n").await.unwrap();
         let mut received = String::new();

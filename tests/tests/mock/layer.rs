@@ -14,8 +14,9 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_weir::{Mock, MockBody, MockLayer};
+use tower_weir_tests::serve;
 
-use crate::support::{Reply, petstore_builder, request, serve};
+use crate::support::{Reply, described, petstore, petstore_builder, request};
 
 const RULES: &str =
     "[[mock]]\npath = '/echo'\njson = { fake = true }\nrespond = { body = 'mocked' }";
@@ -26,12 +27,12 @@ fn echo() -> Router {
 
 #[tokio::test]
 async fn a_client_sends_only_what_is_not_mocked() {
-    let address = serve(echo()).await;
+    let url = serve(echo()).await;
     let layer = MockLayer::new(petstore_builder().rules(RULES).build().unwrap());
     let layer = layer.skip(|request| request.headers.contains_key("x-real"));
     let client = layer.layer(Client::builder(TokioExecutor::new()).build_http());
     let call = async |method, path, headers, body: &'static str| {
-        let request = request(&format!("{method} http://{address}{path}"), headers, body);
+        let request = request(&format!("{method} {url}{path}"), headers, body);
         Reply::read(client.clone().oneshot(request).await.unwrap()).await.text
     };
     assert_eq!(call("POST", "/echo", &[], r#"{"fake": true}"#).await, "mocked");
@@ -79,29 +80,56 @@ async fn a_rule_with_no_answer_delays_real_calls() {
     assert_eq!((&*reply.text, start.elapsed().as_secs()), ("real", 3));
 }
 
+/// Whether the layer approves a preflight for a request such as `PUT pay.test/pets`.
+async fn approves(layer: &MockLayer, line: &str, header_names: &str) -> bool {
+    let (method, url) = line.split_once(' ').unwrap();
+    let asks = [
+        ("origin", "http://page.test"),
+        ("access-control-request-method", method),
+        ("access-control-request-headers", header_names),
+    ];
+    let preflight = request(&format!("OPTIONS http://{url}"), &asks, "");
+    let response = echo().layer(layer.clone()).oneshot(preflight).await.unwrap();
+    response.headers().contains_key("access-control-allow-origin")
+}
+
 #[tokio::test]
 async fn a_preflight_for_a_real_route_is_left_to_the_server() {
     let rules = "[[mock]]\nhost = 'pay.test'\nmethod = 'PUT'\npath = '/pets'\nquery = { v = 2 }\n\
                  headers = { x-mock = 'on', x-real = false }\nrespond = {}";
-    let app = echo().layer(MockLayer::new(Mock::from_rules(rules).unwrap()));
-    for (url, method, names, is_mocked) in [
-        ("pay.test/pets?v=2", "PUT", "accept, X-Mock", true),
-        ("shop.test/pets?v=2", "PUT", "x-mock", false),
-        ("pay.test/pets?v=2", "DELETE", "x-mock", false),
-        ("pay.test/pets", "PUT", "x-mock", false),
-        ("pay.test/pets?v=2", "PUT", "accept", false),
-        ("pay.test/pets?v=2", "PUT", "x-mock,x-real", false),
+    let layer = MockLayer::new(Mock::from_rules(rules).unwrap());
+    for (line, names, is_mocked) in [
+        ("PUT pay.test/pets?v=2", "accept, X-Mock", true),
+        ("PUT shop.test/pets?v=2", "x-mock", false),
+        ("DELETE pay.test/pets?v=2", "x-mock", false),
+        ("PUT pay.test/pets", "x-mock", false),
+        ("PUT pay.test/pets?v=2", "accept", false),
+        ("PUT pay.test/pets?v=2", "x-mock,x-real", false),
     ] {
-        let asks = [
-            ("origin", "http://page.test"),
-            ("access-control-request-method", method),
-            ("access-control-request-headers", names),
-        ];
-        let response = app.clone().oneshot(request(&format!("OPTIONS http://{url}"), &asks, ""));
-        let is_approved =
-            response.await.unwrap().headers().contains_key("access-control-allow-origin");
-        assert_eq!(is_approved, is_mocked, "{method} {url} with {names}");
+        assert_eq!(approves(&layer, line, names).await, is_mocked, "{line} with {names}");
     }
+}
+
+#[tokio::test]
+async fn a_description_approves_preflights_on_its_own_hosts_and_on_loopback() {
+    let swagger = "swagger: '2.0'\nhost: pets.example.com\npaths: {/pets: {post: {}}}";
+    for layer in [petstore(), described(swagger).unwrap()].map(MockLayer::new) {
+        for host in ["Pets.example.com", "localhost:3000", "127.0.0.1:3000", "[::1]"] {
+            assert!(approves(&layer, &format!("POST {host}/pets"), "").await, "{host}");
+        }
+        for line in ["POST shop.test/pets", "POST example.com/pets", "PUT localhost/pets"] {
+            assert!(!approves(&layer, line, "").await, "{line}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_preflight_for_a_call_that_will_be_skipped_is_left_to_the_server() {
+    let layer = MockLayer::new(petstore())
+        .skip(|request| request.method == "DELETE" || request.headers.contains_key("x-real"));
+    assert!(approves(&layer, "GET localhost/pets/1", "prefer").await);
+    assert!(!approves(&layer, "GET localhost/pets/1", "prefer, X-Real").await);
+    assert!(!approves(&layer, "DELETE localhost/pets/1", "").await);
 }
 
 #[tokio::test(start_paused = true)]

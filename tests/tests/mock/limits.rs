@@ -121,6 +121,19 @@ async fn hostile_requests_are_answered() {
     assert_eq!(get(&mock, &format!("/?a={}b", "a".repeat(200))).await.status, 200);
 }
 
+#[tokio::test]
+async fn what_is_too_costly_to_check_is_taken_as_valid() {
+    let mut branches = vec![json!({"type": "string"}); 200];
+    branches.push(json!({"type": "integer"}));
+    let schema = json!({"items": {"anyOf": branches, "not": {"const": 13}}});
+    let mut operation = returning(&json!({}));
+    operation["requestBody"] = json!({"content": {"application/json": {"schema": schema}}});
+    let description = json!({"openapi": "3.1.0", "paths": {"/": {"post": operation}}});
+    let mock = described(description.to_string()).unwrap();
+    assert_eq!(post(&mock, "/", &json!([1, 13])).await.status, 422);
+    assert_eq!(post(&mock, "/", &json!(vec![1; 2000])).await.status, 200);
+}
+
 /// Replaces one value anywhere in `value`, or adds a keyword beside it.
 fn damage(value: &mut Value, rng: &mut fastrand::Rng) {
     const KEYWORDS: &str = "$ref type items required properties allOf oneOf not enum pattern format \

@@ -144,6 +144,8 @@ fn a_mistake_is_refused_with_its_line() {
         ("respond = { body = '{{path.id}}' }", "needs `{id}` in the rule's `path`"),
         ("respond = { body = 'a', json = {} }", "only one of"),
         ("respond = { json = '{oops' }", "is not JSON"),
+        ("respond = { json = '[1{{query.n}}]' }", "is not JSON"),
+        (r#"respond = { json = '"\u000{{query.n}}"' }"#, "is not JSON"),
         ("respond = { file = 'missing.json' }", "missing.json cannot be read"),
         ("respond = { headers = { content-type = '{{body}}' } }", "cannot quote"),
         ("respond = { staus = 200 }", "did you mean `status`"),
@@ -207,4 +209,27 @@ async fn quoted_text_stays_in_its_csv_field_or_yaml_value() {
     ] {
         assert!(mock(media, body).unwrap_err().to_string().contains("in double quotes"), "{body}");
     }
+}
+
+#[tokio::test]
+async fn quoted_text_adds_no_attribute_to_a_tag() {
+    let body = r#"<!-- it's --><a title="> {{query.q}}" id={{query.q}}>{{query.q}}</a>"#;
+    let rules =
+        format!("[[mock]]\nrespond = {{ headers.content-type = 'text/html', body = {body:?} }}");
+    let page = get(&Mock::from_rules(rules).unwrap(), "/?q=a+b%3Dc").await.text;
+    assert_eq!(page, r#"<!-- it's --><a title="> a b=c" id=a&#32;b&#61;c>a b=c</a>"#);
+}
+
+#[tokio::test]
+async fn a_number_in_a_query_keeps_its_point() {
+    let mock = Mock::from_rules("[[mock]]\nquery = { api-version = 1.0 }\nrespond = {}").unwrap();
+    assert_eq!(get(&mock, "/?api-version=1.0").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_rule_may_name_the_origin_that_is_allowed() {
+    let rules = "[[mock]]\nrespond.headers.access-control-allow-origin = 'http://other.test'";
+    let origin = [("origin", "http://page.test")];
+    let reply = send(&Mock::from_rules(rules).unwrap(), "GET /", &origin, "").await;
+    assert_eq!(reply.headers["access-control-allow-origin"], "http://other.test");
 }

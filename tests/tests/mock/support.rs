@@ -1,6 +1,5 @@
 //! Making mocks from text, and calling them.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use axum::body::Body;
@@ -8,7 +7,6 @@ use http::{HeaderMap, Request, Response};
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::net::TcpListener;
 use tower::ServiceExt;
 use tower_weir::{Mock, MockBuilder, MockError};
 
@@ -77,13 +75,6 @@ pub(crate) async fn get(mock: &Mock, uri: &str) -> Reply {
 pub(crate) async fn post(mock: &Mock, uri: &str, body: &Value) -> Reply {
     let headers = [("content-type", "application/json")];
     send(mock, &format!("POST {uri}"), &headers, &body.to_string()).await
-}
-
-pub(crate) async fn serve(app: axum::Router) -> SocketAddr {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap();
-    tokio::spawn(axum::serve(listener, app).into_future());
-    address
 }
 
 #[derive(Debug)]

@@ -9,8 +9,10 @@ use super::answer::listed;
 use super::media::WITHIN_RANGE;
 use super::wire::{Reader, nest};
 use super::{Api, Location, Parameter, RequestBody, Target};
-use crate::json::{Json, excerpt};
+use crate::escape::excerpt;
+use crate::json::Json;
 use crate::problem::Problem;
+use crate::query;
 use crate::schema::{Direction, Id, Types, Violation};
 use crate::syntax::{Syntax, essence};
 
@@ -34,8 +36,7 @@ impl Api {
     ) -> Result<(), Problem> {
         let operation = &self.operations[target.operation];
         let mut reader = Reader::new(&self.schemas, body.len());
-        let query: Pairs<'_> =
-            form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes()).collect();
+        let query: Pairs<'_> = query::pairs(request).collect();
         let mut breaches = Vec::new();
         for parameter in &operation.parameters {
             let texts = parameter.texts(target, request, &query);
@@ -97,17 +98,17 @@ impl Api {
             .map(|item| if parameter.location == Location::Header { item.trim() } else { item });
         let is_scalar =
             types.has(Types::STRING | Types::NUMBER | Types::BOOLEAN) && texts.len() == 1;
-        Some(match () {
-            () if first.starts_with(['[', '{']) && Json::parse(first.as_bytes()).is_ok() => {
-                Json::from(&**first)
-            }
-            () if types == Types::ARRAY && first.is_empty() => Json::from_iter([]),
-            () if types.has(Types::ARRAY) && !is_scalar => items.map(Json::from).collect(),
-            () if types == Types::OBJECT => {
-                let words: Vec<_> = first.split([',', '=']).collect();
-                nest(words.chunks_exact(2).map(|pair| (pair[0], pair[1])))
-            }
-            () => Json::from(&**first),
+        Some(if first.starts_with(['[', '{']) && Json::parse(first.as_bytes()).is_ok() {
+            Json::from(&**first)
+        } else if types == Types::ARRAY && first.is_empty() {
+            Json::from_iter([])
+        } else if types.has(Types::ARRAY) && !is_scalar {
+            items.map(Json::from).collect()
+        } else if types == Types::OBJECT {
+            let words: Vec<_> = first.split([',', '=']).collect();
+            nest(words.chunks_exact(2).map(|pair| (pair[0], pair[1])))
+        } else {
+            Json::from(&**first)
         })
     }
 

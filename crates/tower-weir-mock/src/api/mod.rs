@@ -17,16 +17,18 @@ use std::sync::OnceLock;
 use bytes::Bytes;
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode, header};
+use tower_weir_config::{Match, Matcher};
 
 use self::cache::Cache;
 use self::media::MediaType;
 use self::router::{Captures, Router};
-use crate::MockError;
 use crate::document::Documents;
+use crate::escape::excerpt;
 use crate::generate::TooLarge;
-use crate::json::{Json, Text, excerpt};
+use crate::json::{Json, Text};
 use crate::problem::Problem;
 use crate::schema::{Id, Schemas};
+use crate::{MockError, miss, query};
 
 const MOST_TARGETS: usize = 16;
 
@@ -36,6 +38,8 @@ pub(crate) struct Api {
     schemas: Schemas,
     /// The paths of the `servers`, longest first. A request may also leave them out.
     bases: Vec<String>,
+    /// The hosts of the `servers`, and the loopback ones.
+    hosts: Matcher,
     cache: Cache,
     pub(crate) warnings: Vec<String>,
     /// Each file that is referred to, and why it is of no use, if so.
@@ -136,10 +140,16 @@ impl Api {
         self.operations.iter().map(Operation::title)
     }
 
+    /// Whether to approve a preflight for this request. Other hosts keep their own CORS policy.
+    pub(crate) fn approves(&self, asked: &Parts) -> bool {
+        let is_own_host = self.hosts.surely(asked) || Match::host_of(asked).is_none();
+        is_own_host && !self.targets(asked).is_empty()
+    }
+
     /// The operations of the best path that has the method. There are several only if they
     /// differ in no more than their parameters.
-    pub(crate) fn targets<'a>(&'a self, method: &Method, request: &'a Parts) -> Vec<Target<'a>> {
-        let mut targets = Vec::new();
+    pub(crate) fn targets<'a>(&'a self, request: &'a Parts) -> Vec<Target<'a>> {
+        let (method, mut targets) = (&request.method, Vec::new());
         self.search(request.uri.path(), &mut |operations, values| {
             let with = |method| {
                 operations
@@ -169,26 +179,28 @@ impl Api {
             .any(|rest| self.router.search(rest, found));
     }
 
-    /// Answers as the first of `targets` that the request fits.
+    /// Answers as the first target that the request fits.
     pub(crate) fn answer(
         &self,
-        targets: &[Target<'_>],
+        first: &Target<'_>,
+        others: &[Target<'_>],
         request: &Parts,
         body: &[u8],
         manner: Manner,
     ) -> Result<Response<Bytes>, Problem> {
-        let mut first_problem = None;
-        for target in targets {
-            let checks = manner.validate || targets.len() > 1;
-            match checks.then(|| self.check(target, request, body)) {
-                Some(Err(problem)) => _ = first_problem.get_or_insert(problem),
-                _ => return self.reply(target, request, manner),
+        if (manner.validate || !others.is_empty())
+            && let Err(problem) = self.check(first, request, body)
+        {
+            if let Some(other) =
+                others.iter().find(|other| self.check(other, request, body).is_ok())
+            {
+                return self.reply(other, request, manner);
+            }
+            if manner.validate {
+                return Err(problem);
             }
         }
-        match targets.first() {
-            Some(target) if !manner.validate => self.reply(target, request, manner),
-            _ => Err(first_problem.unwrap_or_else(|| Problem::new(StatusCode::NOT_FOUND, ""))),
-        }
+        self.reply(first, request, manner)
     }
 
     /// A 405, if the path is there for other methods.
@@ -215,7 +227,7 @@ impl Api {
         let scored = self.operations.iter().map(|operation| {
             let path = path.strip_prefix(&*operation.base).unwrap_or(path);
             let other_method = f64::from(u8::from(operation.method != request.method));
-            (crate::miss::path_distance(&operation.path, path) + other_method / 4.0, operation)
+            (miss::path_distance(&operation.path, path) + other_method / 4.0, operation)
         });
         let (distance, operation) = scored.min_by(|a, b| a.0.total_cmp(&b.0))?;
         Some((distance, operation.title()))
@@ -227,11 +239,8 @@ impl Operation {
     /// parameter or header, and last for any other.
     fn marker_rank(&self, request: &Parts) -> u8 {
         let Some((_, marker)) = self.path.split_once(['?', '#']) else { return 1 };
-        let query = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
         let is_marked = form_urlencoded::parse(marker.as_bytes()).all(|(name, wanted)| {
-            query
-                .into_iter()
-                .any(|(key, value)| key == name && (wanted.is_empty() || value == wanted))
+            query::values(request, &name).any(|value| wanted.is_empty() || value == wanted)
                 || request.headers.get(&*name).is_some_and(|value| value == &*wanted)
         });
         if is_marked { 0 } else { 2 }

@@ -1,8 +1,6 @@
 //! Parameters and form fields, which travel as text, read as the types that their schemas name.
 
-use std::sync::Arc;
-
-use crate::json::{Json, Map};
+use crate::json::{Json, Map, Text};
 use crate::schema::{Direction, Id, Schemas, Types, Validator};
 
 const DEEPEST: usize = 16;
@@ -51,7 +49,7 @@ impl<'a> Reader<'a> {
     /// `raw` with each string read as what the schema takes there.
     pub(super) fn typed(&mut self, raw: &Json, schema: Id) -> Json {
         let types = self.schemas.named_types(schema);
-        let is_index = |name: &Arc<str>| name.bytes().all(|byte| byte.is_ascii_digit());
+        let is_index = |name: &Text| name.bytes().all(|byte| byte.is_ascii_digit());
         match raw {
             Json::String(text) => self.text(text, schema, types),
             Json::Array(items) => self.list(items.iter(), schema),
@@ -64,12 +62,9 @@ impl<'a> Reader<'a> {
             }
             _ => {
                 let fields = raw.fields().map(|(name, value)| {
-                    let mut objects =
-                        self.schemas.family(schema).filter_map(|schema| schema.object.as_ref());
-                    let field = self
-                        .schemas
-                        .property(schema, name)
-                        .or_else(|| objects.find_map(|rules| rules.field(name).next()));
+                    let other =
+                        || self.schemas.objects(schema).find_map(|of| of.field(name).next());
+                    let field = self.schemas.property(schema, name).or_else(other);
                     (name.clone(), self.typed(value, field.unwrap_or(Id::ANYTHING)))
                 });
                 fields.collect::<Map>().into()

@@ -7,7 +7,8 @@ use std::path::{Component, Path, PathBuf};
 
 use percent_encoding::percent_decode_str;
 
-use crate::json::{Json, Map, Text, excerpt};
+use crate::escape::excerpt;
+use crate::json::{Json, Map, Text};
 use crate::{MockError, file};
 
 const MOST_FILES: usize = 10_000;

@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Generator, Place};
+use super::{Conjunction, Generator, Place};
 use crate::json::{Json, Text};
 use crate::schema::{ArrayRules, Choice, Id, ObjectRules, Schema, Schemas, Types};
 
@@ -39,15 +39,7 @@ pub(super) struct Blend<'a> {
 impl<'a> Generator<'a> {
     pub(super) fn blend(&mut self, ids: &[Id], place: Place<'_>, attempt: usize) -> Blend<'a> {
         let schemas = self.schemas;
-        let mut blend = Blend {
-            schemas,
-            ids: SmallVec::new(),
-            rivals: Vec::new(),
-            ways: 1,
-            attempt,
-            distinct: place.distinct,
-        };
-        ids.iter().for_each(|&id| blend.include(id));
+        let mut blend = Blend { attempt, distinct: place.distinct, ..Blend::of(schemas, ids) };
         let mut next = 0;
         while let Some(&id) = blend.ids.get(next).filter(|_| self.make_room(0).is_ok()) {
             for choice in &schemas[id].choices {
@@ -69,6 +61,35 @@ impl<'a> Generator<'a> {
                     blend.include(dependent);
                 }
             }
+            next += 1;
+        }
+        self.validator.steps += blend.ids.len();
+        blend
+    }
+
+    /// The schemas that apply to a value which is already there, whichever branches it is of.
+    pub(super) fn blend_around(&mut self, value: &Json, ids: &[Id]) -> Blend<'a> {
+        let schemas = self.schemas;
+        let (mut blend, mut next) = (Blend::of(schemas, ids), 0);
+        while let Some(&id) = blend.ids.get(next).filter(|_| self.make_room(0).is_ok()) {
+            let schema = &schemas[id];
+            for Choice { branches, .. } in &schema.choices {
+                let mut taken = branches.clone();
+                taken.retain(|&branch| self.validator.accepts(branch, value));
+                // It may yet fit one, once its `writeOnly` fields are out.
+                let taken = if taken.is_empty() { branches } else { &taken };
+                taken.iter().for_each(|&branch| blend.include(branch));
+            }
+            let consequence = schema.logic.as_ref().and_then(|logic| {
+                if self.validator.accepts(logic.condition?, value) {
+                    logic.then
+                } else {
+                    logic.otherwise
+                }
+            });
+            let dependents = schema.object.iter().flat_map(|rules| &rules.dependents);
+            let dependents = dependents.filter(|(name, _)| value.child(name).is_some());
+            dependents.map(|(_, id)| *id).chain(consequence).for_each(|id| blend.include(id));
             next += 1;
         }
         self.validator.steps += blend.ids.len();
@@ -106,6 +127,13 @@ impl<'a> Generator<'a> {
 }
 
 impl<'a> Blend<'a> {
+    fn of(schemas: &'a Schemas, ids: &[Id]) -> Self {
+        let (parts, rivals) = Default::default();
+        let mut blend = Self { schemas, ids: parts, rivals, ways: 1, attempt: 0, distinct: false };
+        ids.iter().for_each(|&id| blend.include(id));
+        blend
+    }
+
     /// Adds a schema and all that it extends, in the order written.
     fn include(&mut self, id: Id) {
         let mut pending: SmallVec<[Id; 4]> = smallvec![id];
@@ -157,6 +185,16 @@ impl<'a> Blend<'a> {
 
     pub(super) fn required(&self) -> impl Iterator<Item = &'a Text> {
         self.objects().flat_map(|rules| &rules.required)
+    }
+
+    /// The schemas that a field of this name must satisfy.
+    pub(super) fn field(&self, name: &str) -> Conjunction {
+        self.objects().flat_map(|rules| rules.field(name)).collect()
+    }
+
+    /// The schemas that the item at `index` must satisfy.
+    pub(super) fn item(&self, index: usize) -> Conjunction {
+        self.arrays().filter_map(|rules| rules.item(index)).collect()
     }
 
     pub(super) fn arrays(&self) -> impl Iterator<Item = &'a ArrayRules> + Clone {

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexSet;
+use indexmap::IndexMap;
 
 use super::blend::{Blend, Style};
-use super::{Conjunction, Draft, Generator, Place, TooLarge, words};
+use super::{Draft, Generator, Place, TooLarge, words};
 use crate::json::{Json, Map, Text, VALUE_WEIGHT};
-use crate::schema::{Count, Direction, Id};
+use crate::schema::{Count, Id};
 
-type Names<'a> = IndexSet<&'a Text, foldhash::fast::RandomState>;
+/// An object's fields, and whether each is required.
+type Names<'a> = IndexMap<&'a Text, bool, foldhash::fast::RandomState>;
 
 const USUAL_ITEMS: usize = 2;
 /// How often to try for an item or a key that is not there yet.
@@ -24,21 +25,21 @@ impl Generator<'_> {
         let size = blend.objects().fold(Count::ANY, |size, rules| size.and(rules.size));
         self.make_room(size.min.saturating_mul(VALUE_WEIGHT))?;
         self.grow(VALUE_WEIGHT)?;
-        let required: Names<'_> = blend.required().collect();
-        let declared = blend.objects().flat_map(|rules| rules.properties.keys());
-        let mut names =
-            Names::with_capacity_and_hasher(declared.clone().count(), Default::default());
-        names.extend(declared.chain(required.iter().copied()));
+        let declared = blend.objects().map(|rules| rules.properties.len()).sum();
+        let mut names = Names::with_capacity_and_hasher(declared, Default::default());
+        for rules in blend.objects() {
+            names.extend(rules.properties.keys().map(|name| (name, false)));
+        }
+        names.extend(blend.required().map(|name| (name, true)));
         self.validator.steps += names.len() * blend.objects().count();
         let lean = place.lean || place.objects_above >= self.rich_levels;
         let tag = blend.tag().map(|(name, _)| name);
 
-        let room = if lean { required.len() } else { names.len() };
+        let mut still_required = names.values().filter(|&&is_required| is_required).count();
+        let room = if lean { still_required } else { names.len() };
         let mut fields = Map::with_capacity_and_hasher(room, Default::default());
         let mut valid = true;
-        let mut still_required = required.len();
-        for &name in &names {
-            let is_required = required.contains(name);
+        for (&name, &is_required) in &names {
             still_required -= usize::from(is_required);
             let count = fields.len() + still_required;
             let wanted = match blend.style() {
@@ -79,9 +80,9 @@ impl Generator<'_> {
         blend: &Blend<'_>,
         object: Place<'_>,
     ) -> Result<bool, TooLarge> {
-        let ids: Conjunction = blend.objects().flat_map(|rules| rules.field(name)).collect();
-        let withheld = ids.iter().any(|&id| self.schemas.is_withheld(id, Direction::Response));
-        if withheld || !required && (ids.contains(&Id::NOTHING) || self.repeats(&ids) > 0) {
+        let ids = blend.field(name);
+        let is_unfit = || ids.contains(&Id::NOTHING) || self.repeats(&ids) > 0;
+        if self.is_write_only(&ids) || !required && is_unfit() {
             return Ok(true);
         }
         let weight_before = self.weight;
@@ -92,8 +93,11 @@ impl Generator<'_> {
             arrays_above: 0,
             ..object
         };
-        let known = self.known_values(name, blend, object);
-        let draft = match known.into_iter().find(|value| self.accepts(&ids, value)) {
+        let known = match blend.tag().filter(|(field, _)| *field == name) {
+            Some((_, tag)) => Some(Json::String(tag.clone())).filter(|tag| self.accepts(&ids, tag)),
+            None => self.repeated_parameter(name, &ids, blend, object),
+        };
+        let draft = match known {
             Some(value) => self.finished(value, true)?,
             None => self.value(&ids, place)?,
         };
@@ -106,21 +110,14 @@ impl Generator<'_> {
         Ok(draft.valid)
     }
 
-    /// What the field should hold, going by the discriminator or by the request's path.
-    fn known_values(&self, name: &str, blend: &Blend<'_>, object: Place<'_>) -> Vec<Json> {
-        if let Some((_, tag)) = blend.tag().filter(|(field, _)| ***field == *name) {
-            return vec![Json::String(tag.clone())];
-        }
-        self.path_values(name, blend, object)
-    }
-
-    /// The spellings of the path parameter that the field repeats, if any.
-    pub(super) fn path_values(
-        &self,
+    /// The path parameter that the field repeats, as text or as a number, if `ids` take it.
+    pub(super) fn repeated_parameter(
+        &mut self,
         name: &str,
+        ids: &[Id],
         blend: &Blend<'_>,
         object: Place<'_>,
-    ) -> Vec<Json> {
+    ) -> Option<Json> {
         let parameters = if object.objects_above == 0 { self.wish.parameters } else { &[] };
         let has_own_field = |parameter: &str| {
             blend
@@ -138,10 +135,9 @@ impl Generator<'_> {
                 .rfind(|(parameter, _)| words::same_name(parameter, name))
                 .or_else(identity),
         };
-        let spellings = |(_, text): &(&str, &str)| {
-            [Some(Json::from(*text)), text.parse::<i64>().ok().map(Json::from)]
-        };
-        parameter.into_iter().flat_map(spellings).flatten().collect()
+        let &(_, text) = parameter?;
+        let spellings = [Some(Json::from(text)), text.parse::<i64>().ok().map(Json::from)];
+        spellings.into_iter().flatten().find(|value| self.accepts(ids, value))
     }
 
     fn new_key(&mut self, blend: &Blend<'_>, index: usize) -> Result<Text, TooLarge> {
@@ -154,7 +150,7 @@ impl Generator<'_> {
         }
         if let Some((pattern, _)) = blend.objects().flat_map(|rules| &rules.patterns).next() {
             self.make_room(pattern.shortest())?;
-            let (key, steps) = pattern.sample(6, true, &mut self.rng);
+            let (key, steps) = pattern.sample(6, 0, &mut self.rng);
             self.validator.steps += steps;
             return Ok(key.into());
         }
@@ -166,8 +162,8 @@ impl Generator<'_> {
     pub(super) fn set_apart(&mut self, ids: &[Id], blend: &Blend<'_>, value: &mut Json) -> bool {
         let schemas = self.schemas;
         for &rival in &blend.rivals {
-            let rules = schemas.family(rival).filter_map(|schema| schema.object.as_ref());
-            let spoilers = rules.flat_map(|rules| &rules.properties).flat_map(|(name, &id)| {
+            let properties = schemas.objects(rival).flat_map(|rules| &rules.properties);
+            let spoilers = properties.flat_map(|(name, &id)| {
                 [Json::Null, Json::Bool(false), Json::from("")].map(|spoiler| (name, id, spoiler))
             });
             if !self.validator.accepts(rival, value) {
@@ -198,12 +194,16 @@ impl Generator<'_> {
         self.make_room(length.min.saturating_mul(VALUE_WEIGHT))?;
         self.grow(VALUE_WEIGHT)?;
         let is_typed = blend.arrays().any(|rules| rules.items.is_some_and(|id| id != Id::ANYTHING));
-        let usual = match () {
-            () if place.lean || blend.style() == Style::Bare => 0,
-            () if tuple > 0 || !is_typed => tuple,
-            () if place.arrays_above > 2 => 1,
-            () if self.wish.varied => self.rng.usize(1..=2 * USUAL_ITEMS - 1),
-            () => USUAL_ITEMS,
+        let usual = if place.lean || blend.style() == Style::Bare {
+            0
+        } else if tuple > 0 || !is_typed {
+            tuple
+        } else if place.arrays_above > 2 {
+            1
+        } else if self.wish.varied {
+            self.rng.usize(1..2 * USUAL_ITEMS)
+        } else {
+            USUAL_ITEMS
         };
         let unique = blend.arrays().any(|rules| rules.unique);
 
@@ -215,8 +215,8 @@ impl Generator<'_> {
             let wanted = contained
                 .clone()
                 .filter(|(_, count)| (tuple..tuple.saturating_add(count.min)).contains(&index));
-            let own = blend.arrays().filter_map(|rules| rules.item(index));
-            let ids: Conjunction = own.chain(wanted.map(|(id, _)| id)).collect();
+            let mut ids = blend.item(index);
+            ids.extend(wanted.map(|(id, _)| id));
             let mut place = Place { arrays_above: place.arrays_above + 1, ..place };
             let weight_before = self.weight;
             let mut draft = self.value(&ids, place)?;

@@ -201,7 +201,7 @@ impl Generator<'_> {
         let others = defaults.chain(after).chain(before).map(|offer| (offer, false));
         let offers = examples.map(|example| (example, true)).chain(others);
         offers.filter(|(offer, _)| !offer.is_null()).take(256).find_map(|(offer, is_example)| {
-            let offer = if is_example { self.adapted(offer, blend, place) } else { offer.clone() };
+            let offer = if is_example { self.adapted(offer, ids, place) } else { offer.clone() };
             self.accepts(ids, &offer).then_some(offer)
         })
     }
@@ -248,6 +248,10 @@ impl Generator<'_> {
 
     fn accepts(&mut self, ids: &[Id], value: &Json) -> bool {
         ids.iter().all(|&id| self.validator.accepts(id, value))
+    }
+
+    fn is_write_only(&self, ids: &[Id]) -> bool {
+        ids.iter().any(|&id| self.schemas.is_withheld(id, Direction::Response))
     }
 
     /// How many of the enclosing values have these same schemas.

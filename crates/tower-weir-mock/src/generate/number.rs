@@ -18,7 +18,6 @@ pub(super) fn make(kind: Types, blend: &Blend<'_>, name: &str, rng: &mut Rng) ->
     let integers = (kind == Types::INTEGER).then_some(1.0);
     let steps = match multiples.iter().copied().chain(integers).reduce(common_multiple) {
         Some(step) => vec![step],
-
         None => [1.0, 1e-2, 1e-4, 1e-8, 1e-14][usize::from(!usual.whole)..].to_vec(),
     };
     let lowest =

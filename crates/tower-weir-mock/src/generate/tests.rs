@@ -118,6 +118,23 @@ fn strings_match_their_patterns() {
     ]);
 }
 
+#[test]
+fn a_pattern_is_met_at_any_length_that_it_allows() {
+    let patterns = [
+        "^(a|b|cd)*$",
+        "^(a|bcdefg)+$",
+        "^(ab|cde)+$",
+        r"^([a-z]{1,3}\.){2,}[a-z]{2}$",
+        r"^\p{Greek}+-\d{1,3}$",
+        r"^(\d{3}|[a-z]{9,})(-x)?$",
+    ];
+    assert_satisfied(patterns.into_iter().flat_map(|pattern| {
+        [10, 61, 255].map(|n| json!({"pattern": pattern, "minLength": n, "maxLength": n}))
+    }));
+    let any_branch = json!({"pattern": "^(cat|mouse|elephant)$"});
+    assert_satisfied([json!({"items": any_branch, "minItems": 3, "uniqueItems": true})]);
+}
+
 /// The referee's regular expressions do not have these.
 #[test]
 fn patterns_are_read_as_ecmascript() {
@@ -128,6 +145,7 @@ fn patterns_are_read_as_ecmascript() {
         (r"^{\d}$", "{1}", "1"),
         (r"^[a&&b]\_\:$", "&_:", "c_:"),
         (r"^[\u0020-\uD7FF\uD800-\uDBFF]$", "é", "\t"),
+        (r"^[\u{3b1}-\u{3c9}]$", "λ", "u"),
         (r"/^a+$/", "aa", "/a/"),
     ];
     for (pattern, matching, other) in cases {

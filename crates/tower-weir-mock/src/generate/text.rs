@@ -35,7 +35,7 @@ impl Generator<'_> {
                 self.rng.usize(..4 * USUAL_LENGTH)
             });
             let steps;
-            (text, steps) = patterns[turn % patterns.len()].sample(wanted, turn < 8, &mut self.rng);
+            (text, steps) = patterns[turn % patterns.len()].sample(wanted, turn, &mut self.rng);
             self.validator.steps += steps;
             self.make_room(text.len())?;
             // A pattern with an open end matches more than its samples.

@@ -5,15 +5,26 @@
 use fastrand::Rng;
 use smallvec::SmallVec;
 
-const FIRST_NAMES: &str =
-    "Ada Ben Chloe Dev Elena Farid Grace Hugo Ines Jonas Keiko Liam Maya Noor";
-const LAST_NAMES: &str =
-    "Abara Berg Costa Dubois Evans Fischer Garcia Haddad Ito Jensen Khan Lopez";
-const ADJECTIVES: &str =
-    "amber bright calm coastal early gentle golden northern quiet rapid silver";
-const NOUNS: &str = "river meadow harbor bridge garden lantern orchard summit willow canyon delta";
-const VERBS: &str = "follows crosses shelters overlooks joins borders reaches";
-const CITIES: &str = "Lisbon Oslo Kyoto Nairobi Toronto Melbourne Lima Dublin Denver";
+const FIRST_NAMES: &[&str] = &[
+    "Ada", "Ben", "Chloe", "Dev", "Elena", "Farid", "Grace", "Hugo", "Ines", "Jonas", "Keiko",
+    "Liam", "Maya", "Noor",
+];
+const LAST_NAMES: &[&str] = &[
+    "Abara", "Berg", "Costa", "Dubois", "Evans", "Fischer", "Garcia", "Haddad", "Ito", "Jensen",
+    "Khan", "Lopez",
+];
+const ADJECTIVES: &[&str] = &[
+    "amber", "bright", "calm", "coastal", "early", "gentle", "golden", "northern", "quiet",
+    "rapid", "silver",
+];
+const NOUNS: &[&str] = &[
+    "river", "meadow", "harbor", "bridge", "garden", "lantern", "orchard", "summit", "willow",
+    "canyon", "delta",
+];
+const VERBS: &[&str] =
+    &["follows", "crosses", "shelters", "overlooks", "joins", "borders", "reaches"];
+const CITIES: &[&str] =
+    &["Lisbon", "Oslo", "Kyoto", "Nairobi", "Toronto", "Melbourne", "Lima", "Dublin", "Denver"];
 
 /// The last two words of `homeURL`, `home_url` or `home-urls`, in lower case and in the singular.
 /// The last says what kind of thing it is.
@@ -58,12 +69,8 @@ pub(super) fn same_name(a: &str, b: &str) -> bool {
     letters(a).eq(letters(b))
 }
 
-/// The word around a random place in the list.
-fn pick(list: &'static str, rng: &mut Rng) -> &'static str {
-    let (before, after) = list.as_bytes().split_at(rng.usize(..list.len()));
-    let start = before.iter().rposition(|&byte| byte == b' ').map_or(0, |space| space + 1);
-    let rest = after.iter().position(|&byte| byte == b' ').unwrap_or(after.len());
-    &list[start..before.len() + rest]
+fn pick(list: &[&'static str], rng: &mut Rng) -> &'static str {
+    list[rng.usize(..list.len())]
 }
 
 pub(super) fn token(length: usize, rng: &mut Rng) -> String {
@@ -80,7 +87,7 @@ fn capitalized(word: &str) -> String {
 
 /// A distinct key of a map for each index.
 pub(super) fn key(index: usize) -> String {
-    NOUNS.split(' ').nth(index).map_or_else(|| format!("key{index}"), str::to_owned)
+    NOUNS.get(index).map_or_else(|| format!("key{index}"), |noun| (*noun).to_owned())
 }
 
 pub(super) fn flag(name: &str, rng: &mut Rng) -> bool {
@@ -168,15 +175,23 @@ fn by_name(name: &str, owner: &str, rng: &mut Rng) -> String {
         (_, "zip" | "zipcode" | "postcode") | ("postal" | "zip", "code") => {
             rng.u32(10_000..99_999).to_string()
         }
-        (_, "country") | ("country", "code") => pick("US GB DE FR JP BR", rng).to_owned(),
-        (_, "currency") | ("currency", "code") => pick("USD EUR GBP JPY", rng).to_owned(),
-        (_, "language" | "lang" | "locale") => pick("en-US en-GB de-DE fr-FR", rng).to_owned(),
-        (_, "timezone") | ("time", "zone") => pick("Europe/Lisbon Asia/Tokyo", rng).to_owned(),
+        (_, "country") | ("country", "code") => {
+            pick(&["US", "GB", "DE", "FR", "JP", "BR"], rng).to_owned()
+        }
+        (_, "currency") | ("currency", "code") => {
+            pick(&["USD", "EUR", "GBP", "JPY"], rng).to_owned()
+        }
+        (_, "language" | "lang" | "locale") => {
+            pick(&["en-US", "en-GB", "de-DE", "fr-FR"], rng).to_owned()
+        }
+        (_, "timezone") | ("time", "zone") => {
+            pick(&["Europe/Lisbon", "Asia/Tokyo"], rng).to_owned()
+        }
         (_, "color" | "colour") => format!("#{}", hex(6, rng)),
         (_, "state") if Ending::of(owner).words().1 == "address" => {
-            pick("CA NY TX WA", rng).to_owned()
+            pick(&["CA", "NY", "TX", "WA"], rng).to_owned()
         }
-        (_, "status" | "state") => pick("active pending complete", rng).to_owned(),
+        (_, "status" | "state") => pick(&["active", "pending", "complete"], rng).to_owned(),
         (_, "version") => format!("{}.{}.{}", rng.u32(1..5), rng.u32(..20), rng.u32(..10)),
         (_, "slug") => format!("{adjective}-{noun}"),
         (_, "path") => format!("/{adjective}/{noun}"),

@@ -1,14 +1,13 @@
 //! What a rule asks of a request.
 
-use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use http::HeaderName;
 use http::request::Parts;
 use tower_weir_config::{HeaderTest, JsonValue, Match, MockRule};
 
-use crate::cors;
 use crate::json::{Json, Map};
+use crate::query;
 
 /// A request, with as much of its body as was read.
 pub(crate) struct Call<'a> {
@@ -25,14 +24,6 @@ impl<'a> Call<'a> {
     pub(super) fn json(&self) -> Option<&Json> {
         self.json.get_or_init(|| Json::parse(self.body).ok()).as_ref()
     }
-}
-
-pub(super) fn query_values<'a>(
-    request: &'a Parts,
-    name: &str,
-) -> impl Iterator<Item = Cow<'a, str>> {
-    let pairs = form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
-    pairs.filter(move |(key, _)| key == name).map(|(_, value)| value)
 }
 
 pub(super) struct Condition {
@@ -68,14 +59,11 @@ impl Condition {
         })
     }
 
-    /// `asked` is a preflight, with the method that it asks about in place of its own.
-    pub(super) fn takes_preflight(&self, asked: &Parts) -> bool {
+    /// Whether it may take the request that a preflight has announced.
+    pub(super) fn may_take(&self, asked: &Parts) -> bool {
         self.route.misses(asked).is_empty()
             && self.takes_query(asked)
-            && self
-                .headers
-                .iter()
-                .all(|(name, wanted)| cors::announces(&asked.headers, name) == *wanted)
+            && self.headers.iter().all(|(name, wanted)| asked.headers.contains_key(name) == *wanted)
     }
 
     pub(super) fn reads_body(&self) -> bool {
@@ -94,7 +82,7 @@ impl Condition {
 
     fn missing_query(&self, request: &Parts) -> impl Iterator<Item = &str> {
         let missing = self.query.iter().filter(|(name, wanted)| {
-            !query_values(request, name).any(|given| wanted == "*" || given == *wanted)
+            !query::values(request, name).any(|given| wanted == "*" || given == *wanted)
         });
         missing.map(|(name, _)| &**name)
     }

@@ -1,6 +1,16 @@
 //! Where in a text a quotation stands, which decides how it is escaped.
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
+use crate::escape;
+use crate::json::Json;
 use crate::syntax::{Syntax, essence};
+
+/// What would end a cookie, a link or a quoted string inside a header.
+const HEADER_DELIMITERS: &AsciiSet =
+    &CONTROLS.add(b'"').add(b';').add(b',').add(b'\\').add(b'<').add(b'>');
+/// Those, and what would end a part of a URL.
+const DELIMITERS: &AsciiSet = &HEADER_DELIMITERS.add(b'&').add(b'#').add(b'?').add(b'/').add(b'%');
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Context {
@@ -14,6 +24,10 @@ pub(super) enum Context {
     Csv,
     CsvString,
     Markup,
+    /// Inside `<` and `>`, but in no quotes.
+    Tag,
+    /// Inside a tag, between two of this quote.
+    Attribute(u8),
     Form,
     /// Inside a header that has other text too.
     Header,
@@ -48,6 +62,11 @@ impl Context {
                 (Self::YamlString, b'"') | (Self::YamlSingleQuoted, b'\'') => Self::Yaml,
                 (Self::Csv, b'"') => Self::CsvString,
                 (Self::CsvString, b'"') => Self::Csv,
+                (Self::Markup, b'<') => Self::Tag,
+                (Self::Tag, b'!' | b' ') if previous == b'<' => Self::Markup,
+                (Self::Tag, b'>') => Self::Markup,
+                (Self::Tag, b'"' | b'\'') => Self::Attribute(byte),
+                (Self::Attribute(quote), _) if byte == quote => Self::Tag,
                 (Self::JsonString | Self::YamlString, b'\\') => {
                     bytes.next().ok_or("a `\\` stands before `{{`")?;
                     self
@@ -77,5 +96,30 @@ impl Context {
             _ => true,
         };
         is_safe.then_some(()).ok_or("cannot be escaped there: put its value in double quotes")
+    }
+
+    /// Whether a whole JSON value goes here, and not text.
+    pub(super) fn takes_a_value(self) -> bool {
+        matches!(self, Self::Json | Self::Yaml)
+    }
+
+    pub(super) fn escape(self, text: &str) -> String {
+        match self {
+            Self::Json | Self::Yaml => Json::from(text).to_string(),
+            Self::JsonString | Self::YamlString | Self::YamlSingleQuoted => {
+                let quoted = Self::Json.escape(text);
+                quoted[1..quoted.len() - 1].to_owned()
+            }
+            Self::Csv if text.contains([',', ';', '"', '\r', '\n']) => {
+                format!("\"{}\"", Self::CsvString.escape(text))
+            }
+            Self::Csv | Self::Text => text.to_owned(),
+            Self::CsvString => text.replace('"', "\"\""),
+            Self::Markup | Self::Attribute(_) => escape::markup(text),
+            Self::Tag => escape::unquoted_markup(text),
+            Self::Form => form_urlencoded::byte_serialize(text.as_bytes()).collect(),
+            Self::Header => utf8_percent_encode(text, DELIMITERS).collect(),
+            Self::HeaderUrl => utf8_percent_encode(text, HEADER_DELIMITERS).collect(),
+        }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderValue, Method, StatusCode, header};
+use http::{HeaderValue, StatusCode, header};
 use http_body::Body;
 use tower_weir_concurrency::{ConcurrencyLayer, ConcurrencyLimiter, ConcurrencyPermit};
 use tower_weir_config::{
@@ -22,7 +22,7 @@ pub(crate) use self::answer::Outcome;
 pub(crate) use self::condition::Call;
 use self::condition::Condition;
 use crate::body::{BoxError, MockBody};
-use crate::json::excerpt;
+use crate::escape::excerpt;
 use crate::miss::path_distance;
 use crate::problem::Problem;
 
@@ -72,11 +72,9 @@ impl Rules {
         self.candidates(request).any(|rule| rule.answers() || rule.condition.reads_body())
     }
 
-    /// Whether a rule may answer the request that this preflight is for.
-    pub(crate) fn take_preflight(&self, preflight: &Parts, method: &Method) -> bool {
-        let mut asked = preflight.clone();
-        asked.method = method.clone();
-        self.rules.iter().any(|rule| rule.answers() && rule.condition.takes_preflight(&asked))
+    /// Whether a rule may answer the request that a preflight has announced.
+    pub(crate) fn may_answer(&self, asked: &Parts) -> bool {
+        self.rules.iter().any(|rule| rule.answers() && rule.condition.may_take(asked))
     }
 
     /// Waits out the delays of the rules that match, and says what they do, if anything.
@@ -157,23 +155,29 @@ impl Rule {
         let has_effect = table.delay.is_some()
             || table.capacity.is_some()
             || table.error_share.or(table.drop_share).is_some();
-        match table {
-            _ if error.is_some() && table.error_share.is_none() => Err(invalid("error", "say how often, with `error_share`")),
-            _ if error_share + drop_share > 1.0 + 1e-9 => Err(invalid("drop_share", "with `error_share` it is over 100%")),
-            _ if answers.is_empty() && !has_effect => Err(source.error(table, "the rule does nothing: give it `respond`, a `delay`, a share of faults or a `capacity`")),
-            _ => Ok(Self {
-                title: title(table),
-                condition,
-                answers,
-                cycle: table.cycle,
-                answered: AtomicUsize::new(0),
-                delay: table.delay,
-                error: error.transpose()?.or_else(|| table.error_share.map(|_| Answer::failure())),
-                error_share,
-                drop_share,
-                capacity: capacity(table).map_err(|(key, problem)| invalid(key, &problem))?,
-            }),
+        if error.is_some() && table.error_share.is_none() {
+            return Err(invalid("error", "say how often, with `error_share`"));
         }
+        if error_share + drop_share > 1.0 + 1e-9 {
+            return Err(invalid("drop_share", "with `error_share` it is over 100%"));
+        }
+        if answers.is_empty() && !has_effect {
+            let cause = "the rule does nothing: give it `respond`, a `delay`, a share of faults \
+                         or a `capacity`";
+            return Err(source.error(table, cause));
+        }
+        Ok(Self {
+            title: title(table),
+            condition,
+            answers,
+            cycle: table.cycle,
+            answered: AtomicUsize::new(0),
+            delay: table.delay,
+            error: error.transpose()?.or_else(|| table.error_share.map(|_| Answer::failure())),
+            error_share,
+            drop_share,
+            capacity: capacity(table).map_err(|(key, problem)| invalid(key, &problem))?,
+        })
     }
 
     fn answers(&self) -> bool {

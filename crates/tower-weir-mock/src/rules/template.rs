@@ -3,22 +3,15 @@
 use std::borrow::Cow;
 
 use http::HeaderName;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::de::IgnoredAny;
 use tower_weir_config::{Match, nearest};
 
 use super::Call;
-use super::condition::query_values;
 use super::context::Context;
-use crate::escape;
 use crate::json::Json;
+use crate::query;
 
 const SOURCES: [&str; 7] = ["method", "url", "path", "query", "header", "body", "json"];
-/// What would end a cookie, a link or a quoted string inside a header.
-const HEADER_DELIMITERS: &AsciiSet =
-    &CONTROLS.add(b'"').add(b';').add(b',').add(b'\\').add(b'<').add(b'>');
-/// Those, and what would end a part of a URL.
-const DELIMITERS: &AsciiSet = &HEADER_DELIMITERS.add(b'&').add(b'#').add(b'?').add(b'/').add(b'%');
 
 pub(super) struct Template {
     /// Each quotation, after the text that leads up to it.
@@ -71,7 +64,8 @@ impl Template {
     pub(super) fn is_json(mut text: &str) -> bool {
         let mut filled = String::new();
         while let Some((before, _, after)) = next_quotation(text) {
-            filled.extend([before, "0"]);
+            // A digit would pass inside a number or a `\u` escape, where other values do not.
+            filled.extend([before, "null"]);
             text = after;
         }
         serde_json::from_str::<IgnoredAny>(&(filled + text)).is_ok()
@@ -99,27 +93,10 @@ impl Template {
         for (before, quotation, context) in &self.pieces {
             filled.push_str(before);
             let value = quotation.value(call, head);
-            let text = || if value.is_null() { "".into() } else { value.to_text() };
-            match context {
-                Context::Text => filled.push_str(&text()),
-                Context::Json | Context::Yaml => {
-                    filled.push_str(&quotation.as_json(&value).to_string());
-                }
-                Context::JsonString | Context::YamlString | Context::YamlSingleQuoted => {
-                    let quoted = Json::String(text()).to_string();
-                    filled.push_str(&quoted[1..quoted.len() - 1]);
-                }
-                Context::Csv if !text().contains([',', ';', '"', '\r', '\n']) => {
-                    filled.push_str(&text());
-                }
-                Context::Csv => filled.extend(["\"", &text().replace('"', "\"\""), "\""]),
-                Context::CsvString => filled.push_str(&text().replace('"', "\"\"")),
-                Context::HeaderUrl => {
-                    filled.extend(utf8_percent_encode(&text(), HEADER_DELIMITERS));
-                }
-                Context::Markup => filled.push_str(&escape::markup(&text())),
-                Context::Form => filled.extend(form_urlencoded::byte_serialize(text().as_bytes())),
-                Context::Header => filled.extend(utf8_percent_encode(&text(), DELIMITERS)),
+            if context.takes_a_value() {
+                filled.push_str(&quotation.as_json(&value).to_string());
+            } else if !value.is_null() {
+                filled.push_str(&context.escape(&value.to_text()));
             }
         }
         filled + &self.end
@@ -175,7 +152,7 @@ impl Quotation {
             Self::Path => Some(request.uri.path().into()),
             Self::Body => Some(String::from_utf8_lossy(call.body)),
             Self::Parameter(name) => head.param(request.uri.path(), name),
-            Self::Query(name) => query_values(request, name).next(),
+            Self::Query(name) => query::values(request, name).next(),
             Self::Header(name) => {
                 request.headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()))
             }

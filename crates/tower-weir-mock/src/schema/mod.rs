@@ -2,6 +2,7 @@
 
 mod compile;
 mod format;
+mod outline;
 mod pattern;
 mod validate;
 
@@ -55,8 +56,13 @@ impl Schemas {
         self.family(id).filter_map(|schema| schema.types).fold(Types::NONE, Types::bitor)
     }
 
+    /// The family's rules for objects.
+    pub(crate) fn objects(&self, id: Id) -> impl Iterator<Item = &ObjectRules> {
+        self.family(id).filter_map(|schema| schema.object.as_deref())
+    }
+
     pub(crate) fn property(&self, id: Id, name: &str) -> Option<Id> {
-        self.family(id).find_map(|schema| schema.object.as_ref()?.properties.get(name).copied())
+        self.objects(id).find_map(|rules| rules.properties.get(name).copied())
     }
 
     pub(crate) fn items(&self, id: Id) -> Option<Id> {

@@ -5,15 +5,15 @@ use std::sync::OnceLock;
 use fancy_regex::{Regex, RegexBuilder};
 use fastrand::Rng;
 use regex_syntax::ParserBuilder;
-use regex_syntax::hir::{Class, ClassUnicodeRange, Hir, HirKind};
+use regex_syntax::hir::{Class, Hir, HirKind};
 
-use crate::json::excerpt;
+use super::outline::Outline;
+use crate::escape::excerpt;
 
 const LONGEST_PATTERN: usize = 16 << 10;
 /// Looking around can take quadratic time, so longer text is not held to such a pattern.
 const LONGEST_BACKTRACKED_TEXT: usize = 4 << 10;
 const MOST_STATES: usize = 50_000;
-const MOST_SAMPLING_STEPS: usize = 1 << 20;
 
 /// What all the patterns of one description may still cost.
 pub(super) struct Budget {
@@ -29,7 +29,7 @@ pub(crate) struct Pattern {
     source: String,
     translated: String,
     /// The pattern without look-arounds and back-references. Samples are drawn from it.
-    outline: Hir,
+    outline: Outline,
     backtracks: bool,
     /// Compiled at first use: most patterns of a large description never are.
     regex: OnceLock<Option<Regex>>,
@@ -51,7 +51,7 @@ impl Pattern {
         budget.states -= if is_checked { cost } else { 0 };
         Ok(Self {
             source: excerpt(source),
-            outline: hir,
+            outline: Outline::of(&hir),
             backtracks: full != outline,
             translated: full,
             regex: if is_checked { OnceLock::new() } else { OnceLock::from(None) },
@@ -83,16 +83,12 @@ impl Pattern {
 
     /// The length of the shortest match.
     pub(crate) fn shortest(&self) -> usize {
-        self.outline.properties().minimum_len().unwrap_or(0)
+        self.outline.length.min
     }
 
-    /// Text that probably matches and is near `length`. `plain` keeps to letters and digits
-    /// where the pattern allows. Returns the steps taken too.
-    pub(crate) fn sample(&self, length: usize, plain: bool, rng: &mut Rng) -> (String, usize) {
-        let spare = length.saturating_sub(self.shortest());
-        let mut sampler = Sampler { text: String::new(), spare, plain, steps: 0, rng };
-        sampler.write(&self.outline);
-        (sampler.text, sampler.steps)
+    /// Text that probably matches and is near `length`, and the steps that it took.
+    pub(crate) fn sample(&self, length: usize, turn: usize, rng: &mut Rng) -> (String, usize) {
+        self.outline.sample(length, turn, rng)
     }
 }
 
@@ -189,6 +185,10 @@ impl Translation {
                 self.full.extend(['\\', escaped]);
                 return taken;
             }
+            'p' | 'P' | 'u' | 'x' if rest[1..].starts_with('{') => {
+                taken = rest.find('}').map_or(rest.len(), |end| end + 1);
+                &format!(r"\{}", &rest[..taken])
+            }
             // Half of a surrogate pair is no character; the nearest ones keep a range in order.
             'u' => match rest.get(1..5).and_then(|code| u16::from_str_radix(code, 16).ok()) {
                 Some(0xD800..=0xDFFF) => {
@@ -197,10 +197,6 @@ impl Translation {
                 }
                 _ => r"\u",
             },
-            'p' | 'P' | 'x' if rest[1..].starts_with('{') => {
-                taken = rest.find('}').map_or(rest.len(), |end| end + 1);
-                &format!(r"\{}", &rest[..taken])
-            }
             _ if "sSbBnrtfvxpPAz".contains(escaped) => &format!(r"\{escaped}"),
             _ => &regex_syntax::escape(&rest[..taken]),
         };
@@ -209,79 +205,6 @@ impl Translation {
             self.push(r"\");
         }
         taken
-    }
-}
-
-struct Sampler<'a> {
-    text: String,
-    /// How much longer than the shortest match the text should still become.
-    spare: usize,
-    plain: bool,
-    steps: usize,
-    rng: &'a mut Rng,
-}
-
-impl Sampler<'_> {
-    fn write(&mut self, hir: &Hir) {
-        self.steps += 1;
-        match hir.kind() {
-            HirKind::Literal(literal) => {
-                self.steps += literal.0.len();
-                self.text.push_str(&String::from_utf8_lossy(&literal.0));
-            }
-            HirKind::Class(Class::Unicode(class)) => {
-                let member = self.member(class.ranges());
-                self.text.extend(member);
-            }
-            HirKind::Capture(capture) => self.write(&capture.sub),
-            HirKind::Concat(parts) => parts.iter().for_each(|part| self.write(part)),
-            HirKind::Alternation(branches) => {
-                let branch = &branches[self.rng.usize(..branches.len())];
-                self.spare =
-                    self.spare.saturating_sub(shortest(branch).saturating_sub(shortest(hir)));
-                self.write(branch);
-            }
-            HirKind::Repetition(repetition) => {
-                let each = shortest(&repetition.sub).max(1);
-                let allowed = repetition.max.unwrap_or(u32::MAX) - repetition.min;
-                let most = (allowed as usize).min(self.spare / each);
-                let extra = if self.rng.bool() { most } else { self.rng.usize(most / 2..=most) };
-                self.spare -= extra * each;
-                for _ in 0..repetition.min as usize + extra {
-                    if self.steps > MOST_SAMPLING_STEPS {
-                        break;
-                    }
-                    self.write(&repetition.sub);
-                }
-            }
-            HirKind::Empty | HirKind::Look(_) | HirKind::Class(Class::Bytes(_)) => {}
-        }
-    }
-
-    /// A character of the class, as ordinary as it allows.
-    fn member(&mut self, ranges: &[ClassUnicodeRange]) -> Option<char> {
-        let tiers: [&[(char, char)]; 4] = [
-            &[('0', '9'), ('a', 'z')],
-            &[('0', '9'), ('A', 'Z')],
-            &[(' ', '~')],
-            &[('\0', '\u{d7ff}')],
-        ];
-        let has_letters = |from, to| ranges.iter().any(|r| r.start() <= to && from <= r.end());
-        let first_tier = match self.plain {
-            true => usize::from(!has_letters('a', 'z')),
-            false => 2,
-        };
-        let member = tiers[first_tier..].iter().find_map(|tier| {
-            let spans = tier.iter().flat_map(|&(from, to)| {
-                let near = ranges.iter().take_while(move |range| range.start() <= to);
-                near.map(move |range| {
-                    u32::from(range.start().max(from))..u32::from(range.end().min(to)) + 1
-                })
-            });
-            let count: usize = spans.clone().map(|span| span.len()).sum();
-            char::from_u32(spans.flatten().nth(self.rng.usize(..count.max(1)))?)
-        });
-        member.or(ranges.first().map(ClassUnicodeRange::start))
     }
 }
 
@@ -298,10 +221,6 @@ fn states(hir: &Hir) -> usize {
     }
 }
 
-fn shortest(hir: &Hir) -> usize {
-    hir.properties().minimum_len().unwrap_or(0)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -312,6 +231,6 @@ mod tests {
         let patterns = (0..100).map(|_| Pattern::new("^.{1,3000}!$", &mut budget).unwrap());
         let last = patterns.collect::<Vec<_>>().pop().unwrap();
         assert!(!last.is_checked());
-        assert!(last.sample(5, true, &mut Rng::with_seed(0)).0.ends_with('!'));
+        assert!(last.sample(5, 0, &mut Rng::with_seed(0)).0.ends_with('!'));
     }
 }

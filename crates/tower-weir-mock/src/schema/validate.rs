@@ -5,7 +5,8 @@ use std::fmt::Write;
 use super::{
     ArrayRules, Choice, Count, Id, NumberRules, ObjectRules, Schema, Schemas, Types, format,
 };
-use crate::json::{Json, Map, excerpt};
+use crate::escape::excerpt;
+use crate::json::{Json, Map};
 
 /// Past this, or past its allowance of steps, the rest is taken as valid: a mock must answer.
 const DEEPEST: usize = 300;
@@ -75,7 +76,8 @@ impl<'a> Validator<'a> {
     }
 
     fn require(&mut self, holds: bool, message: impl FnOnce() -> String) -> Checked {
-        if holds {
+        // Past the allowance every schema accepts, which would count against `not` and `oneOf`.
+        if holds || self.steps > self.allowance {
             return Ok(());
         }
         let violations = self.violations.as_mut().ok_or(Stop)?;
@@ -241,8 +243,7 @@ impl<'a> Validator<'a> {
                 self.check(dependent, object)?;
             }
             let Some(unevaluated) = rules.unevaluated else { continue };
-            let mut family = schemas.family(id).filter_map(|schema| schema.object.as_ref());
-            if family.all(|rules| rules.field(name).next().is_none()) {
+            if schemas.objects(id).all(|rules| rules.field(name).next().is_none()) {
                 self.check_inside(name, unevaluated, value)?;
             }
         }
@@ -258,10 +259,7 @@ impl<'a> Validator<'a> {
         let enough = if choice.exclusive { 2 } else { 1 };
         let matching = choice.branches.iter().filter(|&&branch| self.accepts(branch, value));
         let matching = matching.take(enough).count();
-        let gave_up = self.steps > self.allowance;
-        self.require(matching < 2 || gave_up, || {
-            "matches more than one schema of `oneOf`".to_owned()
-        })?;
+        self.require(matching < 2, || "matches more than one schema of `oneOf`".to_owned())?;
         if matching > 0 {
             return Ok(());
         }

@@ -1,23 +1,25 @@
 //! Operations read from Swagger 2.0 and OpenAPI 3. A flaw in one becomes a warning.
 
 mod parameter;
+mod servers;
 mod swagger;
-
-use std::cmp::Reverse;
 
 use http::{HeaderName, Method};
 use indexmap::IndexSet;
 
+use self::servers::Servers;
 use super::answer::status_of;
 use super::{Api, Cache, Content, Operation, Reply, RequestBody, Router};
 use crate::document::{Documents, Node};
-use crate::json::{Json, Text, excerpt};
+use crate::escape::excerpt;
+use crate::json::{Json, Text};
 use crate::schema::{Compiler, Id};
 
 const METHODS: [&str; 9] =
     ["get", "put", "post", "delete", "options", "head", "patch", "trace", "query"];
-/// Headers that belong to the transport or to the body, and not to the description.
-const RESERVED_HEADERS: [&str; 9] = [
+/// Headers that belong to the transport, the body or CORS, and not to the description.
+const RESERVED_HEADERS: [&str; 10] = [
+    "access-control-allow-origin",
     "connection",
     "content-encoding",
     "content-length",
@@ -29,7 +31,6 @@ const RESERVED_HEADERS: [&str; 9] = [
     "upgrade",
 ];
 const MOST_HEADERS: usize = 64;
-const MOST_BASES: usize = 64;
 const MOST_OPERATIONS: usize = 100_000;
 
 struct Reader {
@@ -37,7 +38,7 @@ struct Reader {
     compiler: Compiler,
     main: Node,
     is_swagger: bool,
-    bases: IndexSet<Text>,
+    servers: Servers,
     router: Router,
     operations: Vec<Operation>,
     /// The flaws of the operation being read.
@@ -59,7 +60,7 @@ pub(super) fn read(documents: Documents) -> Result<Api, String> {
         compiler: Compiler::new(is_swagger || version.starts_with("3.0") || &*version == "3"),
         main,
         is_swagger,
-        bases: IndexSet::new(),
+        servers: Servers::default(),
         router: Router::default(),
         operations: Vec::new(),
         flaws: Vec::new(),
@@ -120,15 +121,13 @@ impl Reader {
                 self.warnings.first().map_or("it has nothing under `paths`", String::as_str);
             return Err(format!("there is no operation to serve: {cause}"));
         }
-        self.bases.swap_remove("");
-        let mut bases: Vec<String> = self.bases.iter().map(Text::to_string).collect();
-        bases.sort_by_key(|base| Reverse(base.len()));
         self.router.sort();
         Ok(Api {
             operations: self.operations,
             router: self.router,
             schemas,
-            bases,
+            bases: self.servers.bases(),
+            hosts: self.servers.hosts(),
             cache: Cache::default(),
             warnings: self.warnings.into_iter().collect(),
             files: self.documents.flaws_by_path(),
@@ -156,21 +155,6 @@ impl Reader {
     /// Whether the limit on a description's parts leaves room for one more.
     fn has_room(&mut self) -> bool {
         self.documents.count(1).is_ok()
-    }
-
-    /// Notes the paths of the node's servers, and returns the first.
-    fn base(&mut self, node: &Node) -> Option<Text> {
-        let servers = node.value.get("servers").items().iter().take(MOST_BASES);
-        let servers = servers.take_while(|_| self.has_room()).filter_map(server_path);
-        let paths =
-            node.value.get("basePath").as_str().map(str::to_owned).into_iter().chain(servers);
-        let paths = paths.map(|path| match path.trim_start_matches('.').trim_matches('/') {
-            "" => Text::default(),
-            path => format!("/{}", excerpt(path)).into(),
-        });
-        let paths: Vec<Text> = paths.collect();
-        self.bases.extend(paths.iter().take(MOST_BASES.saturating_sub(self.bases.len())).cloned());
-        paths.into_iter().next()
     }
 
     fn operation(&mut self, method: Method, base: &Text, path: &Text, item: &Node, source: Node) {
@@ -299,22 +283,4 @@ impl Reader {
         }
         examples
     }
-}
-
-/// The path of a server's URL, with each variable at its default.
-fn server_path(server: &Json) -> Option<String> {
-    let mut url = excerpt(server.get("url").as_str()?);
-    for (name, variable) in server.get("variables").fields().take(16) {
-        let default = Some(variable.get("default")).filter(|default| !default.is_container());
-        url = excerpt(&url.replace(&format!("{{{name}}}"), &excerpt(&default?.to_text())));
-    }
-    let after_scheme = url.split_once("//").map(|(_, rest)| rest);
-    let starts_with_host = url
-        .split('/')
-        .next()
-        .is_some_and(|first| first.contains([':', '{']) || first.trim_matches('.').contains('.'));
-    Some(match after_scheme.or(starts_with_host.then_some(&url)) {
-        Some(address) => address.split_once('/').unwrap_or_default().1.to_owned(),
-        None => url,
-    })
 }

@@ -5,7 +5,8 @@ use indexmap::IndexMap;
 use super::Reader;
 use crate::api::{Location, Parameter};
 use crate::document::Node;
-use crate::json::{Json, Text, excerpt};
+use crate::escape::excerpt;
+use crate::json::{Json, Text};
 use crate::schema::Id;
 
 impl Reader {

@@ -5,7 +5,8 @@ use indexmap::IndexSet;
 use super::Reader;
 use crate::api::{Content, RequestBody};
 use crate::document::Node;
-use crate::json::{Json, Text, excerpt};
+use crate::escape::excerpt;
+use crate::json::{Json, Text};
 use crate::syntax::{Syntax, essence};
 
 impl Reader {
