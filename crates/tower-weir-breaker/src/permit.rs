@@ -37,7 +37,7 @@ impl BreakerPermit {
     /// Tells the breaker how the call went.
     #[inline]
     pub fn settle(mut self, outcome: Outcome) {
-        self.outcome = Some(outcome);
+        self.on_outcome(outcome);
     }
 
     #[inline]
@@ -92,8 +92,8 @@ impl Permit for BreakerPermit {
     }
 
     #[inline]
-    fn settle(self, outcome: Outcome) {
-        self.settle(outcome);
+    fn on_outcome(&mut self, outcome: Outcome) {
+        self.outcome = Some(outcome);
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
+use tokio::runtime::Handle;
 
 /// Nanoseconds: a span, or a time counted from a [`Clock`]'s start.
 pub type Nanos = u64;
@@ -40,11 +41,16 @@ impl Clock {
 
     /// Follows tokio's time, paused or not. It starts at midnight UTC, so that tests repeat.
     pub fn tokio() -> Self {
-        let start = tokio::time::Instant::now();
-        Self(Source::Virtual(Arc::new(Virtual {
-            unix_start: 0,
-            now: move || nanos(start.elapsed()),
-        })))
+        let (runtime, start) = (Handle::try_current().ok(), tokio::time::Instant::now());
+        let now = move || {
+            // A thread outside the runtime, such as a monitor's, would read the real time.
+            let outside = runtime
+                .as_ref()
+                .filter(|_| Handle::try_current().is_err_and(|error| error.is_missing_context()));
+            let _entered = outside.map(Handle::enter);
+            nanos(start.elapsed())
+        };
+        Self(Source::Virtual(Arc::new(Virtual { unix_start: 0, now })))
     }
 
     /// Reads Unix time from `source`. A step backward counts as no time.
@@ -162,6 +168,13 @@ mod tests {
         assert!(counter.now() < nanos(hour / 2));
         mock.increment(hour * 5);
         assert!(counter.now() < nanos(hour / 2));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn paused_time_is_the_same_on_a_thread_outside_the_runtime() {
+        let clock = Clock::tokio();
+        tokio::time::advance(Duration::from_secs(60)).await;
+        assert_eq!(std::thread::spawn(move || clock.now()).join().unwrap(), 60_000_000_000);
     }
 
     #[test]

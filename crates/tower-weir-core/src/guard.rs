@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use http::{HeaderMap, request, response};
 
-use crate::{Direction, Fallback, Gauges, Outcome, Pace, Priority, Refusal, Reply, Upload};
+use crate::{Direction, Fallback, Gauges, Outcome, Priority, Refusal, Reply, Throttle, Upload};
 
 /// Decides which requests reach the inner service.
 ///
@@ -35,6 +35,8 @@ pub trait Guard: Send + Sync + 'static {
 pub enum Admission<P> {
     /// Call the inner service now.
     Admit(P),
+    /// Call the inner service now, with no permit.
+    Pass,
     /// The answer comes later.
     Wait(Pin<Box<dyn Wait<Permit = P>>>),
     /// Do not call the inner service.
@@ -45,6 +47,7 @@ impl<P> fmt::Debug for Admission<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Admit(_) => "Admit",
+            Self::Pass => "Pass",
             Self::Wait(_) => "Wait",
             Self::Refuse(_) => "Refuse",
         })
@@ -154,7 +157,7 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
     fn on_upload(&mut self, _upload: &Upload) {}
 
     /// Adds whatever must slow one of the call's bodies down.
-    fn pace(&mut self, _direction: Direction, _paces: &mut Vec<Box<dyn Pace>>) {}
+    fn pace(&mut self, _direction: Direction, _throttle: &mut Throttle) {}
 
     /// Whether other tasks should run once before the inner future is first polled.
     fn yields(&self) -> bool {
@@ -176,6 +179,15 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
     /// The response body has given this many more bytes.
     fn on_data(&mut self, _bytes: usize) {}
 
-    /// The call is over.
-    fn settle(self, _outcome: Outcome) {}
+    /// The call is over. The permit is dropped next.
+    fn on_outcome(&mut self, _outcome: Outcome) {}
+}
+
+/// Tells the permit, if it is still there, and drops it where it lies.
+#[inline(always)]
+pub(crate) fn settle(permit: &mut Option<impl Permit>, outcome: Outcome) {
+    if let Some(held) = permit {
+        held.on_outcome(outcome);
+        *permit = None;
+    }
 }

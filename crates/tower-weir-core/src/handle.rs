@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +11,7 @@ use http::request::Parts;
 use crate::report::{Listener, Switch};
 use crate::{
     Admission, BuildError, Denial, Event, Fallback, Gauges, Guard, Priority, Reason, Refusal,
-    Reporter, Stats, Wait,
+    Reporter, Stats,
 };
 
 pub(crate) type Predicate = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
@@ -53,39 +52,31 @@ impl<G: Guard> Handle<G> {
         self.0.guard.gauges()
     }
 
-    /// Puts a request to the layer, as its service does. A request that passes uncounted gets no
-    /// permit. The answer of a wait goes to [`conclude`](Self::conclude).
+    /// Puts a request to the layer, as its service does. The answer of a wait goes to
+    /// [`conclude`](Self::conclude).
     #[doc(hidden)]
     #[inline(always)]
-    pub fn decide(&self, request: &Parts) -> Decision<G::Permit> {
-        let decision = self.screen(request);
-        if let Decision::Pass(Some(_)) = decision {
-            self.0.reporter.admitted();
-        }
-        decision
-    }
-
-    /// Decides, and leaves it to the caller to count a request that gets a permit.
-    #[inline(always)]
-    pub(crate) fn screen(&self, request: &Parts) -> Decision<G::Permit> {
+    pub fn decide(&self, request: &Parts) -> Admission<G::Permit> {
         let Shared { reporter, hooks, guard } = &**self.0;
         if !reporter.is_enabled() || hooks.skip.iter().any(|skip| skip(request)) {
-            return Decision::Pass(None);
+            return Admission::Pass;
         }
         let priority = hooks.priority.as_ref().map_or(Priority::Normal, |rank| rank(request));
-        let denial = if reporter.is(Switch::Lever) && reporter.lever.refuses(priority) {
-            Refusal::new(Reason::RandomShare, Duration::from_secs(1)).into()
+        let mut admission = if reporter.is(Switch::Lever) && reporter.lever.refuses(priority) {
+            Admission::Refuse(Refusal::new(Reason::RandomShare, Duration::from_secs(1)).into())
         } else {
-            match guard.admit(request, priority) {
-                Admission::Admit(permit) => return Decision::Pass(Some(permit)),
-                Admission::Wait(wait) => return Decision::Wait(wait),
-                Admission::Refuse(denial) => denial,
-            }
+            guard.admit(request, priority)
         };
-        match self.uphold(denial) {
-            Some(denial) => Decision::Refuse(denial),
-            None => Decision::Pass(None),
+        match &mut admission {
+            Admission::Admit(_) => reporter.admitted(),
+            Admission::Refuse(denial) => {
+                if !self.upholds(denial) {
+                    admission = Admission::Pass;
+                }
+            }
+            Admission::Pass | Admission::Wait(_) => {}
         }
+        admission
     }
 
     /// Counts the answer of a wait, and applies shadow mode and the fallback.
@@ -96,31 +87,22 @@ impl<G: Guard> Handle<G> {
                 self.0.reporter.admitted();
                 Ok(Some(permit))
             }
-            Err(denial) => self.uphold(denial).map_or(Ok(None), Err),
+            Err(mut denial) => self.upholds(&mut denial).then_some(denial).map_or(Ok(None), Err),
         }
     }
 
     #[inline(never)]
-    fn uphold(&self, mut denial: Denial) -> Option<Denial> {
+    fn upholds(&self, denial: &mut Denial) -> bool {
         if !self.0.reporter.refused(&mut denial.refusal) {
             self.0.reporter.admitted();
-            return None;
+            return false;
         }
         // A fallback would hide the mistake in the server's set-up.
         if denial.fallback.is_none() && denial.refusal.reason() != Reason::NoPeerAddress {
             denial.fallback.clone_from(&self.0.hooks.fallback);
         }
-        Some(denial)
+        true
     }
-}
-
-/// What becomes of a request once the shared settings are applied.
-#[doc(hidden)]
-#[expect(missing_debug_implementations, reason = "it is matched as soon as it is made")]
-pub enum Decision<P> {
-    Pass(Option<P>),
-    Wait(Pin<Box<dyn Wait<Permit = P>>>),
-    Refuse(Denial),
 }
 
 impl<G> Clone for Handle<G> {

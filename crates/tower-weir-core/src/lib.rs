@@ -34,11 +34,11 @@ pub use engine::{
 pub use error::{BuildError, Error};
 pub use fallback::Fallback;
 pub use guard::{Admission, Denial, DenialParts, Guard, Permit, Wait};
-pub use handle::{AnyHandle, Decision, Handle};
+pub use handle::{AnyHandle, Handle};
 pub use health::is_health_check;
 pub use layer::ErrorsLayer;
 pub use outcome::{Outcome, Reply};
-pub use pace::{Direction, Pace};
+pub use pace::{Direction, Pace, Throttle};
 pub use priority::Priority;
 pub use refusal::{Reason, Refusal};
 pub use report::{BreakerState, Event, EventKind, Gauges, Latencies, Reporter, Stats, Stopwatch};

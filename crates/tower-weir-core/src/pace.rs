@@ -1,5 +1,6 @@
 //! A body that gives its bytes no faster than it is allowed to.
 
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -29,24 +30,47 @@ pin_project! {
     pub(crate) struct Paced<B> {
         #[pin]
         inner: B,
-        throttle: Option<Box<Throttle>>,
+        throttle: Throttle,
     }
 }
 
-pub(crate) struct Throttle {
+/// Whatever slows one body down. Usually that is nothing.
+#[derive(Default)]
+pub struct Throttle(Option<Box<Pacing>>);
+
+#[derive(Default)]
+struct Pacing {
     paces: Vec<Box<dyn Pace>>,
     /// What is left of the last frame, which is cut up without copying.
     held: Bytes,
 }
 
 impl Throttle {
-    #[inline]
-    pub(crate) fn of(permit: &mut impl crate::Permit, direction: Direction) -> Option<Box<Self>> {
-        let mut paces = Vec::new();
-        permit.pace(direction, &mut paces);
-        (!paces.is_empty()).then(|| Box::new(Self { paces, held: Bytes::new() }))
+    /// Makes the body keep this pace too.
+    pub fn add(&mut self, pace: impl Pace) {
+        self.0.get_or_insert_default().paces.push(Box::new(pace));
     }
 
+    #[inline(always)]
+    pub(crate) fn of(permit: &mut impl crate::Permit, direction: Direction) -> Self {
+        let mut throttle = Self::default();
+        permit.pace(direction, &mut throttle);
+        throttle
+    }
+
+    #[inline]
+    pub(crate) fn is_open(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+impl fmt::Debug for Throttle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Throttle").finish_non_exhaustive()
+    }
+}
+
+impl Pacing {
     fn poll_release(&mut self, cx: &mut Context<'_>) -> Poll<Bytes> {
         let mut allowed = self.held.len();
         for pace in &mut self.paces {
@@ -59,13 +83,13 @@ impl Throttle {
 
 impl<B> Paced<B> {
     #[inline]
-    pub(crate) fn new(inner: B, throttle: Option<Box<Throttle>>) -> Self {
+    pub(crate) fn new(inner: B, throttle: Throttle) -> Self {
         Self { inner, throttle }
     }
 
     #[inline]
     fn held(&self) -> u64 {
-        self.throttle.as_ref().map_or(0, |throttle| throttle.held.len() as u64)
+        self.throttle.0.as_ref().map_or(0, |pacing| pacing.held.len() as u64)
     }
 }
 
@@ -79,16 +103,16 @@ impl<B: Body<Data = Bytes>> Body for Paced<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let this = self.project();
-        let Some(throttle) = this.throttle else { return this.inner.poll_frame(cx) };
-        if throttle.held.is_empty() {
+        let Some(pacing) = &mut this.throttle.0 else { return this.inner.poll_frame(cx) };
+        if pacing.held.is_empty() {
             match ready!(this.inner.poll_frame(cx)) {
                 Some(Ok(frame)) if frame.data_ref().is_some_and(|data| !data.is_empty()) => {
-                    throttle.held = frame.into_data().unwrap_or_default();
+                    pacing.held = frame.into_data().unwrap_or_default();
                 }
                 other => return Poll::Ready(other),
             }
         }
-        throttle.poll_release(cx).map(|data| Some(Ok(Frame::data(data))))
+        pacing.poll_release(cx).map(|data| Some(Ok(Frame::data(data))))
     }
 
     #[inline]

@@ -49,7 +49,7 @@ pub(crate) fn attend<B: 'static>(
     clock: &Clock,
 ) {
     let throttle = Throttle::of(permit, Direction::Upload);
-    if throttle.is_none() && !permit.watches_upload() {
+    if throttle.is_open() && !permit.watches_upload() {
         return;
     }
     #[cfg(feature = "axum")]
@@ -64,7 +64,7 @@ pub(crate) fn attend<B: 'static>(
     if !announces_body(request.headers()) {
         return;
     }
-    if throttle.is_some() {
+    if !throttle.is_open() {
         static LOGGED: Once = Once::new();
         LOGGED.call_once(|| {
             tracing::error!(
@@ -100,13 +100,13 @@ mod wrapped {
         request: &mut Request<B>,
         permit: &mut impl Permit,
         clock: &Clock,
-        throttle: Option<Box<Throttle>>,
+        throttle: Throttle,
         erase: fn(Watched<Paced<B>>) -> B,
     ) {
         let body = request.body();
         // A body from the network knows its size only from the header.
         let in_memory = || body.size_hint().exact().is_some() && !announces_body(request.headers());
-        if body.is_end_stream() || (throttle.is_none() && in_memory()) {
+        if body.is_end_stream() || (throttle.is_open() && in_memory()) {
             return;
         }
         let progress = Arc::new(Progress { last_read: 0.into(), broken: false.into() });

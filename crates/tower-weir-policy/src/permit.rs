@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use http::response::Parts;
 use http::{Response, StatusCode};
 use tower_weir_core::{
-    Denial, Direction, Guard, Outcome, Pace, Permit, Reply, Reporter, Stopwatch, Upload,
+    Denial, Direction, Guard, Outcome, Permit, Reply, Reporter, Stopwatch, Throttle, Upload,
 };
 
 use crate::rule::{AnyPermit, AnyRule, dispatch};
@@ -67,8 +67,10 @@ impl Held {
     #[inline]
     fn settle(&mut self, by_default: Outcome) {
         self.stop_timing();
-        if let Some(permit) = self.permit.take() {
-            dispatch!(AnyPermit, permit, |permit| permit.settle(self.outcome(by_default)));
+        let outcome = self.outcome(by_default);
+        if let Some(any) = &mut self.permit {
+            dispatch!(AnyPermit, any, |permit| permit.on_outcome(outcome));
+            self.permit = None;
         }
     }
 }
@@ -170,8 +172,8 @@ impl Permit for PolicyPermit {
     }
 
     #[inline]
-    fn pace(&mut self, direction: Direction, paces: &mut Vec<Box<dyn Pace>>) {
-        each!(self, |permit| permit.pace(direction, paces));
+    fn pace(&mut self, direction: Direction, throttle: &mut Throttle) {
+        each!(self, |permit| permit.pace(direction, throttle));
     }
 
     #[inline]
@@ -211,7 +213,7 @@ impl Permit for PolicyPermit {
     }
 
     #[inline]
-    fn settle(mut self, outcome: Outcome) {
+    fn on_outcome(&mut self, outcome: Outcome) {
         self.held.iter_mut().rev().for_each(|held| held.settle(outcome));
     }
 }

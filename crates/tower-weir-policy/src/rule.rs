@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use http::request::Parts;
 use tower_weir_breaker::{CircuitBreakerGuard, CircuitBreakerLayer};
 use tower_weir_concurrency::{ConcurrencyGuard, ConcurrencyLayer};
-use tower_weir_core::{AnyHandle, Decision, Denial, Guard, Handle, Reporter, Wait};
+use tower_weir_core::{Admission, AnyHandle, Denial, Guard, Handle, Reporter, Wait};
 use tower_weir_rate::{BandwidthGuard, BandwidthLayer, RateLimitGuard, RateLimitLayer};
 use tower_weir_shed::{LoadShedGuard, LoadShedLayer};
 
@@ -112,17 +112,18 @@ pub(crate) enum Stop {
 pub(crate) fn ask<G: Kind>(
     handle: &Handle<G>,
     request: &Parts,
-    hold: impl FnMut(AnyPermit),
+    hold: impl FnOnce(AnyPermit),
 ) -> Result<(), Stop> {
     match handle.decide(request) {
-        Decision::Pass(permit) => {
-            permit.map(G::permit).into_iter().for_each(hold);
+        Admission::Admit(permit) => {
+            hold(G::permit(permit));
             Ok(())
         }
-        Decision::Wait(wait) => {
+        Admission::Pass => Ok(()),
+        Admission::Wait(wait) => {
             Err(Stop::Wait(Box::pin(Concluding { handle: handle.clone(), wait })))
         }
-        Decision::Refuse(denial) => Err(Stop::Refuse(denial)),
+        Admission::Refuse(denial) => Err(Stop::Refuse(denial)),
     }
 }
 

@@ -82,13 +82,7 @@ impl LoadShedPermit {
     /// Frees the slot, and tells the shedder how the work went.
     #[inline]
     pub fn finish(mut self, outcome: Outcome) {
-        if let Some(Slot { ticket: Some(ticket), .. }) = &mut self.0 {
-            ticket.ending = match outcome {
-                Outcome::Success => Ending::Answered,
-                Outcome::Failure => Ending::Failed,
-                Outcome::Neither => Ending::Refused,
-            };
-        }
+        self.on_outcome(outcome);
     }
 
     /// Subtracting the time before each poll and adding it after leaves the time spent inside.
@@ -141,7 +135,13 @@ impl Permit for LoadShedPermit {
     }
 
     #[inline]
-    fn settle(self, outcome: Outcome) {
-        self.finish(outcome);
+    fn on_outcome(&mut self, outcome: Outcome) {
+        if let Some(Slot { ticket: Some(ticket), .. }) = &mut self.0 {
+            ticket.ending = match outcome {
+                Outcome::Success => Ending::Answered,
+                Outcome::Failure => Ending::Failed,
+                Outcome::Neither => Ending::Refused,
+            };
+        }
     }
 }

@@ -5,15 +5,13 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use http::header::CONTENT_LENGTH;
 use http::{HeaderMap, Response};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::head;
-use crate::outcome::Verdict;
-use crate::pace::{Paced, Throttle};
-use crate::{Direction, Outcome, Permit};
+use super::watch::{Seen, Watch};
+use crate::Permit;
+use crate::pace::Paced;
 
 pin_project! {
     /// The body of a guarded service's response: the inner service's, or a refusal's.
@@ -51,84 +49,23 @@ impl Whole {
     }
 }
 
-struct Watch<P: Permit> {
-    permit: Option<P>,
-    verdict: Verdict,
-    /// Whether dropping the body now would mean that its reader left in the middle.
-    midway: bool,
-    /// What is left of a declared length. hyper stops polling when it reaches zero.
-    unsent: u64,
-}
-
-impl<P: Permit> Watch<P> {
-    #[inline]
-    fn settle(&mut self, outcome: impl FnOnce(Verdict, &P) -> Outcome) {
-        if let Some(permit) = self.permit.take() {
-            let outcome = outcome(self.verdict, &permit);
-            permit.settle(outcome);
-        }
-    }
-
-    #[inline]
-    fn end(&mut self, trailers: Option<&HeaderMap>) {
-        self.settle(|verdict, permit| verdict.at_end(trailers, permit));
-    }
-
-    fn data(&mut self, bytes: usize) {
-        self.unsent = self.unsent.saturating_sub(bytes as u64);
-        self.midway = self.unsent > 0;
-        if let Some(permit) = &mut self.permit {
-            permit.on_data(bytes);
-        }
-    }
-}
-
-impl<P: Permit> Drop for Watch<P> {
-    // A body that nobody began to read was not left early: the head was all that was wanted.
-    #[inline]
-    fn drop(&mut self) {
-        let left_early = self.midway || self.verdict == Verdict::AwaitingStatus;
-        let outcome = if left_early { Outcome::Neither } else { Outcome::Success };
-        self.settle(|verdict, _| verdict.or(outcome));
-    }
-}
-
 impl<B, P: Permit> ResponseBody<B, P> {
     pub(super) fn local(body: Whole) -> Self {
         Self { kind: Kind::Local { body } }
     }
-}
 
-impl<B: Body, P: Permit> ResponseBody<B, P> {
-    /// Shows the permit the response's head, and leaves it with the body if it wants to stay.
+    /// Leaves the permit, if it has stayed, with the response's body.
     #[inline(always)]
-    pub(super) fn follow(mut response: Response<B>, permit: &mut Option<P>) -> Response<Self> {
-        let (mut verdict, mut unsent, mut throttle) = (Verdict::Promising, u64::MAX, None);
-        if let Some(held) = permit {
-            let ended = response.body().is_end_stream();
-            let head = head::of_response(&mut response);
-            throttle = Throttle::of(held, Direction::Download);
-            verdict = Verdict::of_head(head, held);
-            let stays = held.on_head(head, verdict.so_far());
-            if ended || !stays {
-                let outcome = if stays { verdict.at_end(None, held) } else { verdict.so_far() };
-                permit.take().into_iter().for_each(|permit| permit.settle(outcome));
-            } else if verdict == Verdict::Promising {
-                unsent = declared_length(&head.headers).unwrap_or(u64::MAX);
-            }
-        }
+    pub(super) fn follow(
+        response: Response<B>,
+        seen: Seen,
+        permit: &mut Option<P>,
+    ) -> Response<Self> {
         let (head, body) = response.into_parts();
-        let watch = Watch { permit: permit.take(), verdict, midway: false, unsent };
-        Response::from_parts(
-            head,
-            Self { kind: Kind::Inner { body: Paced::new(body, throttle), watch } },
-        )
+        let (watch, throttle) = seen.into_watch(permit.take());
+        let body = Paced::new(body, throttle);
+        Response::from_parts(head, Self { kind: Kind::Inner { body, watch } })
     }
-}
-
-#[inline]
-fn declared_length(headers: &HeaderMap) -> Option<u64> {
-    headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
 }
 
 impl<B: Body<Data = Bytes>, P: Permit> Body for ResponseBody<B, P> {
@@ -143,11 +80,11 @@ impl<B: Body<Data = Bytes>, P: Permit> Body for ResponseBody<B, P> {
             KindProjection::Inner { body, watch } => (body, watch),
             KindProjection::Local { body } => return Poll::Ready(body.next_frame().map(Ok)),
         };
-        watch.midway = watch.unsent > 0;
+        watch.reading();
         let frame = ready!(body.as_mut().poll_frame(cx));
         match &frame {
             None => watch.end(None),
-            Some(Err(_)) => watch.settle(|verdict, _| verdict.or(Outcome::Failure)),
+            Some(Err(_)) => watch.fail(),
             Some(Ok(frame)) => {
                 if let Some(data) = frame.data_ref() {
                     watch.data(data.len());

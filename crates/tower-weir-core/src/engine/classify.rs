@@ -12,6 +12,7 @@ use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
+use crate::guard::settle;
 use crate::{Outcome, Permit};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,9 +39,7 @@ pub(super) fn settle_as_told(permit: &mut Option<impl Permit>, failed: bool) {
         _ if failed => Outcome::Failure,
         _ => Outcome::Success,
     };
-    if let Some(permit) = permit.take() {
-        permit.settle(outcome);
-    }
+    settle(permit, outcome);
 }
 
 /// The inner half of [`ErrorsLayer::classify`](crate::ErrorsLayer::classify).

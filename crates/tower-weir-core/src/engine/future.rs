@@ -11,7 +11,10 @@ use tower_service::Service;
 
 use super::classify::{TOLD, settle_as_told};
 use super::mode::{Handles, Mode};
-use crate::{Denial, Guard, Handle, Nanos, Outcome, Permit, Reporter, Stopwatch, Wait};
+use super::watch::Seen;
+use crate::guard::settle;
+use crate::report::Lap;
+use crate::{Admission, Guard, Handle, Nanos, Outcome, Permit, Reporter, Stopwatch, Wait};
 
 pin_project! {
     /// The future of a [`Guarded`](crate::Guarded) service.
@@ -32,7 +35,7 @@ pin_project! {
             must_yield: bool,
         },
         // Boxed, so that the futures of requests that do not wait stay small.
-        Waiting { waiting: Box<Waiting<G, S, Req>> },
+        Waiting { waiting: Option<Box<Waiting<G, S, Req>>> },
         Refusing { refusing: M::Refusing },
     }
 }
@@ -41,7 +44,7 @@ struct Waiting<G: Guard, S, Req> {
     wait: Pin<Box<dyn Wait<Permit = G::Permit>>>,
     handle: Handle<G>,
     readied: S,
-    request: Option<Req>,
+    request: Req,
     since: Nanos,
 }
 
@@ -50,8 +53,30 @@ struct FailOnPanic<'a, P: Permit>(&'a mut Option<P>);
 
 impl<P: Permit> Drop for FailOnPanic<'_, P> {
     fn drop(&mut self) {
-        if let Some(permit) = self.0.take() {
-            permit.settle(Outcome::Failure);
+        settle(self.0, Outcome::Failure);
+    }
+}
+
+/// What is noted just before the inner service is called.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Start {
+    pub(super) carries_permit: bool,
+    must_yield: bool,
+    lap: Option<Lap>,
+}
+
+impl Start {
+    #[inline(always)]
+    pub(super) fn of<M: Handles<Req, Res, E, P>, Req, Res, E, P: Permit>(
+        request: &mut Req,
+        permit: &mut P,
+        reporter: &Reporter,
+    ) -> Self {
+        M::attend_upload(request, permit, reporter.clock());
+        Self {
+            carries_permit: !permit.is_spent(),
+            must_yield: permit.yields(),
+            lap: reporter.lap(),
         }
     }
 }
@@ -63,52 +88,66 @@ where
     M: Handles<Req, S::Response, S::Error, G::Permit>,
 {
     #[inline(always)]
-    pub(super) fn start(
+    pub(super) fn running(
+        future: F,
+        permit: Option<G::Permit>,
+        Start { must_yield, lap, .. }: Start,
         reporter: &Arc<Reporter>,
-        readied: &mut S,
+    ) -> Self {
+        let stopwatch = lap.map(|lap| lap.on(reporter));
+        Self { state: State::Running { future, permit, stopwatch, must_yield } }
+    }
+
+    /// The future for any admission, by a slower way than [`Guarded`](crate::Guarded)'s own.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn after(
+        admission: Admission<G::Permit>,
+        handle: &Handle<G>,
+        mut readied: S,
         mut request: Req,
-        permit: &mut Option<G::Permit>,
     ) -> Self {
-        let (mut stopwatch, mut must_yield) = (None, false);
-        if let Some(permit) = permit {
-            M::attend_upload(&mut request, permit, reporter.clock());
-            must_yield = permit.yields();
-            stopwatch = reporter.stopwatch();
-        }
-        let future = readied.call(request);
-        Self { state: State::Running { future, permit: permit.take(), stopwatch, must_yield } }
-    }
-
-    #[inline(never)]
-    pub(super) fn wait(
-        handle: Handle<G>,
-        readied: S,
-        request: Req,
-        wait: Pin<Box<dyn Wait<Permit = G::Permit>>>,
-    ) -> Self {
-        let since = handle.reporter().clock().now();
-        let waiting = Box::new(Waiting { wait, handle, readied, request: Some(request), since });
-        Self { state: State::Waiting { waiting } }
-    }
-
-    #[inline(never)]
-    pub(super) fn refuse(request: Req, denial: Denial) -> Self {
-        Self { state: State::Refusing { refusing: M::refuse(request, denial) } }
+        let reporter = handle.reporter();
+        let (start, permit) = match admission {
+            Admission::Admit(mut permit) => {
+                (Start::of::<M, _, _, _, _>(&mut request, &mut permit, reporter), Some(permit))
+            }
+            Admission::Pass => (Start::default(), None),
+            Admission::Wait(wait) => {
+                let (handle, since) = (handle.clone(), reporter.clock().now());
+                let waiting = Waiting { wait, handle, readied, request, since };
+                return Self { state: State::Waiting { waiting: Some(Box::new(waiting)) } };
+            }
+            Admission::Refuse(denial) => {
+                drop(readied);
+                return Self { state: State::Refusing { refusing: M::refuse(request, denial) } };
+            }
+        };
+        Self::running(readied.call(request), permit, start, reporter)
     }
 
     /// Polls a wait, and once it is over gives the future that takes its place.
     #[inline(never)]
-    fn poll_waiting(waiting: &mut Waiting<G, S, Req>, cx: &mut Context<'_>) -> Poll<Self> {
-        let Waiting { wait, handle, readied, request: slot, since } = waiting;
-        let Some(request) = slot else { return Poll::Pending };
+    fn poll_waiting(
+        waiting: &mut Option<Box<Waiting<G, S, Req>>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Self> {
+        let Some(Waiting { wait, request, .. }) = waiting.as_deref_mut() else {
+            return Poll::Pending;
+        };
         let answer = ready!(wait.as_mut().poll_wait(cx, M::head(request)));
-        let Some(mut request) = slot.take() else { return Poll::Pending };
-        let waited = handle.reporter().clock().now().saturating_sub(*since);
+        let Some(Waiting { handle, readied, mut request, since, .. }) =
+            waiting.take().map(|waiting| *waiting)
+        else {
+            return Poll::Pending;
+        };
+        let waited = handle.reporter().clock().now().saturating_sub(since);
         M::note_wait(&mut request, Duration::from_nanos(waited));
-        Poll::Ready(match handle.conclude(answer) {
-            Ok(mut permit) => Self::start(handle.reporter(), readied, request, &mut permit),
-            Err(denial) => Self::refuse(request, denial),
-        })
+        let admission = match handle.conclude(answer) {
+            Ok(permit) => permit.map_or(Admission::Pass, Admission::Admit),
+            Err(denial) => Admission::Refuse(denial),
+        };
+        Poll::Ready(Self::after(admission, &handle, readied, request))
     }
 }
 
@@ -133,19 +172,23 @@ where
                     TOLD.set(None);
                     let on_panic = FailOnPanic(permit);
                     on_panic.0.iter_mut().for_each(Permit::before_poll);
-                    let result = future.poll(cx);
+                    let mut polled = future.poll(cx);
                     on_panic.0.iter_mut().for_each(Permit::after_poll);
                     std::mem::forget(on_panic);
-                    let result = ready!(result);
+                    let Poll::Ready(result) = &mut polled else { return Poll::Pending };
                     if let Some(stopwatch) = stopwatch.take() {
                         stopwatch.stop();
                     }
-                    return Poll::Ready(match result {
-                        Ok(response) => Ok(M::respond(response, permit)),
-                        Err(error) => {
+                    let seen = match result {
+                        Ok(response) => M::observe(response, permit),
+                        Err(_) => {
                             settle_as_told(permit, true);
-                            Err(M::fail(error))
+                            Seen::default()
                         }
+                    };
+                    return Poll::Ready(match ready!(polled) {
+                        Ok(response) => Ok(M::respond(response, seen, permit)),
+                        Err(error) => Err(M::fail(error)),
                     });
                 }
                 StateProjection::Waiting { waiting } => {

@@ -11,6 +11,7 @@ use http_body::Body;
 
 use super::answer::{Answer, answer};
 use super::classify::{TOLD, Told, settle_as_told};
+use super::watch::Seen;
 use super::{ResponseBody, head};
 use crate::{Clock, Denial, Error, Permit, Refusal, grpc, upload};
 
@@ -39,8 +40,9 @@ pub trait Handles<Req, Res, E, P>: Mode {
     fn head(request: &Req) -> &Parts;
     fn note_wait(_request: &mut Req, _waited: Duration) {}
     fn attend_upload(request: &mut Req, permit: &mut P, clock: &Clock);
-    /// Takes the permit, or settles it.
-    fn respond(response: Res, permit: &mut Option<P>) -> Self::Response;
+    /// Reads the response where it lies, and settles the permit unless it stays with the body.
+    fn observe(response: &mut Res, permit: &mut Option<P>) -> Seen;
+    fn respond(response: Res, seen: Seen, permit: &mut Option<P>) -> Self::Response;
     fn fail(error: E) -> Self::Error;
     fn refuse(request: Req, denial: Denial) -> Self::Refusing;
     fn poll_refusal(
@@ -68,8 +70,13 @@ macro_rules! reads_http {
         }
 
         #[inline(always)]
-        fn respond(response: Response<R>, permit: &mut Option<P>) -> Self::Response {
-            ResponseBody::follow(response, permit)
+        fn observe(response: &mut Response<R>, permit: &mut Option<P>) -> Seen {
+            Seen::of(response, permit)
+        }
+
+        #[inline(always)]
+        fn respond(response: Response<R>, seen: Seen, permit: &mut Option<P>) -> Self::Response {
+            ResponseBody::follow(response, seen, permit)
         }
     };
 }
@@ -153,8 +160,12 @@ impl<Req, Res, E, P: Permit> Handles<Req, Res, E, P> for AsErrors {
 
     fn attend_upload(_: &mut Req, _: &mut P, _: &Clock) {}
 
-    fn respond(response: Res, permit: &mut Option<P>) -> Res {
+    fn observe(_: &mut Res, permit: &mut Option<P>) -> Seen {
         settle_as_told(permit, false);
+        Seen::default()
+    }
+
+    fn respond(response: Res, _: Seen, _: &mut Option<P>) -> Res {
         response
     }
 }

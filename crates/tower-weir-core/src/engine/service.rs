@@ -6,9 +6,10 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
+use super::future::Start;
 use super::mode::Handles;
 use super::{AsResponses, ResponseFuture};
-use crate::{Decision, Guard, Handle, Permit};
+use crate::{Admission, Guard, Handle};
 
 /// A service behind a [`Guard`]. Each layer has a name for it, such as `RateLimit<S>`.
 pub struct Guarded<G, S, M = AsResponses> {
@@ -54,34 +55,23 @@ where
     }
 
     #[inline]
-    fn call(&mut self, request: Req) -> Self::Future {
-        let mut permit = match self.handle.screen(M::head(&request)) {
-            Decision::Pass(Some(permit))
-                if permit.is_spent() && !self.handle.reporter().measures_latency() =>
-            {
-                drop(permit);
-                self.handle.reporter().admitted();
-                None
-            }
-            Decision::Pass(permit) => permit,
-            Decision::Wait(wait) => {
-                return ResponseFuture::wait(
-                    self.handle.clone(),
-                    self.take_readied(),
-                    request,
-                    wait,
-                );
-            }
-            Decision::Refuse(denial) => {
-                drop(self.take_readied());
-                return ResponseFuture::refuse(request, denial);
+    fn call(&mut self, mut request: Req) -> Self::Future {
+        let mut admission = self.handle.decide(M::head(&request));
+        let reporter = self.handle.reporter();
+        let start = match &mut admission {
+            Admission::Admit(permit) => Start::of::<M, _, _, _, _>(&mut request, permit, reporter),
+            Admission::Pass => Start::default(),
+            Admission::Wait(_) | Admission::Refuse(_) => {
+                let readied = self.take_readied();
+                return ResponseFuture::after(admission, &self.handle, readied, request);
             }
         };
-        let reporter = self.handle.reporter();
-        if permit.is_some() {
-            reporter.admitted();
-        }
-        ResponseFuture::start(reporter, &mut self.inner, request, &mut permit)
+        let future = self.inner.call(request);
+        let permit = match admission {
+            Admission::Admit(permit) if start.carries_permit => Some(permit),
+            _ => None,
+        };
+        ResponseFuture::running(future, permit, start, reporter)
     }
 }
 

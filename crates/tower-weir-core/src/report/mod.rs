@@ -11,4 +11,5 @@ pub(crate) use label::Label;
 pub use reporter::Reporter;
 pub(crate) use reporter::{Listener, Switch};
 pub use stats::{Gauges, Latencies, Stats};
+pub(crate) use stopwatch::Lap;
 pub use stopwatch::Stopwatch;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{request, response};
 use tower_weir_core::key::{Key, KeyId};
 use tower_weir_core::{
-    Admission, BuildError, Direction, Gauges, Guard, Outcome, Pace, Permit, Priority, Reporter,
+    Admission, BuildError, Direction, Gauges, Guard, Outcome, Permit, Priority, Reporter, Throttle,
 };
 
 use super::pacer::{Channel, Pacer};
@@ -77,11 +77,11 @@ pub struct BandwidthPermit {
 }
 
 impl Permit for BandwidthPermit {
-    fn pace(&mut self, direction: Direction, paces: &mut Vec<Box<dyn Pace>>) {
+    fn pace(&mut self, direction: Direction, throttle: &mut Throttle) {
         let Channels { upload, download, reporter } = &*self.channels;
         let channel = if direction == Direction::Upload { upload } else { download };
         if channel.is_limited() && !reporter.is_shadow() {
-            paces.push(Box::new(Pacer::new(channel.clone(), self.key, reporter.clone())));
+            throttle.add(Pacer::new(channel.clone(), self.key, reporter.clone()));
         }
     }
 

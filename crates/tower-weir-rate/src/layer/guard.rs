@@ -13,7 +13,8 @@ use tower_weir_core::{
 };
 
 use super::{Plan, RateLimitPermit};
-use crate::limiter::{Ask, Place, Taken};
+use crate::Charge;
+use crate::limiter::{Ask, Turn};
 
 pub(super) type Cost = Box<dyn Fn(&Parts) -> u64 + Send + Sync>;
 pub(super) type ChoosePlan = Box<dyn Fn(&Parts, &RateLimitGuard) -> Option<usize> + Send + Sync>;
@@ -95,13 +96,18 @@ impl RateLimitGuard {
     }
 
     #[inline(never)]
-    fn queue(
+    fn hold_back(
         &self,
         plan: &Arc<Plan>,
-        key: KeyId,
-        place: Place,
+        ask: Ask,
+        turn: Turn,
         request: &Parts,
     ) -> Admission<RateLimitPermit> {
+        let key = ask.key;
+        let place = match plan.limiter.join_if_worth_it(ask, turn) {
+            Ok(place) => place,
+            Err(refusal) => return Admission::Refuse(deny(plan, key, refusal)),
+        };
         let wait = place.expected_wait();
         if grpc::timeout(&request.headers).is_some_and(|timeout| timeout <= wait) {
             drop(place);
@@ -145,13 +151,12 @@ impl Guard for RateLimitGuard {
         if self.reporter.is_shadow() {
             return self.admit_in_shadow(plan, ask);
         }
-        match plan.limiter.take(ask) {
-            Taken::Now(charge) => {
+        match plan.limiter.take_if_due(key, cost) {
+            Turn::Now(at) => {
                 let plan = follows.then(|| plan.clone());
-                Admission::Admit(RateLimitPermit { key, charge, plan })
+                Admission::Admit(RateLimitPermit { key, charge: Charge { cost, at }, plan })
             }
-            Taken::Later(place) => self.queue(plan, key, place, request),
-            Taken::Refused(refusal) => Admission::Refuse(deny(plan, key, refusal)),
+            turn => self.hold_back(plan, ask, turn, request),
         }
     }
 

@@ -50,7 +50,7 @@ impl Permit for RateLimitPermit {
 
     // Bytes that were paid for ahead and never sent.
     #[inline]
-    fn settle(self, _: Outcome) {
+    fn on_outcome(&mut self, _: Outcome) {
         if let Some(plan) = &self.plan
             && let Some(TrueCost::BodyBytes) = plan.true_cost
         {

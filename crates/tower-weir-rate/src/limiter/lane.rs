@@ -13,7 +13,7 @@ use crossbeam_utils::CachePadded;
 use loom::sync::atomic::AtomicU64;
 use tower_weir_core::{Clock, Nanos};
 
-use super::{Charge, Early};
+use super::Turn;
 use crate::algorithm::{Bucket, Price};
 
 const CLOSED: u64 = u64::MAX;
@@ -39,7 +39,7 @@ impl Lane {
 
     /// Charges `cost` if its turn is now. `None` means that the lane is closed.
     #[inline(always)]
-    pub(super) fn take(&self, cost: u64, clock: &Clock) -> Option<Result<Charge, Option<Early>>> {
+    pub(super) fn take(&self, cost: u64, clock: &Clock) -> Option<Turn> {
         let mut first_try = true;
         loop {
             let word = Some(self.word.load(Acquire)).filter(|&word| word != CLOSED)?;
@@ -48,17 +48,17 @@ impl Lane {
             let early = match price.map(|price| price.pour(word, now)) {
                 Some(Ok(next)) => {
                     if self.word.compare_exchange(word, next, Relaxed, Relaxed).is_ok() {
-                        return Some(Ok(Charge { cost, at: now }));
+                        return Some(Turn::Now(now));
                     }
                     stand_back();
                     None
                 }
                 Some(Err(by)) if first_try && by < CLOCK_SKEW => None,
-                Some(Err(by)) => Some(Some(Early { by, queues: self.bucket().queues() })),
-                None => Some(None),
+                Some(Err(by)) => Some(Turn::early(by, self.bucket().queues())),
+                None => Some(Turn::Never),
             };
-            if let Some(early) = early.filter(|_| self.word.load(Relaxed) == word) {
-                return Some(Err(early));
+            if early.is_some() && self.word.load(Relaxed) == word {
+                return early;
             }
             first_try = false;
         }
@@ -136,7 +136,7 @@ mod loom_tests {
     fn take(lane: &Arc<Lane>) -> thread::JoinHandle<bool> {
         let lane = lane.clone();
         thread::spawn(move || {
-            matches!(lane.take(1, &Clock::from_fn(Default::default)), Some(Ok(_)))
+            matches!(lane.take(1, &Clock::from_fn(Default::default)), Some(Turn::Now(_)))
         })
     }
 

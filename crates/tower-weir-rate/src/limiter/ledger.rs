@@ -9,7 +9,7 @@ use tower_weir_core::{Nanos, Refusal};
 
 use super::line::{Line, Ticket};
 use super::states::States;
-use super::{Ask, Charge, Early, refusal_for};
+use super::{Ask, Turn, refusal_for};
 use crate::algorithm::{Bucket, Price};
 use crate::{Meter, Standing};
 
@@ -38,44 +38,36 @@ impl Ledger {
 
     /// Charges the key if its turn is now.
     #[inline(always)]
-    pub(super) fn take(
-        &mut self,
-        key: KeyId,
-        now: Nanos,
-        cost: u64,
-    ) -> Result<Charge, Option<Early>> {
+    pub(super) fn take(&mut self, key: KeyId, now: Nanos, cost: u64) -> Turn {
         let now = self.catch_up(now);
         if let (Some((bucket, unit)), States::One(states)) = (&self.bucket, &mut self.states)
             && self.lines.is_empty()
             && let Some([word]) = states.ask(key)
         {
-            let price = if cost == 1 { *unit } else { bucket.price(cost).ok_or(None)? };
-            let poured = price.pour(bucket.empty_at(*word), now);
-            *word = poured.map_err(|by| Some(Early { by, queues: bucket.queues() }))?;
-            return Ok(Charge { cost, at: now });
+            let price = if cost == 1 { Some(*unit) } else { bucket.price(cost) };
+            return match price.map(|price| price.pour(bucket.empty_at(*word), now)) {
+                Some(Ok(poured)) => {
+                    *word = poured;
+                    Turn::Now(now)
+                }
+                Some(Err(by)) => Turn::early(by, bucket.queues()),
+                None => Turn::Never,
+            };
         }
         self.take_by_meter(key, now, cost)
     }
 
     #[inline(never)]
-    fn take_by_meter(
-        &mut self,
-        key: KeyId,
-        now: Nanos,
-        cost: u64,
-    ) -> Result<Charge, Option<Early>> {
+    fn take_by_meter(&mut self, key: KeyId, now: Nanos, cost: u64) -> Turn {
         let ahead = self.serve_line(key, now);
         let meter = &*self.meter;
-        self.states.ask(key, meter, now, |state| {
-            let turn = meter.turn(state, now, ahead, cost).ok_or(None)?;
-            if turn > now {
-                return Err(Some(Early {
-                    by: turn - now,
-                    queues: meter.longest_wait(None, cost) > 0,
-                }));
+        self.states.ask(key, meter, now, |state| match meter.turn(state, now, ahead, cost) {
+            Some(turn) if turn > now => Turn::early(turn - now, meter.longest_wait(None, cost) > 0),
+            Some(_) => {
+                meter.charge(state, now, cost);
+                Turn::Now(now)
             }
-            meter.charge(state, now, cost);
-            Ok(Charge { cost, at: now })
+            None => Turn::Never,
         })
     }
 

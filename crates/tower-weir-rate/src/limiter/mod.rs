@@ -110,17 +110,33 @@ impl Limiter {
     /// Charges the key if its turn is now.
     #[inline(always)]
     pub(crate) fn try_take(&self, key: KeyId, cost: u64) -> Result<Charge, Refusal> {
-        self.take_or_turn(key, cost).map_err(refusal)
+        match self.take_if_due(key, cost) {
+            Turn::Now(at) => Ok(Charge { cost, at }),
+            turn => Err(refusal_for(turn.wait())),
+        }
     }
 
     /// Charges the key, or gives it a place in its line if the wait is short enough.
     #[inline(always)]
     pub(crate) fn take(self: &Arc<Self>, ask: Ask) -> Taken {
-        match self.take_or_turn(ask.key, ask.cost) {
-            Ok(charge) => Taken::Now(charge),
-            Err(Some(early)) if early.may_wait(ask) => Place::join(self, ask),
-            Err(early) => Taken::Refused(refusal(early)),
+        match self.take_if_due(ask.key, ask.cost) {
+            Turn::Now(at) => Taken::Now(Charge { cost: ask.cost, at }),
+            turn => self.join_if_worth_it(ask, turn).map_or_else(Taken::Refused, Taken::Later),
         }
+    }
+
+    /// A place in the key's line for a request whose turn is not now, if it will wait that long.
+    #[inline]
+    pub(crate) fn join_if_worth_it(
+        self: &Arc<Self>,
+        ask: Ask,
+        turn: Turn,
+    ) -> Result<Place, Refusal> {
+        let is_worth_it = match ask.longest_wait {
+            Some(longest) => turn.wait().is_some_and(|wait| wait <= longest),
+            None => matches!(turn, Turn::QueuedIn(_)),
+        };
+        if is_worth_it { Place::join(self, ask) } else { Err(refusal_for(turn.wait())) }
     }
 
     /// For shadow mode: a request that would wait goes on, and leaves a stand-in in the line. Also
@@ -140,19 +156,16 @@ impl Limiter {
     }
 
     #[inline(always)]
-    fn take_or_turn(&self, key: KeyId, cost: u64) -> Result<Charge, Option<Early>> {
+    pub(crate) fn take_if_due(&self, key: KeyId, cost: u64) -> Turn {
         let Some(lane) = &self.lane else {
             let now = self.clock.now();
             return self.table.lock(key, now).take(key, now, cost);
         };
-        match lane.take(cost, &self.clock) {
-            Some(taken) => taken,
-            None => self.take_beside_lane(cost),
-        }
+        lane.take(cost, &self.clock).unwrap_or_else(|| self.take_beside_lane(cost))
     }
 
     #[inline(never)]
-    fn take_beside_lane(&self, cost: u64) -> Result<Charge, Option<Early>> {
+    fn take_beside_lane(&self, cost: u64) -> Turn {
         self.with_ledger(KeyId::EVERYONE, |ledger, now| ledger.take(KeyId::EVERYONE, now, cost))
     }
 
@@ -234,24 +247,32 @@ impl Limiter {
     }
 }
 
-/// A request came before its turn.
+/// When a request's turn is. It fits two registers, where a `Result` would go through memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Early {
-    by: Nanos,
-    /// Whether some limit has a queue of its own.
-    queues: bool,
+pub(crate) enum Turn {
+    /// It has been charged, at this time.
+    Now(Nanos),
+    /// It is this much too early.
+    In(Nanos),
+    /// The same, for a limit that has a queue of its own.
+    QueuedIn(Nanos),
+    Never,
 }
 
-impl Early {
+impl Turn {
     #[inline]
-    fn may_wait(self, ask: Ask) -> bool {
-        ask.longest_wait.map_or(self.queues, |longest| self.by <= longest)
+    fn early(by: Nanos, queues: bool) -> Self {
+        if queues { Self::QueuedIn(by) } else { Self::In(by) }
     }
-}
 
-#[inline]
-fn refusal(early: Option<Early>) -> Refusal {
-    refusal_for(early.map(|early| early.by))
+    #[inline]
+    fn wait(self) -> Option<Nanos> {
+        match self {
+            Self::Now(_) => Some(0),
+            Self::In(wait) | Self::QueuedIn(wait) => Some(wait),
+            Self::Never => None,
+        }
+    }
 }
 
 /// A refusal for a request that would have to wait this long, or for ever.

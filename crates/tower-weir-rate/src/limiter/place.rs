@@ -26,8 +26,8 @@ pub(crate) struct Place {
 
 impl Place {
     #[inline(never)]
-    pub(super) fn join(limiter: &Arc<Limiter>, ask: Ask) -> Taken {
-        let joined = limiter.with_ledger(ask.key, |ledger, now| {
+    pub(super) fn join(limiter: &Arc<Limiter>, ask: Ask) -> Result<Self, Refusal> {
+        limiter.with_ledger(ask.key, |ledger, now| {
             let expected_wait = ledger.wait_for(ask, now)?;
             if limiter.waiting.fetch_add(1, Relaxed) >= limiter.most_waiting.load(Relaxed) {
                 limiter.waiting.fetch_sub(1, Relaxed);
@@ -36,8 +36,7 @@ impl Place {
             let (limiter, ticket) = (limiter.clone(), ledger.join(ask, now));
             let expected_turn = now.saturating_add(expected_wait);
             Ok(Self { limiter, key: ask.key, ticket, expected_wait, expected_turn, served: false })
-        });
-        joined.map_or_else(Taken::Refused, Taken::Later)
+        })
     }
 
     pub(crate) fn expected_wait(&self) -> Duration {

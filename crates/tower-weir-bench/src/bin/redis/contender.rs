@@ -13,7 +13,7 @@ use redis::{AsyncConnectionConfig, ConnectionInfo, Script};
 use tower::util::ServiceFn;
 use tower::{Layer, Service, service_fn};
 use tower_weir::{Limit, OnOutage, RateLimit, RateLimitHandle, RateLimitLayer, RedisStore};
-use tower_weir_core::Decision;
+use tower_weir_core::Admission;
 
 /// A token bucket in as few commands as there can be.
 static USUAL: LazyLock<Script> = LazyLock::new(|| {
@@ -92,9 +92,9 @@ impl Contender {
             Self::Alone(handle, request) => {
                 KEY.set(key);
                 match handle.decide(request) {
-                    Decision::Pass(_) => true,
-                    Decision::Refuse(_) => false,
-                    Decision::Wait(mut wait) => {
+                    Admission::Admit(_) | Admission::Pass => true,
+                    Admission::Refuse(_) => false,
+                    Admission::Wait(mut wait) => {
                         let answer = poll_fn(|cx| wait.as_mut().poll_wait(cx, request)).await;
                         handle.conclude(answer).is_ok()
                     }

@@ -133,7 +133,7 @@ fn play(server: &mut Server, limits: &[Limit], into_day: Nanos, moves: &[Move]) 
                 for _ in 0..times {
                     match ask(&layer, cost) {
                         Admission::Wait(wait) => asking.push(wait),
-                        Admission::Admit(_) => assert_eq!(cost, 0),
+                        Admission::Admit(_) | Admission::Pass => assert_eq!(cost, 0),
                         Admission::Refuse(denial) => {
                             let wait = model.wait_for(rig.now(), cost);
                             assert_eq!(denial.refusal.retry_after().map(nanos), wait);
