@@ -1,5 +1,6 @@
-//! What the examples share.
+//! What the examples share with each other, and with the tests and benchmarks.
 
+pub mod process;
 pub mod redis_server;
 pub mod stock;
 

@@ -1,11 +1,13 @@
 //! A throwaway Redis on a free loopback port.
 
 use std::net::TcpListener;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use redis::FromRedisValue;
 use tempfile::TempDir;
+
+use crate::process::Process;
 
 const PROGRAMS: [&str; 2] = ["redis-server", "valkey-server"];
 const CLUSTER_NODE: &str = "cluster-enabled yes\ncluster-node-timeout 3000\n\
@@ -15,7 +17,7 @@ const CLUSTER_NODE: &str = "cluster-enabled yes\ncluster-node-timeout 3000\n\
 #[derive(Debug)]
 pub struct RedisServer {
     port: u16,
-    process: Child,
+    process: Process,
     is_sentinel: bool,
     folder: TempDir,
 }
@@ -90,7 +92,7 @@ impl RedisServer {
 
     /// Kills it, and so loses its data.
     pub fn kill(&mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).expect("the process is ours");
+        self.process.end();
     }
 
     /// Starts it again on the same port.
@@ -102,7 +104,7 @@ impl RedisServer {
 
     fn comes_up(&mut self) -> bool {
         let deadline = Instant::now() + Duration::from_secs(30);
-        while Instant::now() < deadline && matches!(self.process.try_wait(), Ok(None)) {
+        while Instant::now() < deadline && !self.process.has_exited() {
             let marks = ["Ready to accept connections", "+monitor"];
             let log = self.log();
             let mut this_run =
@@ -117,12 +119,6 @@ impl RedisServer {
 
     fn log(&self) -> String {
         std::fs::read_to_string(self.folder.path().join("log")).unwrap_or_default()
-    }
-}
-
-impl Drop for RedisServer {
-    fn drop(&mut self) {
-        self.kill();
     }
 }
 
@@ -151,11 +147,11 @@ fn meet(nodes: &[&RedisServer]) {
     }
 }
 
-fn spawn(folder: &TempDir, is_sentinel: bool) -> Child {
+fn spawn(folder: &TempDir, is_sentinel: bool) -> Process {
     let spawn = |program| {
         let mut command = Command::new(program);
         command.current_dir(folder).arg("config").args(is_sentinel.then_some("--sentinel"));
-        command.stdout(Stdio::null()).spawn().ok()
+        Process::spawn(command.stdout(Stdio::null())).ok()
     };
     let process = PROGRAMS.into_iter().find_map(spawn);
     process.expect("no redis-server or valkey-server on the PATH: `scripts/test` installs one")

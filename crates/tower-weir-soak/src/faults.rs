@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use axum::BoxError;
 use fastrand::Rng;
 use tokio::time::sleep;
+use tower_weir_examples::process::signal;
 use tower_weir_examples::redis_server::RedisServer;
 
 use crate::policy::Policy;
-use crate::process::signal;
 use crate::upstream::Upstream;
 
 /// Pauses of random lengths that add up to the run's.
@@ -79,12 +79,12 @@ pub(crate) async fn harm_upstreams(
     while time.pause(1_000..6_000).await {
         let victims = &mut upstreams[[0..1, 1..2, 0..2][time.random.usize(..3)].clone()];
         if harm.is_freezing_next() {
-            let ids: Vec<_> = victims.iter().map(|victim| victim.process.0.id()).collect();
+            let ids: Vec<_> = victims.iter().map(|victim| victim.process.id()).collect();
             harm.freeze(&ids, &mut time).await?;
             continue;
         }
         let killed = Instant::now();
-        victims.iter_mut().try_for_each(|victim| victim.process.kill())?;
+        victims.iter_mut().for_each(|victim| victim.process.end());
         time.pause(0..4_000).await;
         for victim in victims {
             *victim = Upstream::start_at(victim.address)?;

@@ -8,9 +8,9 @@ use std::process::Command;
 use axum::BoxError;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
+use tower_weir_examples::process::{Process, signal};
 
 use crate::patience::eventually;
-use crate::process::{Process, signal};
 
 pub(crate) struct Gateway {
     pub(crate) name: &'static str,
@@ -27,18 +27,18 @@ impl Gateway {
         policy: &Path,
     ) -> Result<Self, BoxError> {
         let log = policy.with_file_name(format!("{name}.log"));
-        let spawned = Command::new(weir).arg("run").arg(policy).stderr(File::create(&log)?).spawn();
-        let mut process = Process(spawned.map_err(|error| {
-            format!("{}: {error}; run `cargo build -p tower-weir-gateway`", weir.display())
-        })?);
+        let mut command = Command::new(weir);
+        let mut process =
+            Process::spawn(command.arg("run").arg(policy).stderr(File::create(&log)?))
+                .map_err(|error| format!("{error}; run `cargo build -p tower-weir-gateway`"))?;
         let addresses = || address_after("listening on", &log).zip(address_after("page is", &log));
-        eventually(async || addresses().is_some() || has_exited(&mut process)).await;
+        eventually(async || addresses().is_some() || process.has_exited()).await;
         let (address, admin) = addresses().ok_or("a gateway did not start")?;
         Ok(Self { name, address, admin, log, process })
     }
 
     pub(crate) fn id(&self) -> u32 {
-        self.process.0.id()
+        self.process.id()
     }
 
     pub(crate) fn log_lines_with(&self, words: &str) -> usize {
@@ -62,15 +62,11 @@ impl Gateway {
     }
 
     pub(crate) async fn stops_cleanly(&mut self) -> bool {
-        !has_exited(&mut self.process)
+        !self.process.has_exited()
             && signal(self.id(), "TERM").is_ok()
-            && eventually(async || has_exited(&mut self.process)).await
-            && self.process.0.wait().is_ok_and(|status| status.success())
+            && eventually(async || self.process.has_exited()).await
+            && self.process.wait().is_ok_and(|status| status.success())
     }
-}
-
-fn has_exited(process: &mut Process) -> bool {
-    !matches!(process.0.try_wait(), Ok(None))
 }
 
 fn address_after(words: &str, log: &Path) -> Option<SocketAddr> {

@@ -11,7 +11,6 @@ mod gateway;
 mod limits;
 mod patience;
 mod policy;
-mod process;
 mod report;
 mod run;
 mod traffic;

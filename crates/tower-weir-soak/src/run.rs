@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use axum::BoxError;
 use fastrand::Rng;
 use tokio::time::sleep;
+use tower_weir_examples::process::descriptors;
 use tower_weir_examples::redis_server::RedisServer;
 
 use crate::bounds::{Fullest, fullest_span, most_at_once};
@@ -20,13 +21,13 @@ use crate::policy::Policy;
 use crate::report::Report;
 use crate::traffic::{Traffic, unserved};
 use crate::upstream::Upstream;
-use crate::usage::{Usage, descriptors};
+use crate::usage::Usage;
 
 /// A gateway, and what the soak has seen of it.
 struct Subject {
     gateway: Gateway,
     usage: Usage,
-    idle_descriptors: usize,
+    idle_descriptors: u64,
 }
 
 pub(crate) async fn soak(
@@ -42,7 +43,7 @@ pub(crate) async fn soak(
     for name in ["first", "second"] {
         let gateway = Gateway::start(name, weir, &policy.path).await?;
         clients.push(Arc::new(Clients::new(gateway.address)?));
-        let idle_descriptors = descriptors(gateway.id()).ok_or("/proc cannot be read")?;
+        let idle_descriptors = descriptors(gateway.id())?;
         subjects.push(Subject { gateway, usage: Usage::default(), idle_descriptors });
     }
 
@@ -125,7 +126,7 @@ impl Subject {
     async fn check_end(&mut self, report: &mut Report) {
         let (id, name, idle) = (self.gateway.id(), self.gateway.name, self.idle_descriptors);
         self.usage.check(name, report);
-        let lets_go = eventually(async || descriptors(id).is_some_and(|open| open <= idle)).await;
+        let lets_go = eventually(async || descriptors(id).is_ok_and(|open| open <= idle)).await;
         let open = descriptors(id).unwrap_or(0);
         report.check(lets_go, format_args!("{name}: {open} descriptors left, {idle} at the start"));
         report

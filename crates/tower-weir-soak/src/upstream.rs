@@ -17,9 +17,8 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 use tonic::service::Routes;
+use tower_weir_examples::process::Process;
 use tower_weir_examples::stock::{StockServer, Warehouse};
-
-use crate::process::Process;
 
 pub(crate) struct Upstream {
     pub(crate) address: SocketAddr,
@@ -36,8 +35,8 @@ impl Upstream {
     pub(crate) fn start_at(address: SocketAddr) -> Result<Self, BoxError> {
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["--upstream", &address.to_string()]).stdout(Stdio::piped());
-        let mut process = Process(command.spawn()?);
-        let mut lines = BufReader::new(process.0.stdout.take().expect("it is piped")).lines();
+        let mut process = Process::spawn(&mut command)?;
+        let mut lines = BufReader::new(process.stdout.take().expect("it is piped")).lines();
         let address = lines.next().ok_or("an upstream did not start")??.parse()?;
         Ok(Self { address, process })
     }

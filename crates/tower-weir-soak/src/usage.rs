@@ -1,24 +1,24 @@
 //! A gateway's memory and descriptors.
 
-use std::fs;
+use tower_weir_examples::process::{descriptors, kibibytes};
 
 use crate::report::Report;
 
 /// Room for the allocator's high-water mark and the admin page's history.
-const SLACK_KIB: usize = 4 * 1024;
+const SLACK_KIB: u64 = 4 * 1024;
 /// Room for the connections that a burst leaves in a pool. The count at the end is exact.
-const SLACK_DESCRIPTORS: usize = 100;
+const SLACK_DESCRIPTORS: u64 = 100;
 
 /// One sample a second of each.
 #[derive(Default)]
 pub(crate) struct Usage {
-    kibibytes: Vec<usize>,
-    descriptors: Vec<usize>,
+    kibibytes: Vec<u64>,
+    descriptors: Vec<u64>,
 }
 
 impl Usage {
     pub(crate) fn sample(&mut self, process: u32) {
-        self.kibibytes.extend(kibibytes(process));
+        self.kibibytes.extend(kibibytes(process, "RssAnon"));
         self.descriptors.extend(descriptors(process));
     }
 
@@ -38,20 +38,10 @@ impl Usage {
 }
 
 /// Each quarter of the run's samples, sorted.
-fn quarters(samples: &[usize]) -> [Vec<usize>; 4] {
+fn quarters(samples: &[u64]) -> [Vec<u64>; 4] {
     std::array::from_fn(|n| {
         let mut quarter = samples[samples.len() * n / 4..samples.len() * (n + 1) / 4].to_vec();
         quarter.sort_unstable();
         quarter
     })
-}
-
-/// Heap and stacks, without the pages of the program's file.
-fn kibibytes(process: u32) -> Option<usize> {
-    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    status.split_once("RssAnon:")?.1.split_whitespace().next()?.parse().ok()
-}
-
-pub(crate) fn descriptors(process: u32) -> Option<usize> {
-    Some(fs::read_dir(format!("/proc/{process}/fd")).ok()?.count())
 }

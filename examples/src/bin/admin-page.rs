@@ -9,7 +9,6 @@ use axum::body::Body;
 use axum::http::{Request, StatusCode};
 use axum::routing::get;
 use axum::{BoxError, Router};
-use tokio::net::TcpListener;
 use tokio::time::{Instant, interval, sleep};
 use tower::ServiceExt;
 use tower_weir::{
@@ -40,8 +39,7 @@ async fn main() -> Result<(), BoxError> {
         // After the layers, so that the page still answers while they refuse.
         .nest_service("/weir", monitor.router());
 
-    let address = std::env::args().nth(1).unwrap_or_else(|| "127.0.0.1:3000".into());
-    let listener = TcpListener::bind(address).await?;
+    let listener = tower_weir_examples::listen("127.0.0.1:3000").await?;
     println!("The admin page is at http://{}/weir", listener.local_addr()?);
     tokio::spawn(send_traffic(app.clone(), day));
     Ok(axum::serve(listener, app).await?)
