@@ -4,8 +4,9 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::table;
+
 const ROUNDS: usize = 21;
-const ROUND: Duration = Duration::from_millis(8);
 
 /// Runs an operation so many times. The first argument is the thread's number.
 pub type Work<'a> = &'a (dyn Fn(usize, u64) + Sync);
@@ -15,18 +16,30 @@ pub type Work<'a> = &'a (dyn Fn(usize, u64) + Sync);
 /// The pieces take turns in short rounds, so that a change in the machine's mood touches all
 /// alike, and each result is the median of its rounds.
 pub fn side_by_side<const N: usize>(threads: usize, pieces: [Work<'_>; N]) -> [f64; N] {
-    let counts = pieces.map(|work| {
-        round(threads, 20_000, work);
-        (ROUND.as_nanos() as f64 / round(threads, 20_000, work)) as u64 + 1
-    });
-    let rounds: [[f64; N]; ROUNDS] = std::array::from_fn(|_| {
-        std::array::from_fn(|piece| round(threads, counts[piece], pieces[piece]))
-    });
-    std::array::from_fn(|piece| {
-        let mut times = rounds.map(|round| round[piece]);
-        times.sort_by(f64::total_cmp);
-        times[ROUNDS / 2]
-    })
+    let times = in_turns(threads, 20_000, Duration::from_millis(8), &pieces);
+    std::array::from_fn(|piece| times[piece])
+}
+
+/// [`side_by_side`] in rounds of this `length`, each sized by a `trial` of so many operations.
+pub fn in_turns(threads: usize, trial: u64, length: Duration, pieces: &[Work<'_>]) -> Vec<f64> {
+    let size = |&work| {
+        round(threads, trial, work);
+        (work, (length.as_nanos() as f64 / round(threads, trial, work)) as u64 + 1)
+    };
+    let pieces: Vec<_> = pieces.iter().map(size).collect();
+    let mut times = vec![Vec::new(); pieces.len()];
+    for _ in 0..ROUNDS {
+        for (times, &(work, count)) in times.iter_mut().zip(&pieces) {
+            times.push(round(threads, count, work));
+        }
+    }
+    times.into_iter().map(median).collect()
+}
+
+/// The middle value.
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 /// The slowest thread's time counts: a thread that finishes early has done so at another's cost.
@@ -52,14 +65,13 @@ pub fn wanted(case: &str) -> bool {
 
 /// Starts a table whose rows come from [`print_row`].
 pub fn print_heading(unit: &str) {
-    println!("\n| case | peer | peer's {unit} | our {unit} | ratio | target |");
-    println!("| --- | --- | ---: | ---: | ---: | --- |");
+    table::start(&format!("case | peer | peer's {unit}: | ours: | ratio: | target"));
 }
 
 /// Prints the peer's cost over ours, beside the ratio to reach, if there is one.
 pub fn print_row(case: &str, peer: &str, [ours, theirs]: [f64; 2], target: Option<f64>) {
     let ratio = theirs / ours;
-    let verdict = |target| format!("{target}x, {}", if ratio >= target { "met" } else { "missed" });
+    let verdict = |target| format!("{target}x, {}", table::verdict(ratio >= target));
     let verdict = target.map(verdict).unwrap_or_default();
     println!("| {case} | {peer} | {theirs:.1} | {ours:.1} | {ratio:.2}x | {verdict} |");
 }

@@ -1,18 +1,21 @@
-//! What a policy costs: beside the same layers in code, and as its rules grow in number.
+//! What a policy costs as its rules grow in number: to match, to load and to monitor.
+//!
+//! An argument picks `matching`, `loading` or `monitoring`, which needs Linux.
 
+use std::hint::black_box;
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use axum::body::Body;
 use http::{HeaderName, HeaderValue, Request, Uri};
 use tokio::runtime::Runtime;
 use tower::{Layer, Service};
-use tower_weir::{
-    CircuitBreakerLayer, ConcurrencyLayer, Limit, LoadShedLayer, Monitor, PolicyFile, PolicyLayer,
-    Rate, RateLimitLayer, key,
-};
+use tower_weir::{PolicyFile, PolicyLayer};
 use tower_weir_bench::calls::{Bare, plain, serve};
+use tower_weir_bench::table::{self, whole};
 use tower_weir_bench::timing::{side_by_side, wanted};
 use tower_weir_config::{Matcher, RuleTable};
+use tower_weir_examples::process::cpu_time;
 
 const GENEROUS: &str = "rate = '100/s'\nburst = 1000000000";
 
@@ -26,25 +29,25 @@ struct Shape {
 
 const SHAPES: [Shape; 4] = [
     Shape {
-        case: "prefixes",
+        case: "prefix",
         keys: "prefix = '/service-#'",
         path: "/service-#/items/42",
         header: ("accept", "*/*"),
     },
     Shape {
-        case: "paths with parameters",
+        case: "a path with parameters",
         keys: "path = '/api/v1/{tenant}/thing-#/{id}'\nmethod = 'GET'",
         path: "/api/v1/acme/thing-#/42",
         header: ("accept", "*/*"),
     },
     Shape {
-        case: "hosts",
+        case: "host",
         keys: "prefix = '/api'\nhost = 'shop-#.example.com'",
         path: "/api/items",
         header: ("host", "shop-#.example.com"),
     },
     Shape {
-        case: "headers",
+        case: "a header's value",
         keys: "headers = { x-tenant = 'tenant-#' }",
         path: "/api/items",
         header: ("x-tenant", "tenant-#"),
@@ -81,7 +84,7 @@ impl Shape {
     }
 }
 
-/// Static, so that threads which copy a request share no reference count.
+/// Static, so that copying a request counts no references.
 fn numbered(text: &str, number: usize) -> &'static str {
     text.replace('#', &format!("{number:04}")).leak()
 }
@@ -94,67 +97,11 @@ fn serving<S: Service<Request<Body>> + Clone + Sync>(
     move |thread, count| serve(runtime, &service, request, thread, count)
 }
 
-fn beside_code(runtime: &Runtime) {
-    let four = |keys: &str| {
-        format!(
-            "[[rate_limit]]\n{keys}\n{GENEROUS}\nkey = 'client-ip'\n[[concurrency]]\n{keys}\nmax = 512\n\
-             [[load_shed]]\n[[circuit_breaker]]\n{keys}"
-        )
-    };
-    let matched = format!("exempt = {{ path = '/healthz' }}\n{}", four("prefix = '/service-0000'"));
-    let requests = SHAPES[0].requests(1);
-    println!("\n| case | in code, ns | from a file, ns | difference | target |");
-    println!("| --- | ---: | ---: | ---: | --- |");
-    for (case, text, monitored) in [
-        ("four layers", four(""), false),
-        ("four layers, both monitored", four(""), true),
-        ("four layers, with prefixes and an exemption", matched, false),
-    ] {
-        let limit = Limit::token_bucket(Rate::per_second(100)).burst(1_000_000_000);
-        let rate = RateLimitLayer::builder(limit).key(key::client_ip()).build().unwrap();
-        let code =
-            (rate, ConcurrencyLayer::new(512), LoadShedLayer::new(), CircuitBreakerLayer::new());
-        let policy: PolicyLayer = text.parse().unwrap();
-        let _monitor = monitored.then(|| {
-            Monitor::new().watch(&code.0).watch(&code.1).watch(&code.2).watch(&code.3);
-            policy.monitor()
-        });
-        let bare_work = serving(runtime, Bare, &requests);
-        let code_work = serving(runtime, code.layer(Bare), &requests);
-        let file_work = serving(runtime, policy.layer(Bare), &requests);
-        // A monitor times every request until it has seen how many there are.
-        let started = Instant::now();
-        while monitored && started.elapsed() < Duration::from_secs(2) {
-            code_work(0, 1_000);
-            file_work(0, 1_000);
-        }
-        for (threads, suffix) in [(1, ""), (2, ", two threads")] {
-            let [bare, code, file] = side_by_side(threads, [&bare_work, &code_work, &file_work]);
-            let (code, file, more) = (code - bare, file - bare, file - code);
-            println!(
-                "| {case}{suffix} | {code:.0} | {file:.0} | {more:+.0} | +100, {} |",
-                verdict(more <= 100.0)
-            );
-        }
-        assert!(
-            policy
-                .handle()
-                .rules()
-                .iter()
-                .all(|rule| rule.stats().admitted > 0 && rule.stats().refused == 0)
-        );
-    }
-}
-
-fn as_rules_grow(runtime: &Runtime) {
-    println!("\n| case | 10 rules, ns | 1,000 rules, ns | ratio | target |");
-    println!("| --- | ---: | ---: | ---: | --- |");
-    let print = |case: String, few: f64, many: f64| {
-        println!(
-            "| {case} | {few:.0} | {many:.0} | {:.2}x | 2x, {} |",
-            many / few,
-            verdict(many <= few * 2.0)
-        );
+fn matching() {
+    table::start("rules differ by | 10 rules: | 1,000 rules: | ratio: | target");
+    let print = |case: &str, few: f64, many: f64| {
+        let (ratio, verdict) = (many / few, table::verdict(many <= few * 2.0));
+        println!("| {case} | {few:.0} ns | {many:.0} ns | {ratio:.1}x | at most 2x, {verdict} |");
     };
     for shape in &SHAPES {
         let [few, many] = [10, 1_000].map(|rules| {
@@ -172,20 +119,19 @@ fn as_rules_grow(runtime: &Runtime) {
             }
         });
         let [few, many] = side_by_side(1, [&few, &many]);
-        print(format!("matching {}", shape.case), few, many);
+        print(shape.case, few, many);
     }
-    let shape = &SHAPES[0];
+    let (shape, runtime) = (&SHAPES[0], &Runtime::new().unwrap());
     let requests = [10, 1_000].map(|rules| (rules, shape.requests(rules)));
     let [few, many] = requests.each_ref().map(|(rules, requests)| {
         serving(runtime, shape.policy(*rules).parse::<PolicyLayer>().unwrap().layer(Bare), requests)
     });
     let [bare, few, many] = side_by_side(1, [&serving(runtime, Bare, &requests[0].1), &few, &many]);
-    print("matching prefixes, and the rate limit that matches".into(), few - bare, many - bare);
+    print("prefix, with the whole layer and that rule's rate limit", few - bare, many - bare);
 }
 
 fn loading() {
-    println!("\n| rules | load, ms | reload with one rule changed, ms | with all changed, ms |");
-    println!("| ---: | ---: | ---: | ---: |");
+    table::start("rules: | load: | reload with one rule changed: | with all changed:");
     for rules in [100, 1_000, 10_000] {
         let (text, policy) = (SHAPES[1].policy(rules), PolicyLayer::builder().build());
         let versions =
@@ -195,23 +141,29 @@ fn loading() {
             policy.handle().reload(&version).unwrap();
             started.elapsed().as_secs_f64() * 1e3
         });
-        println!("| {rules} | {load:.1} | {one:.1} | {all:.1} |");
+        println!("| {} | {load:.1} ms | {one:.1} ms | {all:.1} ms |", whole(rules as f64));
     }
 }
 
-fn verdict(met: bool) -> &'static str {
-    if met { "met" } else { "missed" }
+fn monitoring() {
+    table::start("rules: | monitor's thread, each second: | one scrape:");
+    let used = || cpu_time(std::process::id()).expect("this is Linux");
+    for rules in [10, 1_000, 10_000] {
+        let policy: PolicyLayer = SHAPES[0].policy(rules).parse().unwrap();
+        let monitor = policy.monitor();
+        // By then the last round's monitor has ended, and three whole ticks follow.
+        sleep(Duration::from_millis(1_500));
+        let before = used();
+        sleep(Duration::from_secs(3));
+        let tick = (used() - before).as_secs_f64() * 1e3 / 3.0;
+        let start = Instant::now();
+        black_box(monitor.prometheus());
+        let scrape = start.elapsed().as_secs_f64() * 1e3;
+        println!("| {} | {tick:.1} ms | {scrape:.1} ms |", whole(rules as f64));
+    }
 }
 
 fn main() {
-    let runtime = Runtime::new().unwrap();
-    if wanted("beside code") {
-        beside_code(&runtime);
-    }
-    if wanted("matching") {
-        as_rules_grow(&runtime);
-    }
-    if wanted("loading") {
-        loading();
-    }
+    let parts = [("matching", matching as fn()), ("loading", loading), ("monitoring", monitoring)];
+    parts.into_iter().filter(|(name, _)| wanted(name)).for_each(|(_, run)| run());
 }

@@ -7,20 +7,26 @@ use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
+use tower_weir_bench::Result;
+use tower_weir_bench::server::Server;
 
-use crate::servers::{Limit, Server};
-use crate::{Result, client, compare};
+use crate::contenders::{self, Limit};
+use crate::{Target, client, compare};
 
 const CONNECTIONS: usize = 10_000;
 const AT_ONCE: usize = 50;
 
 pub(crate) fn idle(weir: &Path) -> Result<bool> {
-    let upstream = Server::upstream()?;
-    let [weir, nginx] = Server::proxies(weir, upstream.address, Limit::NeverReached)?;
+    let upstream = contenders::upstream()?;
+    let [weir, nginx] = contenders::proxies(weir, upstream.address, Limit::NeverReached)?;
     let (weir, nginx) = (measure(&weir)?, measure(&nginx)?);
-    let measures = ["CPU to open and ask, µs each", "CPU to ask again, µs each", "memory, MB"];
-    for (index, measure) in measures.into_iter().enumerate() {
-        compare(measure, [weir[index], nginx[index]]);
+    let rows = [
+        ("10,000 open connections, 50 busy at a time: CPU for a first request", " µs"),
+        ("the same, CPU for a later request", " µs"),
+        ("the same, memory", " MB"),
+    ];
+    for (index, (case, unit)) in rows.into_iter().enumerate() {
+        compare(case, [weir[index], nginx[index]], unit, Target::None);
     }
     Ok(true)
 }

@@ -1,22 +1,23 @@
 //! `weir` beside nginx, one core each. Needs Linux, two cores, `nginx`, `wrk` and `taskset`.
 //!
 //! ```text
-//! cargo build --release -p tower-weir-gateway
-//! cargo run --release -p tower-weir-bench --bin gateway -- target/release/weir [CASE...]
+//! cargo build --profile dist -p tower-weir-gateway
+//! cargo run --release -p tower-weir-bench --bin gateway -- target/dist/weir [CASE...]
 //! ```
 //!
 //! The proxy has the first core to itself. The load and the upstream share the second.
 
 mod client;
+mod contenders;
 mod crowd;
 mod overload;
-mod servers;
 mod throughput;
 
 use std::path::Path;
 use std::process::ExitCode;
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use tower_weir_bench::{Result, server, table};
+
 /// Runs with this `weir` binary, and says whether its targets were met.
 type Case = fn(&Path) -> Result<bool>;
 
@@ -38,24 +39,37 @@ fn main() -> Result<ExitCode> {
         let names: Vec<_> = CASES.iter().map(|(name, _)| name).collect();
         return Err(format!("give the path of `weir`, then any of {names:?}").into());
     };
-    servers::move_to_load_core()?;
+    server::move_to_load_core()?;
+    table::start("case | weir: | nginx: | ratio: | target");
     let mut all_met = true;
     for (name, case) in CASES {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {
-            println!("\n{name}");
             all_met &= case(Path::new(weir))?;
         }
     }
     Ok(if all_met { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// Prints one measure of both proxies, and gives weir's over nginx's.
-fn compare(measure: &str, [weir, nginx]: [f64; 2]) -> f64 {
-    println!("  {measure:<32} weir {weir:>9.1}   nginx {nginx:>9.1}   {:.2}x", weir / nginx);
-    weir / nginx
+/// What weir's figure over nginx's should be.
+#[derive(Clone, Copy)]
+enum Target {
+    None,
+    AtLeast(f64),
+    AtMost(f64),
 }
 
-fn target(wording: &str, is_met: bool) -> bool {
-    println!("  target, {wording}: {}", if is_met { "met" } else { "MISSED" });
+/// Prints one measure of both proxies, and tells whether its target is met.
+fn compare(case: &str, figures @ [weir, nginx]: [f64; 2], unit: &str, target: Target) -> bool {
+    let ratio = weir / nginx;
+    let (goal, is_met) = match target {
+        Target::None => (None, true),
+        Target::AtLeast(least) => (Some(least.to_string()), ratio >= least),
+        Target::AtMost(most) => (Some(format!("at most {most}")), ratio <= most),
+    };
+    let verdict =
+        goal.map(|goal| format!("{goal}, {}", table::verdict(is_met))).unwrap_or_default();
+    let [weir, nginx] =
+        figures.map(|it| if it < 100.0 { format!("{it:.1}") } else { table::rough(it) });
+    println!("| {case} | {weir}{unit} | {nginx}{unit} | {ratio:.2} | {verdict} |");
     is_met
 }

@@ -6,12 +6,14 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use axum::Router;
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
+use tower_weir_bench::random::{log_normal, next_gap};
+use tower_weir_bench::{Result, server, table};
 
-use crate::servers::{Limit, Server};
-use crate::{Result, client, compare, target};
+use crate::contenders::{self, Limit};
+use crate::{Target, client, compare};
 
 const WORKERS: usize = 16;
 const MEAN_SERVICE_SECONDS: f64 = 0.02;
@@ -22,13 +24,16 @@ const OVERLOAD: Duration = Duration::from_secs(12);
 
 pub(crate) fn fourfold(weir: &Path) -> Result<bool> {
     let shares = [measure(weir, 0)?, measure(weir, 1)?];
-    let ratio = compare("answered in time, % of capacity", shares);
-    Ok(target("90% of capacity", shares[0] >= 90.0) & target("twice nginx's", ratio >= 2.0))
+    let case = "overload: share of the upstream's capacity answered in time";
+    let (beats_nginx, is_full) =
+        (compare(case, shares, "%", Target::AtLeast(2.0)), shares[0] >= 90.0);
+    println!("| the same, weir alone | {:.1}% | | | 90%, {} |", shares[0], table::verdict(is_full));
+    Ok(beats_nginx && is_full)
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn measure(weir: &Path, which: usize) -> Result<f64> {
-    let proxies = Server::proxies(weir, start_upstream()?, Limit::Untuned)?;
+    let proxies = contenders::proxies(weir, start_upstream()?, Limit::Untuned)?;
     let (proxy, idle) = (proxies[which].address, Arc::default());
     let mut random = fastrand::Rng::with_seed(7);
     let mut calls = JoinSet::new();
@@ -36,7 +41,7 @@ async fn measure(weir: &Path, which: usize) -> Result<f64> {
     let counted = next + CALM..next + CALM + OVERLOAD;
     while next < counted.end {
         let rate = CAPACITY * if counted.contains(&next) { 4.0 } else { 0.5 };
-        next += Duration::from_secs_f64(-(1.0 - random.f64()).ln() / rate);
+        next += Duration::from_secs_f64(next_gap(&mut random, rate));
         sleep_until(next).await;
         let (call, counted) = (timeout(DEADLINE, call(proxy, Arc::clone(&idle))), counted.clone());
         calls.spawn(
@@ -61,21 +66,15 @@ async fn call(proxy: SocketAddr, idle: Arc<Mutex<Vec<TcpStream>>>) -> Option<boo
 
 /// Workers behind a queue, with log-normal service times. Work goes on when its caller leaves.
 fn start_upstream() -> Result<SocketAddr> {
-    const SIGMA: f64 = 0.5;
     let state = Arc::new(Mutex::new(([Instant::now(); WORKERS], fastrand::Rng::with_seed(11))));
     let app = Router::new().fallback(move || {
         let (free_at, random) = &mut *state.lock().expect("no handler panics");
-        let (radius, angle) =
-            (-2.0 * (1.0 - random.f64()).ln(), std::f64::consts::TAU * random.f64());
-        let normal = radius.sqrt() * angle.cos();
-        let seconds = MEAN_SERVICE_SECONDS * (SIGMA * normal - SIGMA * SIGMA / 2.0).exp();
+        let seconds = MEAN_SERVICE_SECONDS * log_normal(random, 0.5);
         free_at.sort_unstable();
         free_at[0] = free_at[0].max(Instant::now()) + Duration::from_secs_f64(seconds);
         sleep_until(free_at[0])
     });
-    let socket = TcpSocket::new_v4()?;
-    socket.bind(([127, 0, 0, 1], 0).into())?;
-    let listener = socket.listen(4096)?;
+    let listener = server::listen()?;
     let address = listener.local_addr()?;
     tokio::spawn(axum::serve(listener, app).into_future());
     Ok(address)

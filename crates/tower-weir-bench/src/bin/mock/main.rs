@@ -12,9 +12,11 @@ mod shop;
 use std::path::Path;
 use std::process::ExitCode;
 
-use self::server::{Load, Server};
+use tower_weir_bench::Result;
+use tower_weir_bench::server::move_to_load_core;
+use tower_weir_bench::table::{self, whole};
 
-type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+use self::server::{Load, MockServer};
 
 const RATE_TARGET: f64 = 30.0;
 const START_TARGET: f64 = 10.0;
@@ -22,6 +24,8 @@ const START_TARGET: f64 = 10.0;
 fn main() -> Result<ExitCode> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let arguments: Vec<&str> = arguments.iter().map(String::as_str).collect();
+    move_to_load_core()?;
+    table::start("description | case | weir: | Prism: | Prism, no log: | target");
     let met = match arguments[..] {
         [weir, prism] => shop(weir, prism, shop::SMALL)? & shop(weir, prism, shop::LARGE)?,
         [weir, prism, "small"] => shop(weir, prism, shop::SMALL)?,
@@ -38,7 +42,7 @@ fn shop(weir: &str, prism: &str, resources: usize) -> Result<bool> {
     compare(weir, prism, file.path(), "/things0/{}", Some(("/things0", shop::NEW_THING)))
 }
 
-/// Prints a table, and tells whether every target is met.
+/// Prints its rows, and tells whether every target is met.
 fn compare(
     weir: &str,
     prism: &str,
@@ -47,36 +51,34 @@ fn compare(
     post: Option<(&str, &str)>,
 ) -> Result<bool> {
     let same_path = path.replace("{}", "7");
-    let weir = Server::weir(weir, description, &same_path)?;
-    let start_prism = |log| Server::prism(prism, description, &same_path, log);
+    let weir = MockServer::weir(weir, description, &same_path)?;
+    let start_prism = |log| MockServer::prism(prism, description, &same_path, log);
     let prisms = [start_prism("info")?, start_prism("silent")?];
-    let kilobytes = description.metadata()?.len() / 1000;
-    println!("\n| {kilobytes} kB | weir | Prism | Prism, no log |\n| --- | --- | --- | --- |");
-    let millis = |server: &Server| server.ready_after.as_secs_f64() * 1e3;
-    let (ours, theirs) = (millis(&weir), prisms.each_ref().map(millis));
-    let mut met = row("first answer, ms", ours, theirs.map(|it| (it, it / ours)), START_TARGET);
+    let size = format!("{} kB", whole(description.metadata()?.len() as f64 / 1e3));
+    let ours = weir.millis_to_first_answer;
+    let theirs = prisms.each_ref().map(|it| it.millis_to_first_answer).map(|it| (it, it / ours));
+    let mut met = row(&format!("{size} | first answer"), " ms", ours, theirs, START_TARGET);
 
     let same = Load { path: &same_path, body: None };
     let mut loads =
         vec![("GET, one URL", same), ("GET, a new URL each time", Load { path, body: None })];
-    loads.extend(post.map(|(path, body)| ("POST, checked", Load { path, body: Some(body) })));
+    loads.extend(post.map(|(path, body)| ("POST", Load { path, body: Some(body) })));
     // Node compiles what runs often.
-    prisms.iter().try_for_each(|prism| prism.rate(same, 2).map(drop))?;
+    prisms.iter().try_for_each(|prism| prism.rate(same).map(drop))?;
     for (name, load) in loads {
-        let (ours, theirs) =
-            (weir.rate(load, 2)?, [prisms[0].rate(load, 2)?, prisms[1].rate(load, 2)?]);
+        let (ours, theirs) = (weir.rate(load)?, [prisms[0].rate(load)?, prisms[1].rate(load)?]);
         met &=
-            row(&format!("{name}, a second"), ours, theirs.map(|it| (it, ours / it)), RATE_TARGET);
+            row(&format!(" | {name}"), "/s", ours, theirs.map(|it| (it, ours / it)), RATE_TARGET);
     }
     Ok(met)
 }
 
 /// `theirs` has each Prism's figure, and how many times better ours is.
-fn row(name: &str, ours: f64, theirs: [(f64, f64); 2], target: f64) -> bool {
-    let cells = theirs.map(|(figure, ratio)| {
-        let verdict = if ratio >= target { String::new() } else { format!(", short of {target}x") };
-        format!("{figure:.0} ({ratio:.0}x{verdict})")
-    });
-    println!("| {name} | {ours:.0} | {} |", cells.join(" | "));
-    theirs.iter().all(|(_, ratio)| *ratio >= target)
+fn row(case: &str, unit: &str, ours: f64, theirs: [(f64, f64); 2], target: f64) -> bool {
+    let is_met = theirs.iter().all(|(_, ratio)| *ratio >= target);
+    let cells =
+        theirs.map(|(figure, ratio)| format!("{}{unit} ({}x)", whole(figure), whole(ratio)));
+    let (ours, verdict) = (whole(ours), table::verdict(is_met));
+    println!("| {case} | {ours}{unit} | {} | {target}x, {verdict} |", cells.join(" | "));
+    is_met
 }

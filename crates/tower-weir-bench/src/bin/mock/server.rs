@@ -1,14 +1,11 @@
-//! A mock server on one core, and wrk on the other.
+//! A mock server, and the load on it.
 
 use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
-use crate::Result;
-
-const LONGEST_START: Duration = Duration::from_secs(120);
+use tower_weir_bench::server::{SERVER_CORE, Server};
+use tower_weir_bench::{Result, wrk};
 
 #[derive(Clone, Copy)]
 pub(crate) struct Load<'a> {
@@ -18,13 +15,12 @@ pub(crate) struct Load<'a> {
     pub(crate) body: Option<&'a str>,
 }
 
-pub(crate) struct Server {
-    process: Child,
-    address: SocketAddr,
-    pub(crate) ready_after: Duration,
+pub(crate) struct MockServer {
+    server: Server,
+    pub(crate) millis_to_first_answer: f64,
 }
 
-impl Server {
+impl MockServer {
     pub(crate) fn weir(program: &str, description: &Path, probe: &str) -> Result<Self> {
         Self::start(program, description, probe, |address| format!("--listen {address}"))
     }
@@ -42,81 +38,34 @@ impl Server {
         probe: &str,
         options: impl Fn(SocketAddr) -> String,
     ) -> Result<Self> {
-        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let mut command = Command::new("taskset");
-        command
-            .args(["-c", "0", program, "mock"])
-            .arg(description)
-            .args(options(address).split(' '));
-        let started = Instant::now();
-        let process = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let mut server = Self { process, address, ready_after: Duration::ZERO };
-        let mut stream = loop {
-            match TcpStream::connect(address) {
-                Ok(stream) => break stream,
-                Err(_)
-                    if started.elapsed() < LONGEST_START
-                        && server.process.try_wait()?.is_none() =>
-                {
-                    std::thread::sleep(Duration::from_millis(1));
-                }
-                Err(_) => return Err(format!("{command:?} did not start to listen").into()),
-            }
-        };
-        stream.write_all(
-            format!("GET {probe} HTTP/1.1\r\nhost: {address}\r\nconnection: close\r\n\r\n")
-                .as_bytes(),
-        )?;
-        let mut answer = String::new();
+        let server = Server::start(SERVER_CORE, |command, _, address| {
+            command.args([program, "mock"]).arg(description).args(options(address).split(' '));
+            Ok(())
+        })?;
+        let (mut stream, mut answer) = (TcpStream::connect(server.address)?, String::new());
+        let request = format!("GET {probe} HTTP/1.1\r\nhost: bench\r\nconnection: close\r\n\r\n");
+        stream.write_all(request.as_bytes())?;
         stream.read_to_string(&mut answer)?;
-        server.ready_after = started.elapsed();
-        if answer.starts_with("HTTP/1.1 200") { Ok(server) } else { Err(answer.into()) }
+        if !answer.starts_with("HTTP/1.1 200") {
+            return Err(answer.into());
+        }
+        Ok(Self { millis_to_first_answer: server.started.elapsed().as_secs_f64() * 1e3, server })
     }
 
     /// Answers a second. Any that is not a success is an error.
-    pub(crate) fn rate(&self, load: Load<'_>, seconds: u32) -> Result<f64> {
-        let mut script = tempfile::NamedTempFile::new()?;
+    pub(crate) fn rate(&self, load: Load<'_>) -> Result<f64> {
+        let mut script = String::new();
         if let Some(body) = load.body {
-            writeln!(script, "wrk.method = 'POST'; wrk.body = [==[{body}]==]")?;
-            writeln!(script, "wrk.headers['content-type'] = 'application/json'")?;
+            script += &format!("wrk.method = 'POST'; wrk.body = [==[{body}]==]\n");
+            script += "wrk.headers['content-type'] = 'application/json'\n";
         }
         if let Some((before, after)) = load.path.split_once("{}") {
             let path = format!("'{before}' .. n .. '{after}'");
-            writeln!(
-                script,
-                "n = 0; function request() n = n + 1; return wrk.format(nil, {path}) end"
-            )?;
+            script +=
+                &format!("n = 0; function request() n = n + 1; return wrk.format(nil, {path}) end");
         }
-        let output = Command::new("taskset")
-            .args([
-                "-c",
-                "1",
-                "wrk",
-                "-t1",
-                "-c16",
-                "--timeout",
-                "10s",
-                &format!("-d{seconds}s"),
-                "-s",
-            ])
-            .arg(script.path())
-            .arg(format!("http://{}{}", self.address, load.path))
-            .output()?;
-        let report = String::from_utf8(output.stdout)?;
-        match report
-            .split_once("Requests/sec:")
-            .and_then(|(_, rest)| rest.split_whitespace().next())
-        {
-            Some(rate) if !report.contains("Non-2xx") && !report.contains("Socket errors") => {
-                Ok(rate.parse()?)
-            }
-            _ => Err(format!("wrk says:\n{report}").into()),
-        }
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        _ = self.process.kill().and_then(|()| self.process.wait());
+        let run =
+            wrk::run(&format!("http://{}{}", self.server.address, load.path), 16, 2, &script)?;
+        Ok(run.expect(run.refused == 0.0)?.rate())
     }
 }

@@ -47,8 +47,3 @@ fn p99(values: &mut [f64]) -> f64 {
     values.sort_unstable_by(f64::total_cmp);
     values.get(values.len() * 99 / 100).copied().unwrap_or(0.0)
 }
-
-/// The time to the next arrival of a Poisson process.
-fn next_gap(random: &mut fastrand::Rng, per_second: f64) -> f64 {
-    -(1.0 - random.f64()).ln() / per_second
-}

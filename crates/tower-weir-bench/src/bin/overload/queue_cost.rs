@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 use tower_weir::{Caller, ConcurrencyLayer};
+use tower_weir_bench::table;
 
 const REQUESTS: usize = 300_000;
 
@@ -11,9 +12,7 @@ const REQUESTS: usize = 300_000;
 pub(crate) fn report() -> bool {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
     let runtime = runtime.expect("a runtime starts");
-    println!(
-        "| waiters | tenants | tower-weir | tokio's `Semaphore` with `timeout` |\n| --- | --- | --- | --- |"
-    );
+    table::start("waiters: | tenants: | tower-weir: | tokio's `Semaphore` with `timeout`:");
     for (waiters, tenants) in [(100, 10), (1_000, 100), (10_000, 1_000), (100_000, 10_000)] {
         let wait = Duration::from_secs(600);
         let layer = ConcurrencyLayer::builder(1).queue(waiters + 1).wait(wait).build();

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
+use tower_weir_examples::process::cpu_time;
 use tower_weir_examples::redis_server::RedisServer;
 
 use crate::contender::Contender;
@@ -39,7 +40,8 @@ impl Load {
 
         let usage = || {
             let calls: u64 = servers.iter().map(RedisServer::script_calls).sum();
-            (calls as f64, servers.iter().map(processor_seconds).sum::<f64>())
+            let times = servers.iter().map(|server| cpu_time(server.id()).expect("it runs"));
+            (calls as f64, times.sum::<Duration>().as_secs_f64())
         };
         let (before, start) = (usage(), Instant::now());
         let decisions = self.decisions(instances, if is_idle { SETTLING } else { RUN }).await;
@@ -75,9 +77,4 @@ impl Load {
         callers.join_all().await;
         total.load(Relaxed) as f64
     }
-}
-
-fn processor_seconds(server: &RedisServer) -> f64 {
-    let info: redis::InfoDict = server.query("INFO cpu");
-    ["used_cpu_sys", "used_cpu_user"].iter().filter_map(|name| info.get::<f64>(name)).sum()
 }

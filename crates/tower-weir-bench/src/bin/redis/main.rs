@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
 use tower_weir::{Limit, Rate};
+use tower_weir_bench::table::{self, rough};
 use tower_weir_examples::redis_server::RedisServer;
 
 use crate::contender::{Contender, Design};
@@ -47,9 +48,9 @@ const CASES: [Case; 6] = [
     ("exact, one hot key", Design::Exact(BUCKET), Load::new(MANY, 1)),
     ("exact, 100,000 keys", Design::Exact(BUCKET), Load::new(MANY, KEYS)),
     ("exact, one request at a time", Design::Exact(BUCKET), Load::new(1, 1)),
-    ("leased, one hot key", Design::LeasedAlone(BUCKET), Load::new(MANY, 1)),
+    ("leased, one hot key, the decision alone", Design::LeasedAlone(BUCKET), Load::new(MANY, 1)),
     ("leased, one hot key, with the HTTP service", Design::Leased(BUCKET), Load::new(MANY, 1)),
-    ("leased, 1,000 keys", Design::LeasedAlone(BUCKET), Load::new(MANY, 1_000)),
+    ("leased, 1,000 keys, the decision alone", Design::LeasedAlone(BUCKET), Load::new(MANY, 1_000)),
 ];
 
 fn speed() {
@@ -57,33 +58,31 @@ fn speed() {
     let [fixed, sliding] =
         [Limit::fixed_window(ROOMY), Limit::sliding_window(ROOMY)].map(Design::Exact);
     let windows = [
-        ("fixed window, 100,000 keys", fixed, Load::new(MANY, KEYS)),
-        ("sliding window, one hot key", sliding, Load::new(MANY, 1)),
-        ("sliding window, 100,000 keys", sliding, Load::new(MANY, KEYS)),
-        ("sliding window, one request at a time", sliding, Load::new(1, 1)),
+        ("exact, 100,000 keys, fixed window", fixed, Load::new(MANY, KEYS)),
+        ("exact, one hot key, sliding window", sliding, Load::new(MANY, 1)),
+        ("exact, 100,000 keys, sliding window", sliding, Load::new(MANY, KEYS)),
+        ("exact, one request at a time, sliding window", sliding, Load::new(1, 1)),
     ];
-    println!("\nOne thread");
-    compare(&runtime(1), &server, &server.url(), &[&CASES[..], &windows].concat());
+    compare("on loopback", &runtime(1), &server, &server.url(), &[&CASES[..], &windows].concat());
 }
 
 fn threads() {
     let server = RedisServer::start("");
-    println!("\nTwo threads");
-    compare(&runtime(2), &server, &server.url(), &CASES[..4]);
+    compare("on two threads", &runtime(2), &server, &server.url(), &CASES[..4]);
 }
 
 fn distance() {
     let server = RedisServer::start("");
     for added in [1, 20].map(Duration::from_millis) {
-        println!("\nOne thread, {added:?} of added round trip");
-        compare(&runtime(1), &server, &delay::proxy(server.port(), added), &CASES[..4]);
+        let title = format!("with {added:?} of added round trip");
+        compare(&title, &runtime(1), &server, &delay::proxy(server.port(), added), &CASES[..4]);
     }
 }
 
 /// Prints each case's middle round. In a round, the two designs run one after the other.
-fn compare(runtime: &Runtime, server: &RedisServer, url: &str, cases: &[Case]) {
-    println!("| case | usual | tower-weir | ratio | usual latency | latency | decisions a call |");
-    println!("| --- | --- | --- | --- | --- | --- | --- |");
+fn compare(title: &str, runtime: &Runtime, server: &RedisServer, url: &str, cases: &[Case]) {
+    let columns = "usual: | tower-weir: | ratio: | usual / our latency: | decisions a call:";
+    table::start(&format!("decisions a second, {title} | {columns}"));
     for &(name, design, load) in cases {
         let measure = |design| {
             runtime.block_on(async {
@@ -98,11 +97,11 @@ fn compare(runtime: &Runtime, server: &RedisServer, url: &str, cases: &[Case]) {
         let [usual_latency, latency] =
             [usual, ours].map(|it| Duration::from_secs_f64(load.in_flight as f64 / it.per_second));
         println!(
-            "| {name} | {:.0}/s | {:.0}/s | {:.2}x | {usual_latency:.1?} | {latency:.1?} | {:.1} |",
-            usual.per_second,
-            ours.per_second,
+            "| {name} | {} | {} | {:.1} | {usual_latency:.1?} / {latency:.1?} | {} |",
+            rough(usual.per_second),
+            rough(ours.per_second),
             ratio(middle),
-            ours.per_call,
+            rough(ours.per_call),
         );
     }
 }
@@ -113,11 +112,9 @@ fn fleet() {
     const IN_FLIGHT: usize = 4_000;
     let (single, cluster, runtime) = ([RedisServer::start("")], RedisServer::cluster(), runtime(1));
     println!("\nDecisions for a second of Redis's processor time, {IN_FLIGHT} requests in flight");
-    println!(
-        "| servers | instances | usual | exact, 100,000 keys | exact, one key | leased, one key | idle |"
-    );
-    println!("| --- | --- | --- | --- | --- | --- | --- |");
-    for servers in [&single[..], &cluster] {
+    let ours = "exact, 100,000 keys: | exact, one key: | leased, one key: | load when idle:";
+    table::start(&format!("servers | instances: | usual: | {ours}"));
+    for (name, servers) in [("one", &single[..]), ("Cluster of three", &cluster)] {
         for instances in [10, 100, 1_000] {
             let measure = |design, in_flight, keys| {
                 runtime.block_on(async {
@@ -130,13 +127,13 @@ fn fleet() {
             };
             let carried = |design, keys| {
                 let measured = measure(design, IN_FLIGHT, keys);
-                format!("{:.0}", measured.per_second / measured.cores_used)
+                rough(measured.per_second / measured.cores_used)
             };
             let usual = if servers.len() == 1 { carried(Design::Usual, KEYS) } else { "".into() };
             let (exact, leased) = (Design::Exact(BUCKET), Design::Leased(BUCKET));
             let ours = [carried(exact, KEYS), carried(exact, 1), carried(leased, 1)].join(" | ");
             let idle = 100.0 * measure(exact, 0, 1).cores_used;
-            println!("| {} | {instances} | {usual} | {ours} | {idle:.1}% |", servers.len());
+            println!("| {name} | {instances} | {usual} | {ours} | {idle:.1}% |");
         }
     }
 }

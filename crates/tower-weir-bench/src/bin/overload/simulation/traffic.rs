@@ -1,11 +1,9 @@
 //! A scenario's requests: open-loop Poisson arrivals with log-normal service times.
 
-use std::f64::consts::TAU;
-
 use http::Request;
+use tower_weir_bench::random::{log_normal, next_gap};
 
 use super::scenario::{Mix, Scenario, Size};
-use crate::next_gap;
 
 /// What a request asks of the backend.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -78,10 +76,4 @@ pub(crate) fn jobs(scenario: &Scenario, size: Size, seed: u64) -> Vec<Job> {
         Job { at, task, shard: random.usize(..size.workers), is_critical, tenant }
     };
     std::iter::repeat_with(next).take_while(|job| job.at < scenario.end * size.stretch).collect()
-}
-
-/// A log-normal number whose mean is 1.
-fn log_normal(random: &mut fastrand::Rng, sigma: f64) -> f64 {
-    let normal = (2.0 * next_gap(random, 1.0)).sqrt() * (TAU * random.f64()).cos();
-    (sigma * normal - sigma * sigma / 2.0).exp()
 }

@@ -10,10 +10,12 @@ use hyper_util::rt::TokioExecutor;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tonic::transport::Endpoint;
+use tower_weir_bench::random::next_gap;
+use tower_weir_bench::table;
 use tower_weir_examples::stock::{Item, StockClient};
 
 use super::servers::Server;
-use crate::{next_gap, p99};
+use crate::p99;
 
 const DEADLINE: Duration = Duration::from_secs(1);
 /// Seconds at half load, and then seconds of overload.
@@ -42,10 +44,7 @@ pub(crate) fn cpu() -> bool {
     let threads =
         std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));
     let mut met = true;
-    println!(
-        "| server | capacity | layer | answered, of capacity | p99 | timed out |\n|{}",
-        " --- |".repeat(6)
-    );
+    table::start("server | capacity: | layer | answered, of capacity: | p99: | timed out:");
     for (name, start, connect) in stacks {
         let server = start(threads, false);
         let capacity = client.block_on(async { capacity(&connect(&server), threads).await });

@@ -7,11 +7,12 @@ use axum::Router;
 use axum::routing::get;
 use axum::serve::ListenerExt;
 use futures_util::stream::BoxStream;
-use tokio::net::{TcpListener, TcpSocket};
+use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tonic::transport::server::TcpIncoming;
 use tonic::{Request, Response, Status};
 use tower_weir::LoadShedLayer;
+use tower_weir_bench::server::listen;
 use tower_weir_examples::stock::{Item, Level, Stock, StockServer};
 
 /// How long a CPU-bound handler computes.
@@ -62,12 +63,7 @@ impl Server {
             .enable_all()
             .build();
         let runtime = runtime.expect("a runtime starts");
-        let listener = runtime.block_on(async {
-            let socket = TcpSocket::new_v4()?;
-            socket.bind(([127, 0, 0, 1], 0).into())?;
-            socket.listen(1024)
-        });
-        let listener = listener.expect("a loopback port is free");
+        let listener = runtime.block_on(async { listen() }).expect("a loopback port is free");
         let address = listener.local_addr().expect("the listener is bound");
         runtime.spawn(serve(listener));
         Self { address, _runtime: runtime }

@@ -1,16 +1,14 @@
 //! What someone sees who benchmarks an app with wrk, before and after adding the shedder.
 
-use std::process::Command;
+use tower_weir_bench::table::{self, whole};
+use tower_weir_bench::wrk::{self, Run};
 
 use super::servers::Server;
 
 /// Prints the results, and tells whether the shedder kept its share of the throughput.
 pub(crate) fn wrk() -> bool {
     let mut met = true;
-    println!(
-        "| handler | connections | without | with | kept | refused |\n|{}",
-        " --- |".repeat(6)
-    );
+    table::start("handler | connections: | without: | with: | kept: | refused:");
     // An empty handler's throughput is the noisiest, so it takes the most turns.
     for (handler, turns, target) in [("empty", 8, 0.97), ("burn", 1, 0.95), ("sleep", 1, 0.95)] {
         for connections in [32, 256] {
@@ -23,14 +21,14 @@ pub(crate) fn wrk() -> bool {
             };
             let mut turns: Vec<_> = (0..turns).map(turn).collect();
             let refused: f64 = turns.iter().map(|[_, with]| with.refused).sum();
-            let kept = |[without, with]: &[Run; 2]| with.per_second / without.per_second;
+            let kept = |[without, with]: &[Run; 2]| with.rate() / without.rate();
             turns.sort_by(|a, b| kept(a).total_cmp(&kept(b)));
             let median @ [without, with] = &turns[turns.len() / 2];
             met &= kept(median) >= target && refused == 0.0;
             println!(
-                "| {handler} | {connections} | {:.0}/s | {:.0}/s | {:.1}% | {refused} |",
-                without.per_second,
-                with.per_second,
+                "| {handler} | {connections} | {}/s | {}/s | {:.1}% | {refused} |",
+                whole(without.rate()),
+                whole(with.rate()),
                 100.0 * kept(median),
             );
         }
@@ -38,25 +36,9 @@ pub(crate) fn wrk() -> bool {
     met
 }
 
-struct Run {
-    /// Successful responses a second.
-    per_second: f64,
-    refused: f64,
-}
-
-fn measure(handler: &str, connections: usize, protected: bool) -> Run {
+fn measure(handler: &str, connections: u32, protected: bool) -> Run {
     let (threads, seconds) = if handler == "empty" { (1, 1) } else { (2, 2) };
     let server = Server::axum(threads, protected);
-    let output = Command::new("wrk")
-        .args(["-t1", &format!("-c{connections}"), &format!("-d{seconds}s")])
-        .arg(format!("http://{}/{handler}", server.address))
-        .output()
-        .expect("wrk is installed");
-    let report = String::from_utf8_lossy(&output.stdout);
-    let figure =
-        |label: &str| report.split_once(label)?.1.split_whitespace().next()?.parse::<f64>().ok();
-    let refused = figure("Non-2xx or 3xx responses:").unwrap_or(0.0);
-    let per_second =
-        figure("Requests/sec:").expect("wrk reports its rate") - refused / f64::from(seconds);
-    Run { per_second, refused }
+    let url = format!("http://{}/{handler}", server.address);
+    wrk::run(&url, connections, seconds, "").expect("wrk runs")
 }
