@@ -1,11 +1,11 @@
 //! One shard's keys, and which of them go when room is needed.
 
+use std::convert::identity;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use hashbrown::HashTable;
-
+use super::slots::{Entry, Slots};
 use super::{Census, Shard};
 use crate::Nanos;
 use crate::key::KeyId;
@@ -29,108 +29,70 @@ pub trait Retain {
 
 /// Values by key, within the bound of their table.
 pub struct Entries<V> {
-    entries: HashTable<Entry<V>>,
+    slots: Slots<V>,
     census: Arc<Census>,
-}
-
-struct Entry<V> {
-    /// The key's hash, with its low byte given over to how often the key has asked.
-    tag: u64,
-    value: V,
-}
-
-const ASKED: u64 = 0xff;
-
-impl<V> Entry<V> {
-    #[inline]
-    fn is(&self, key: KeyId) -> bool {
-        (self.tag ^ key.0) & !ASKED == 0
-    }
-
-    fn asked(&self) -> usize {
-        (self.tag & ASKED) as usize
-    }
-
-    fn position(&self) -> u64 {
-        position(self.tag)
-    }
-}
-
-/// hashbrown reads the lowest and the highest bits; bits up to 32 chose the shard.
-#[inline]
-fn position(hash: u64) -> u64 {
-    (hash & !ASKED) ^ (hash >> 32)
 }
 
 impl<V> Entries<V> {
     /// No keys yet, counted in `census`.
     pub fn new(census: &Arc<Census>) -> Self {
-        Self { entries: HashTable::new(), census: census.clone() }
+        Self { slots: Slots::with_room_for(0), census: census.clone() }
     }
 
     /// The key's value, without noting that it asked.
     #[inline]
     pub fn get(&mut self, key: KeyId) -> Option<&mut V> {
-        self.entries.find_mut(position(key.0), |entry| entry.is(key)).map(|entry| &mut entry.value)
+        Some(&mut self.slots.get(key)?.value)
     }
 
     /// The key's value, noting that it asked: keys that ask most are the last to be dropped.
-    #[inline]
+    #[inline(always)]
     pub fn ask(&mut self, key: KeyId) -> Option<&mut V> {
-        let entry = self.entries.find_mut(position(key.0), |entry| entry.is(key))?;
-        if entry.tag & ASKED != ASKED {
-            entry.tag += 1;
-        }
+        let entry = self.slots.get(key)?;
+        entry.note_asking();
         Some(&mut entry.value)
     }
 
     /// Adds a key that is not here. It fails only if the table is full and this shard all pinned.
     pub fn insert(&mut self, key: KeyId, value: V, worth: impl Fn(&V) -> Worth) -> Option<&mut V> {
         if self.census.keys.load(Relaxed) >= self.census.max_keys.load(Relaxed) {
-            let held = self.entries.len();
+            let held = self.slots.len();
             self.evict(&worth);
-            if held > 0 && self.entries.len() == held {
+            if held > 0 && self.slots.len() == held {
                 return None;
             }
-        } else if self.entries.len() == self.entries.capacity() {
+        }
+        if self.slots.is_crowded() {
             self.drop_idle(&worth);
-            // Without a margin, a shard that stays nearly full would be swept on every insert.
-            self.rebuild(self.entries.len() * 9 / 8 + 1);
+            self.slots = self.slots.refit(identity);
         }
         self.census.keys.fetch_add(1, Relaxed);
-        let entry = Entry { tag: key.0 & !ASKED, value };
-        let inserted = self.entries.insert_unique(entry.position(), entry, Entry::position);
-        Some(&mut inserted.into_mut().value)
+        Some(&mut self.slots.insert(Entry::new(key, value)).value)
     }
 
     /// Forgets a key.
     pub fn remove(&mut self, key: KeyId) -> Option<V> {
-        let found = self.entries.find_entry(position(key.0), |entry| entry.is(key)).ok()?;
+        let removed = self.slots.remove(key)?;
         self.census.keys.fetch_sub(1, Relaxed);
-        Some(found.remove().0.value)
+        Some(removed.value)
     }
 
     /// Every value.
     pub fn values(&mut self) -> impl Iterator<Item = &mut V> {
-        self.entries.iter_mut().map(|entry| &mut entry.value)
+        self.slots.iter_mut().map(|entry| &mut entry.value)
     }
 
     /// Moves every key into new entries, with its value converted.
-    pub fn convert<W>(&mut self, mut convert: impl FnMut(V) -> W) -> Entries<W> {
-        let mut entries = HashTable::with_capacity(self.entries.len());
-        for Entry { tag, value } in self.entries.drain() {
-            let entry = Entry { tag, value: convert(value) };
-            entries.insert_unique(entry.position(), entry, Entry::position);
-        }
-        Entries { entries, census: self.census.clone() }
+    pub fn convert<W>(&mut self, convert: impl FnMut(V) -> W) -> Entries<W> {
+        Entries { slots: self.slots.refit(convert), census: self.census.clone() }
     }
 
     /// Drops what is idle and gives its memory back. Says how many entries it looked at.
     pub fn sweep_by(&mut self, worth: impl Fn(&V) -> Worth) -> usize {
-        let seen = self.entries.len();
+        let seen = self.slots.len();
         self.drop_idle(&worth);
-        if self.entries.capacity() > 4 * self.entries.len().max(4) {
-            self.rebuild(2 * self.entries.len());
+        if self.slots.is_sparse() {
+            self.slots = self.slots.refit(identity);
         }
         seen
     }
@@ -142,38 +104,50 @@ impl<V> Entries<V> {
     /// Frees an eighth of the shard, so that the next many inserts find room: idle keys first,
     /// then those that have asked least.
     fn evict(&mut self, worth: &impl Fn(&V) -> Worth) {
-        let target = self.entries.len() * 7 / 8;
-        self.drop_idle(worth);
-        let droppable = |entry: &Entry<V>| worth(&entry.value) != Worth::Pinned;
-        let mut quota_by_asked = [0; ASKED as usize + 1];
-        for entry in self.entries.iter().filter(|entry| droppable(entry)) {
-            quota_by_asked[entry.asked()] += 1;
+        let mut to_drop = self.slots.len().div_ceil(8);
+        let mut cohorts = [Cohort::default(); 256];
+        for entry in self.slots.iter_mut() {
+            match worth(&entry.value) {
+                Worth::Idle => to_drop = to_drop.saturating_sub(1),
+                Worth::Counting => cohorts[usize::from(entry.asked())].size += 1,
+                Worth::Pinned => {}
+            }
         }
-        let mut to_drop = self.entries.len().saturating_sub(target);
-        for quota in &mut quota_by_asked {
-            *quota = to_drop.min(*quota);
-            to_drop -= *quota;
+        for cohort in &mut cohorts {
+            cohort.to_drop = to_drop.min(cohort.size);
+            to_drop -= cohort.to_drop;
         }
-        self.retain(|entry| {
-            let quota = &mut quota_by_asked[entry.asked()];
-            let goes = *quota > 0 && droppable(entry);
-            *quota -= usize::from(goes);
-            !goes
+        self.retain(|entry| match worth(&entry.value) {
+            Worth::Idle => false,
+            Worth::Counting => cohorts[usize::from(entry.asked())].keeps_next(),
+            Worth::Pinned => true,
         });
-        self.rebuild(self.entries.len() + 1);
     }
 
-    fn retain(&mut self, mut keep: impl FnMut(&Entry<V>) -> bool) {
-        let held = self.entries.len();
-        self.entries.retain(|entry| keep(entry));
-        self.census.keys.fetch_sub(held - self.entries.len(), Relaxed);
+    fn retain(&mut self, keep: impl FnMut(&Entry<V>) -> bool) {
+        let held = self.slots.len();
+        self.slots.retain(keep);
+        self.census.keys.fetch_sub(held - self.slots.len(), Relaxed);
     }
+}
 
-    /// Also clears the marks that removals leave, for which hashbrown would double its size.
-    fn rebuild(&mut self, capacity: usize) {
-        for entry in std::mem::replace(&mut self.entries, HashTable::with_capacity(capacity)) {
-            self.entries.insert_unique(entry.position(), entry, Entry::position);
+/// The keys that have asked equally often, and how many of them must go.
+#[derive(Clone, Copy, Default)]
+struct Cohort {
+    size: usize,
+    to_drop: usize,
+    owed: usize,
+}
+
+impl Cohort {
+    /// Spreads the losses evenly. Taking the first keys would crowd the rest into the last slots.
+    fn keeps_next(&mut self) -> bool {
+        self.owed += self.to_drop;
+        let keeps = self.owed < self.size.max(1);
+        if !keeps {
+            self.owed -= self.size;
         }
+        keeps
     }
 }
 
@@ -185,7 +159,7 @@ impl<V: Retain> Shard for Entries<V> {
 
 impl<V> fmt::Debug for Entries<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Entries").field("len", &self.entries.len()).finish()
+        f.debug_struct("Entries").field("len", &self.slots.len()).finish()
     }
 }
 

@@ -4,6 +4,7 @@
 //! A shard is usually just [`Entries`].
 
 mod entries;
+mod slots;
 
 use std::fmt;
 use std::ops::DerefMut;
@@ -20,7 +21,7 @@ use crate::{BuildError, Nanos, do_chore};
 pub const DEFAULT_MAX_KEYS: usize = 1 << 20;
 const GREATEST_MAX_KEYS: usize = 200_000_000;
 
-/// A full shard fits hashbrown's 4,096 buckets, which take 3,584 entries, with room for chance.
+/// So many take some tens of microseconds to move or sweep.
 const KEYS_PER_SHARD: usize = 3_200;
 /// One step of the sweep looks at about this many entries, and steps are this far apart.
 const SWEEP_STEP: (usize, Nanos) = (2_000, 5_000_000);

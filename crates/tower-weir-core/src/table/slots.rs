@@ -1,0 +1,163 @@
+//! A hash table in which a key lies beside its value, at or soon after the place its hash names.
+//!
+//! With a million keys a lookup costs its cache misses. This makes one, where a table that keeps
+//! its control bytes apart makes two.
+
+use std::num::NonZeroU64;
+
+use crate::key::KeyId;
+
+/// The low byte of a tag. Its other bytes are the key's hash.
+const ASKED: u64 = 0xff;
+
+pub(super) struct Entry<V> {
+    tag: NonZeroU64,
+    pub(super) value: V,
+}
+
+impl<V> Entry<V> {
+    /// A key that has asked once.
+    pub(super) fn new(key: KeyId, value: V) -> Self {
+        Self { tag: NonZeroU64::MIN | key.0 & !ASKED, value }
+    }
+
+    /// How often the key has asked, up to 255.
+    pub(super) fn asked(&self) -> u8 {
+        self.tag.get() as u8
+    }
+
+    #[inline]
+    pub(super) fn note_asking(&mut self) {
+        if self.asked() < u8::MAX {
+            self.tag = self.tag.saturating_add(1);
+        }
+    }
+}
+
+/// At least one slot is always vacant, unless there are none, so every search ends.
+pub(super) struct Slots<V> {
+    slots: Box<[Option<Entry<V>>]>,
+    len: usize,
+}
+
+impl<V> Slots<V> {
+    /// Slots for `count` entries, which can grow by over a quarter before they are crowded.
+    pub(super) fn with_room_for(count: usize) -> Self {
+        let slots = if count == 0 { 0 } else { count * 3 / 2 + 6 };
+        Self { slots: std::iter::repeat_with(|| None).take(slots).collect(), len: 0 }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether one more entry would take over six sevenths of the slots.
+    pub(super) fn is_crowded(&self) -> bool {
+        (self.len + 1) * 7 > self.slots.len() * 6
+    }
+
+    /// Whether there is memory worth giving back.
+    pub(super) fn is_sparse(&self) -> bool {
+        self.slots.len() > 4 * self.len.max(4)
+    }
+
+    #[inline(always)]
+    pub(super) fn get(&mut self, key: KeyId) -> Option<&mut Entry<V>> {
+        let place = self.place_of(key.0);
+        self.slots.get_mut(place)?.as_mut()
+    }
+
+    /// Adds a key that is not here, to slots that are not crowded.
+    pub(super) fn insert(&mut self, entry: Entry<V>) -> &mut Entry<V> {
+        self.len += 1;
+        let place = self.place_of(entry.tag.get());
+        self.slots[place].insert(entry)
+    }
+
+    pub(super) fn remove(&mut self, key: KeyId) -> Option<Entry<V>> {
+        let mut place = self.place_of(key.0);
+        let removed = self.take(place)?;
+        // A search for one of the entries that follow would end at the gap.
+        loop {
+            place = self.after(place);
+            let Some(displaced) = self.take(place) else { return Some(removed) };
+            self.insert(displaced);
+        }
+    }
+
+    pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = &mut Entry<V>> {
+        self.slots.iter_mut().flatten()
+    }
+
+    pub(super) fn retain(&mut self, mut keep: impl FnMut(&Entry<V>) -> bool) {
+        // Going round from a gap, an entry that is put back lands at or before where it was.
+        let gap = self.slots.iter().position(Option::is_none).unwrap_or(0);
+        for place in (gap..self.slots.len()).chain(0..gap) {
+            if let Some(entry) = self.take(place).filter(&mut keep) {
+                self.insert(entry);
+            }
+        }
+    }
+
+    /// Takes every entry out, into slots with room for one more.
+    pub(super) fn refit<W>(&mut self, mut convert: impl FnMut(V) -> W) -> Slots<W> {
+        let Self { slots, len } = std::mem::replace(self, Self::with_room_for(0));
+        let mut fitted = Slots::with_room_for(len + 1);
+        for Entry { tag, value } in slots.into_iter().flatten() {
+            fitted.insert(Entry { tag, value: convert(value) });
+        }
+        fitted
+    }
+
+    fn take(&mut self, place: usize) -> Option<Entry<V>> {
+        self.slots.get_mut(place)?.take().inspect(|_| self.len -= 1)
+    }
+
+    /// Where the key is, or would go. The hash's low half has chosen the shard.
+    #[inline(always)]
+    fn place_of(&self, hash: u64) -> usize {
+        let mut place = (((hash >> 32) * self.slots.len() as u64) >> 32) as usize;
+        while let Some(Some(entry)) = self.slots.get(place)
+            && (entry.tag.get() ^ hash) & !ASKED != 0
+        {
+            place = self.after(place);
+        }
+        place
+    }
+
+    #[inline(always)]
+    fn after(&self, place: usize) -> usize {
+        if place + 1 == self.slots.len() { 0 } else { place + 1 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn it_holds_what_a_map_holds_through_inserts_and_removals() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let keys = [(); 24].map(|()| KeyId(random.u64(..)));
+        let (mut slots, mut model) = (Slots::with_room_for(8), HashMap::new());
+        for step in 0..20_000 {
+            let key = keys[random.usize(..keys.len())];
+            if model.contains_key(&key) || slots.is_crowded() {
+                assert_eq!(slots.remove(key).map(|entry| entry.value), model.remove(&key));
+            } else {
+                slots.insert(Entry::new(key, step));
+                model.insert(key, step);
+            }
+            if step % 7 == 0 {
+                slots.retain(|entry| entry.value % 5 != step % 5);
+                model.retain(|_, value| *value % 5 != step % 5);
+            }
+            assert_eq!(slots.len(), model.len());
+            for key in keys {
+                assert_eq!(slots.get(key).map(|entry| &entry.value), model.get(&key));
+            }
+        }
+    }
+}
