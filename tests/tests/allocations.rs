@@ -12,7 +12,8 @@ use tower_weir::*;
 use tower_weir_tests::{get, send};
 
 fn allocations<S: Service<Request<Body>, Error: Debug> + Clone>(service: &S) -> u64 {
-    let request = || get("/a.B/C?k=v", &[("content-type", "application/grpc"), ("cookie", "k=v")]);
+    let fields = [("content-type", "application/grpc"), ("cookie", "a%20=b; k=v%3A")];
+    let request = || get("/a.B/C?a+b=%41&k=v+%3A", &fields);
     let call = |request| drop(send(service, request).now_or_never().unwrap());
     (0..100).for_each(|_| call(request()));
     let requests: Vec<_> = (0..2_000).map(|_| request()).collect();

@@ -6,9 +6,8 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use http::request::Parts;
-use ipnet::IpNet;
 
-use super::client_ip::parse_networks;
+use super::networks::Networks;
 use super::{ClientIp, Key, KeyId, Source};
 use crate::BuildError;
 use crate::handle::Predicate;
@@ -49,15 +48,10 @@ impl Key {
 impl ClientIp {
     /// The requests whose client is in one of these networks, such as `192.0.2.0/24`.
     pub fn within(self, networks: impl IntoIterator<Item: AsRef<str>>) -> AllowList {
-        let networks = self.check().and(parse_networks("allow", networks));
-        AllowList(networks.map(|networks| -> Predicate {
-            // Sorted and disjoint, so that a long list takes a binary search.
-            let networks = IpNet::aggregate(&networks);
+        let mut listed = Networks::default();
+        AllowList(self.check().and(listed.add("allow", networks)).map(|()| -> Predicate {
             Arc::new(move |request| {
-                self.find(request).is_some_and(|client| {
-                    let after = networks.partition_point(|network| network.network() <= client);
-                    networks[..after].last().is_some_and(|network| network.contains(&client))
-                })
+                self.find(request).is_some_and(|client| listed.contains(client))
             })
         }))
     }

@@ -7,24 +7,24 @@ use std::net::{IpAddr, SocketAddr};
 use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
 use http::HeaderName;
 use http::request::Parts;
-use ipnet::{IpNet, Ipv4Net};
 #[cfg(feature = "tonic")]
 use tonic::transport::server::TcpConnectInfo;
 
+use super::networks::Networks;
 use super::{Key, forwarded, header_name};
 use crate::BuildError;
 
 /// The client's address: the socket's peer, unless that is a proxy listed in
 /// [`behind`](ClientIp::behind). IPv6 clients are grouped by /64.
 pub fn client_ip() -> ClientIp {
-    ClientIp { proxies: Vec::new(), header: None, error: None }
+    ClientIp { proxies: Networks::default(), header: None, error: None }
 }
 
 /// The key that [`client_ip`] makes.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ClientIp {
-    proxies: Vec<IpNet>,
+    proxies: Networks,
     header: Option<HeaderName>,
     error: Option<BuildError>,
 }
@@ -37,9 +37,8 @@ impl ClientIp {
     /// Believes the forwarding header as far as these proxies wrote it. Each is an address or a
     /// network, such as `10.0.0.0/8`.
     pub fn behind(mut self, proxies: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        match parse_networks("behind", proxies) {
-            Ok(networks) => self.proxies.extend(networks),
-            Err(error) => self.error = Some(error),
+        if let Err(error) = self.proxies.add("behind", proxies) {
+            self.error = Some(error);
         }
         self
     }
@@ -76,7 +75,7 @@ impl ClientIp {
     /// Whether this address is one of the listed proxies.
     #[inline]
     pub fn trusts(&self, address: IpAddr) -> bool {
-        self.proxies.iter().any(|network| network.contains(&address))
+        self.proxies.contains(address)
     }
 
     /// The client's whole address, or `None` if the request does not say who its peer is.
@@ -151,26 +150,4 @@ fn group(address: IpAddr) -> u64 {
             bits => (bits >> 64) as u64,
         },
     }
-}
-
-/// Reads an address or a network, such as `192.0.2.7` or `10.0.0.0/8`. The error says what is wrong.
-pub fn parse_network(text: &str) -> Result<IpNet, String> {
-    let trimmed = text.trim();
-    let network = trimmed.parse().or_else(|_| trimmed.parse::<IpAddr>().map(IpNet::from));
-    let network = network
-        .map_err(|_| format!("{text:?} is not an address or a network such as \"10.0.0.0/8\""))?;
-    // Addresses are compared in their plain form, so `::ffff:10.0.0.0/104` must be too.
-    Ok(match (network.addr().to_canonical(), network.prefix_len().checked_sub(96)) {
-        (IpAddr::V4(address), Some(bits)) => Ipv4Net::new_assert(address, bits).into(),
-        _ => network,
-    })
-}
-
-pub(super) fn parse_networks(
-    setting: &'static str,
-    texts: impl IntoIterator<Item: AsRef<str>>,
-) -> Result<Vec<IpNet>, BuildError> {
-    let networks: Result<_, _> =
-        texts.into_iter().map(|text| parse_network(text.as_ref())).collect();
-    networks.map_err(|problem| BuildError::new(setting, problem))
 }

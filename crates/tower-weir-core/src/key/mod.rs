@@ -15,6 +15,8 @@ mod allow;
 mod client_ip;
 mod forwarded;
 mod id;
+mod networks;
+mod pairs;
 mod values;
 
 use std::fmt;
@@ -25,8 +27,9 @@ use http::HeaderName;
 use http::request::Parts;
 
 pub use self::allow::AllowList;
-pub use self::client_ip::{ClientIp, PeerAddr, client_ip, group_of, parse_network, peer_ip};
+pub use self::client_ip::{ClientIp, PeerAddr, client_ip, group_of, peer_ip};
 pub use self::id::KeyId;
+pub use self::networks::parse_network;
 pub use self::values::{RouteName, endpoint_of};
 use crate::{BuildError, Reason, Refusal};
 
@@ -34,7 +37,7 @@ use crate::{BuildError, Reason, Refusal};
 #[derive(Clone)]
 pub struct Key(Source);
 
-type Custom = Arc<dyn Fn(&Parts, &mut dyn Hasher) -> bool + Send + Sync>;
+type Custom = Arc<dyn Fn(&Parts, &mut dyn Hasher) -> Option<()> + Send + Sync>;
 
 #[derive(Clone)]
 enum Source {
@@ -87,7 +90,7 @@ pub fn from_fn<K: Hash>(key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'stati
 }
 
 fn custom(write: impl Fn(&Parts, &mut dyn Hasher) -> Option<()> + Send + Sync + 'static) -> Key {
-    Key(Source::Custom(Arc::new(move |request, hasher| write(request, hasher).is_some())))
+    Key(Source::Custom(Arc::new(write)))
 }
 
 fn feed(value: &impl Hash, mut hasher: &mut dyn Hasher) {
@@ -164,14 +167,14 @@ impl Key {
         let found = match &self.0 {
             Source::ClientIp(client) => {
                 client.group(request).ok_or_else(no_peer_address)?.hash(hasher);
-                true
+                Some(())
             }
-            Source::Header(name) => write_text(values::header(request, name), hasher),
-            Source::Cookie(name) => write_text(values::cookie(request, name), hasher),
-            Source::Query(name) => {
-                write_text(values::query(request, name).as_deref().map(str::as_bytes), hasher)
+            Source::Header(name) => {
+                values::header(request, name).map(|text| write_text(text, hasher))
             }
-            Source::Text(find) => write_text(find(request), hasher),
+            Source::Cookie(name) => pairs::cookie(request, name).map(|value| value.write(hasher)),
+            Source::Query(name) => pairs::query(request, name).map(|value| value.write(hasher)),
+            Source::Text(find) => find(request).map(|text| write_text(text.as_bytes(), hasher)),
             Source::Custom(write) => write(request, hasher),
             Source::Both(pair) => {
                 return Ok(pair[0].write(request, hasher)? & pair[1].write(request, hasher)?);
@@ -185,21 +188,19 @@ impl Key {
                 Otherwise(()).hash(hasher);
                 return pair[1].write(request, hasher);
             }
-            Source::Invalid(_) => false,
+            Source::Invalid(_) => None,
         };
-        if !found {
+        if found.is_none() {
             hasher.write_u64(0x6d69_7373_696e_6721);
         }
-        Ok(found)
+        Ok(found.is_some())
     }
 }
 
 /// Hashes bytes as a `str` hashes itself, so that the same text given as a `&str` finds the key.
-fn write_text(text: Option<impl AsRef<[u8]>>, hasher: &mut impl Hasher) -> bool {
-    let Some(text) = text else { return false };
-    hasher.write(text.as_ref());
+fn write_text(text: &[u8], hasher: &mut impl Hasher) {
+    hasher.write(text);
     hasher.write_u8(0xff);
-    true
 }
 
 #[inline]

@@ -1,9 +1,7 @@
 //! Finding a key's text in a request.
 
-use std::borrow::Cow;
-
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, header::COOKIE};
+use http::{HeaderName, HeaderValue};
 
 use crate::grpc;
 
@@ -12,26 +10,8 @@ pub(super) fn header<'a>(request: &'a Parts, name: &HeaderName) -> Option<&'a [u
     agreed(lines.map(<[u8]>::trim_ascii)).filter(|value| !value.is_empty())
 }
 
-pub(super) fn cookie<'a>(request: &'a Parts, name: &str) -> Option<Cow<'a, [u8]>> {
-    let lines = request.headers.get_all(COOKIE).iter();
-    let pairs = lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b';'));
-    let values = pairs.filter_map(|pair| {
-        let mut halves = pair.splitn(2, |&byte| byte == b'=').map(<[u8]>::trim_ascii);
-        let decode = |text| Cow::from(percent_encoding::percent_decode(text));
-        (decode(halves.next()?) == name.as_bytes()).then_some(())?;
-        Some(decode(unquote(halves.next()?)))
-    });
-    agreed(values).filter(|value| !value.is_empty())
-}
-
-pub(super) fn query<'a>(request: &'a Parts, name: &str) -> Option<Cow<'a, str>> {
-    let pairs = form_urlencoded::parse(request.uri.query()?.as_bytes());
-    let values = pairs.filter_map(|(found, value)| (found == name).then_some(value));
-    agreed(values).filter(|value| !value.is_empty())
-}
-
 /// The value, if every mention of it agrees.
-fn agreed<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
+pub(super) fn agreed<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
     let first = values.next()?;
     values.all(|other| other == first).then_some(first)
 }

@@ -1,0 +1,81 @@
+//! Finding one value among the `name=value` pairs of a query or of cookies.
+
+use std::hash::Hasher;
+
+use http::header::COOKIE;
+use http::request::Parts;
+use percent_encoding::percent_decode;
+use smallvec::SmallVec;
+
+use super::values::{agreed, unquote};
+use super::write_text;
+
+/// Text as it was sent, which is decoded only if it is needed.
+#[derive(Clone, Copy)]
+pub(super) struct Encoded<'a> {
+    sent: &'a [u8],
+    /// In a query, `+` is a space and bytes that are not UTF-8 are read as U+FFFD.
+    in_query: bool,
+}
+
+pub(super) fn cookie<'a>(request: &'a Parts, name: &str) -> Option<Encoded<'a>> {
+    let lines = request.headers.get_all(COOKIE).iter();
+    let values =
+        lines.flat_map(|line| pairs(line.as_bytes(), b';')).filter_map(|(found, value)| {
+            let encoded = |sent| Encoded { sent, in_query: false };
+            encoded(found.trim_ascii()).is(name).then_some(())?;
+            Some(encoded(unquote(value?.trim_ascii())))
+        });
+    agreed(values).filter(|value| !value.sent.is_empty())
+}
+
+pub(super) fn query<'a>(request: &'a Parts, name: &str) -> Option<Encoded<'a>> {
+    let values = pairs(request.uri.query()?.as_bytes(), b'&').filter_map(|(found, value)| {
+        let encoded = |sent| Encoded { sent, in_query: true };
+        encoded(found).is(name).then(|| encoded(value.unwrap_or_default()))
+    });
+    agreed(values).filter(|value| !value.sent.is_empty())
+}
+
+fn pairs(text: &[u8], separator: u8) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+    let mut start = 0;
+    memchr::memchr_iter(separator, text).chain([text.len()]).map(move |end| {
+        let pair = &text[std::mem::replace(&mut start, end + 1)..end];
+        let mut halves = pair.splitn(2, |&byte| byte == b'=');
+        (halves.next().unwrap_or_default(), halves.next())
+    })
+}
+
+impl Encoded<'_> {
+    pub(super) fn write(self, hasher: &mut impl Hasher) {
+        self.decoded(|text| write_text(text, hasher));
+    }
+
+    fn is(self, name: &str) -> bool {
+        self.decoded(|text| text == name.as_bytes())
+    }
+
+    #[inline]
+    fn decoded<T>(self, read: impl FnOnce(&[u8]) -> T) -> T {
+        if self.sent.iter().fold(true, |plain, &byte| plain & !matches!(byte, b'%' | b'+' | 128..))
+        {
+            return read(self.sent);
+        }
+        let mut text = SmallVec::<[u8; 512]>::new();
+        if !self.in_query {
+            text.extend(percent_decode(self.sent));
+            return read(&text);
+        }
+        for word in self.sent.split(|&byte| byte == b'+') {
+            text.extend(percent_decode(word).chain([b' ']));
+        }
+        text.pop();
+        read(String::from_utf8_lossy(&text).as_bytes())
+    }
+}
+
+impl PartialEq for Encoded<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.sent == other.sent || self.decoded(|text| other.decoded(|other| text == other))
+    }
+}
