@@ -17,6 +17,11 @@ pub fn nanos(duration: Duration) -> Nanos {
     duration.as_nanos().try_into().unwrap_or(Nanos::MAX)
 }
 
+/// A duration in seconds, rounded up.
+pub fn whole_seconds(duration: Duration) -> u64 {
+    duration.as_secs().saturating_add((duration.subsec_nanos() > 0).into())
+}
+
 /// A layer's source of time. Setting the system's date does not move it.
 #[derive(Clone)]
 pub struct Clock(Source);

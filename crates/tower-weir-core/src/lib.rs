@@ -26,7 +26,7 @@ pub mod table;
 mod upload;
 
 pub use chores::{do_chore, postponing_chores};
-pub use clock::{Clock, Nanos, nanos};
+pub use clock::{Clock, Nanos, nanos, whole_seconds};
 pub use engine::{
     AsErrors, AsHttpErrors, AsResponses, Classify, ClassifyFuture, ClassifyLayer, Guarded,
     ResponseBody, ResponseFuture,

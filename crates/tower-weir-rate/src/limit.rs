@@ -10,7 +10,7 @@ use crate::Rate;
 /// The arithmetic counts sixteenths of a nanosecond in 64 bits, which must also hold the uptime.
 pub(crate) const LONGEST_SPAN: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 const MOST_LIMITS: usize = 16;
-const MOST_SLICES: u32 = 1_000;
+pub(crate) const MOST_SLICES: u32 = 1_000;
 
 /// A rate and its algorithm. A [`Rate`] converts into a token bucket.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -8,7 +8,7 @@ use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderValue, Request, Response};
 
 use super::Whole;
-use crate::{Denial, DenialParts, Reason, grpc};
+use crate::{Denial, DenialParts, Reason, grpc, whole_seconds};
 
 type Later = Pin<Box<dyn Future<Output = Response<Whole>> + Send>>;
 
@@ -51,7 +51,7 @@ pub(super) fn answer<B: 'static>(request: Request<B>, mut denial: Denial) -> Ans
         headers.remove(CONTENT_TYPE);
         let refuses = response.status() == refusal.reason().status();
         if let Some(wait) = refusal.retry_after().filter(|_| refuses) {
-            response.headers_mut().entry(RETRY_AFTER).or_insert_with(|| whole_seconds(wait));
+            response.headers_mut().entry(RETRY_AFTER).or_insert_with(|| retry_after_value(wait));
         }
         response.headers_mut().extend(headers);
         response.extensions_mut().insert(refusal);
@@ -75,7 +75,7 @@ fn refusal_response(denial: Denial) -> Response<Whole> {
     } else {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
         if let Some(wait) = refusal.retry_after() {
-            headers.insert(RETRY_AFTER, whole_seconds(wait));
+            headers.insert(RETRY_AFTER, retry_after_value(wait));
         }
         *response.status_mut() = reason.status();
         if let Some(layer) = &refusal.layer {
@@ -96,8 +96,8 @@ fn grpc_status(reason: Reason) -> &'static str {
 }
 
 /// Rounded up and never 0, so that a client that obeys is not refused again.
-fn whole_seconds(wait: Duration) -> HeaderValue {
-    match wait.as_secs().saturating_add(u64::from(wait.subsec_nanos() > 0)) {
+fn retry_after_value(wait: Duration) -> HeaderValue {
+    match whole_seconds(wait) {
         0 | 1 => HeaderValue::from_static("1"),
         seconds => seconds.into(),
     }

@@ -7,6 +7,7 @@ use tower_weir_core::Nanos;
 
 use super::{Arithmetic, period};
 use crate::Rate;
+use crate::limit::MOST_SLICES;
 
 /// The state is these three words, then the entries, oldest first.
 const LENGTH: usize = 0;
@@ -28,7 +29,7 @@ pub(super) struct SlidingWindow {
 impl SlidingWindow {
     pub(super) fn new(rate: Rate, slices: u32) -> Self {
         let (count, period, slices) =
-            (rate.count(), period(rate), u64::from(slices.clamp(1, 1_000)));
+            (rate.count(), period(rate), u64::from(slices.clamp(1, MOST_SLICES)));
         let most_entries = count.min(slices + 1) as usize;
         Self { count, period, slice: period.div_ceil(slices), most_entries }
     }

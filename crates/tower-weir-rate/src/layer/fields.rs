@@ -1,9 +1,8 @@
 //! The response fields that tell a client what it has left.
 
-use std::time::Duration;
-
 use http::header::Entry;
 use http::{HeaderMap, HeaderName, HeaderValue};
+use tower_weir_core::whole_seconds;
 
 use crate::{Limit, Limits, Standing};
 
@@ -117,8 +116,4 @@ const PRINTABLE: &str = "layer names are checked to be printable";
 
 fn printable(text: &[u8]) -> HeaderValue {
     HeaderValue::from_bytes(text).expect(PRINTABLE)
-}
-
-fn whole_seconds(time: Duration) -> u64 {
-    time.as_secs().saturating_add((time.subsec_nanos() > 0).into()).min(GREATEST_INTEGER)
 }
