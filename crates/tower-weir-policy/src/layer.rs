@@ -199,16 +199,15 @@ impl Guard for PolicyGuard {
 
     #[inline]
     fn admit(&self, request: &Parts, _: Priority) -> Admission<PolicyPermit> {
-        match self.running.rules.with(|rules| rules.admit(request)) {
-            Admission::Wait(_) if self.lineage().reporter.is_shadow() => {
-                Admission::Admit(PolicyPermit::default())
+        let mut admission = self.running.rules.with(|rules| rules.admit(request));
+        if self.lineage().reporter.is_shadow() {
+            match &mut admission {
+                Admission::Wait(_) => admission = Admission::Admit(PolicyPermit::default()),
+                Admission::Admit(permit) => permit.release_bandwidth(),
+                Admission::Pass | Admission::Refuse(_) => {}
             }
-            Admission::Admit(mut permit) if self.lineage().reporter.is_shadow() => {
-                permit.release_bandwidth();
-                Admission::Admit(permit)
-            }
-            admission => admission,
         }
+        admission
     }
 
     fn gauges(&self) -> Gauges {

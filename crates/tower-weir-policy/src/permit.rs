@@ -2,12 +2,12 @@
 
 use std::cell::RefCell;
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use http::response::Parts;
 use http::{Response, StatusCode};
 use tower_weir_core::{
-    Denial, Direction, Guard, Outcome, Permit, Reply, Reporter, Stopwatch, Throttle, Upload,
+    Denial, Direction, Guard, Outcome, Permit, Reply, Stopwatch, Throttle, Upload,
 };
 
 use crate::rule::{AnyPermit, AnyRule, dispatch};
@@ -96,12 +96,11 @@ macro_rules! each {
 
 impl PolicyPermit {
     #[inline(always)]
-    pub(crate) fn hold(&mut self, rule: usize, reporter: &Arc<Reporter>, permit: AnyPermit) {
+    pub(crate) fn hold(&mut self, rule: usize, stopwatch: Option<Stopwatch>, permit: AnyPermit) {
         if self.held.capacity() == 0 {
             self.held =
                 SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default();
         }
-        let stopwatch = reporter.stopwatch();
         self.held.push(Held { permit: Some(permit), rule, stopwatch, verdict: OnceLock::new() });
     }
 
@@ -118,6 +117,9 @@ impl PolicyPermit {
     /// Tells the earlier rules that `refuser` has turned the request away.
     #[inline(never)]
     pub(crate) fn give_up(&mut self, rules: &[AnyRule], refuser: &AnyRule, denial: &mut Denial) {
+        if self.held.is_empty() {
+            return;
+        }
         self.held.iter_mut().for_each(|held| held.stopwatch = None);
         if let AnyRule::Rate(_) = refuser {
             for Held { permit, rule, .. } in self.held.drain(..) {
@@ -144,6 +146,12 @@ fn is_promising(reply: Reply<'_>) -> bool {
 }
 
 impl Permit for PolicyPermit {
+    #[inline]
+    fn is_spent(&self) -> bool {
+        self.held.iter().all(|held| held.stopwatch.is_none())
+            && !any!(self, |permit| !permit.is_spent())
+    }
+
     #[inline]
     fn judges(&self) -> bool {
         any!(self, |permit| permit.judges())

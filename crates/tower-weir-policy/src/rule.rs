@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use http::request::Parts;
 use tower_weir_breaker::{CircuitBreakerGuard, CircuitBreakerLayer};
 use tower_weir_concurrency::{ConcurrencyGuard, ConcurrencyLayer};
-use tower_weir_core::{Admission, AnyHandle, Denial, Guard, Handle, Reporter, Wait};
+use tower_weir_core::{AnyHandle, Denial, Guard, Handle, Reporter, Wait};
 use tower_weir_rate::{BandwidthGuard, BandwidthLayer, RateLimitGuard, RateLimitLayer};
 use tower_weir_shed::{LoadShedGuard, LoadShedLayer};
 
@@ -101,30 +101,12 @@ impl AnyRule {
 /// A rule's answer still to come. `None` is an admission that needs no permit.
 pub(crate) type RuleWait = Pin<Box<dyn Wait<Permit = Option<AnyPermit>>>>;
 
-/// Why a request cannot go on to its next rule.
-pub(crate) enum Stop {
-    Wait(RuleWait),
-    Refuse(Denial),
-}
-
-/// Puts a request to one rule, and hands its permit, if it gives one, to `hold`.
-#[inline(always)]
-pub(crate) fn ask<G: Kind>(
+/// Has the rule count the answer of its own wait.
+pub(crate) fn conclusion<G: Kind>(
     handle: &Handle<G>,
-    request: &Parts,
-    hold: impl FnOnce(AnyPermit),
-) -> Result<(), Stop> {
-    match handle.decide(request) {
-        Admission::Admit(permit) => {
-            hold(G::permit(permit));
-            Ok(())
-        }
-        Admission::Pass => Ok(()),
-        Admission::Wait(wait) => {
-            Err(Stop::Wait(Box::pin(Concluding { handle: handle.clone(), wait })))
-        }
-        Admission::Refuse(denial) => Err(Stop::Refuse(denial)),
-    }
+    wait: Pin<Box<dyn Wait<Permit = G::Permit>>>,
+) -> RuleWait {
+    Box::pin(Concluding { handle: handle.clone(), wait })
 }
 
 struct Concluding<G: Guard> {

@@ -7,11 +7,13 @@ use std::time::Duration;
 
 use http::request::Parts;
 use tower_weir_config::{Matcher, Matches};
-use tower_weir_core::{Admission, Denial, Nanos, Reason, Refusal, Wait, grpc, nanos};
+use tower_weir_core::{
+    Admission, Denial, Handle, Nanos, Permit, Reason, Refusal, Wait, grpc, nanos,
+};
 
 use crate::PolicyPermit;
 use crate::exempt::Exempt;
-use crate::rule::{AnyRule, RuleWait, Stage, Stop, ask, dispatch};
+use crate::rule::{AnyRule, Kind, RuleWait, Stage, conclusion, dispatch};
 
 #[derive(Debug, Default)]
 pub(crate) struct RuleSet {
@@ -27,6 +29,27 @@ struct Progress {
     /// With their rules' places. Only rate limits are waited for together.
     waits: Vec<(usize, RuleWait)>,
     permit: PolicyPermit,
+}
+
+impl Progress {
+    /// Puts the request to the rule in place `at`, and keeps its permit or its wait.
+    #[inline(always)]
+    fn ask<G: Kind>(&mut self, at: usize, rule: &Handle<G>, request: &Parts) -> Result<(), Denial> {
+        match rule.decide(request) {
+            Admission::Admit(permit) => {
+                let stopwatch = rule.reporter().stopwatch();
+                // A spent permit is kept only to be revoked, should another rule refuse.
+                let is_last = self.ahead.peek().is_none() && self.waits.is_empty();
+                if !(is_last && permit.is_spent() && stopwatch.is_none()) {
+                    self.permit.hold(at, stopwatch, G::permit(permit));
+                }
+            }
+            Admission::Pass => {}
+            Admission::Wait(wait) => self.waits.push((at, conclusion(rule, wait))),
+            Admission::Refuse(denial) => return Err(denial),
+        }
+        Ok(())
+    }
 }
 
 impl RuleSet {
@@ -55,21 +78,14 @@ impl RuleSet {
     /// shared limits make one round trip.
     #[inline]
     fn advance(&self, request: &Parts, progress: &mut Progress) -> Result<(), Denial> {
-        let Progress { ahead, waits, permit } = progress;
-        while let Some(at) = ahead.peek() {
+        while let Some(at) = progress.ahead.peek() {
             let rule = &self.rules[at];
-            if !waits.is_empty() && rule.stage() != Stage::Rate {
+            if !progress.waits.is_empty() && rule.stage() != Stage::Rate {
                 break;
             }
-            ahead.next();
-            let asked = dispatch!(AnyRule, rule, |handle| {
-                ask(handle, request, |given| permit.hold(at, handle.reporter(), given))
-            });
-            match asked {
-                Ok(()) => {}
-                Err(Stop::Wait(wait)) => waits.push((at, wait)),
-                Err(Stop::Refuse(denial)) => return Err(self.give_up(at, denial, progress)),
-            }
+            progress.ahead.next();
+            dispatch!(AnyRule, rule, |handle| progress.ask(at, handle, request))
+                .map_err(|denial| self.give_up(at, denial, progress))?;
         }
         Ok(())
     }
@@ -105,10 +121,10 @@ impl Wait for Waiting {
             });
             let Some((place, at, answer)) = ended else { return Poll::Pending };
             drop(progress.waits.remove(place));
-            if let Some(given) = answer.map_err(|denial| set.give_up(at, denial, progress))? {
-                progress.permit.hold(at, set.rules[at].reporter(), given);
-            }
             let reporter = set.rules[at].reporter();
+            if let Some(given) = answer.map_err(|denial| set.give_up(at, denial, progress))? {
+                progress.permit.hold(at, reporter.stopwatch(), given);
+            }
             if deadline.is_some_and(|end| reporter.clock().now() >= end) && !reporter.is_shadow() {
                 let refusal = Refusal::new(Reason::WaitedTooLong, Duration::from_secs(1));
                 return Poll::Ready(Err(set.give_up(at, refusal.into(), progress)));

@@ -14,9 +14,9 @@ local micros = clock[1] * 1e6 + into_second / 1000
 local values, reply = call('MGET', unpack(keys)), { pack('<d', micros), nil, nil, nil }
 local at, several, rewritten, expiry, expiry_text, run = 1, #keys > 1, nil, nil, nil, nil
 
--- Setting `arithmetic` up takes as long as a round trip on loopback, so the usual errand does
--- without it: one take that a lone limit has room for, with no one waiting. If this is one, it
--- gives the new value and the times that `arithmetic` would.
+-- With `arithmetic`, a call takes Redis twice as long for one key, and half as long again for many.
+-- So the usual errand does without it: one take that a lone limit has room for, with no one waiting.
+-- If this is one, it gives the new value and the times that `arithmetic` would.
 local function take_at_once(value, cost, count, shape, kind, period, a, b, c)
   local elapsed, idle, first, from = 0, nil, 0, nil
   if value then
