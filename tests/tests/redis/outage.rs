@@ -49,7 +49,7 @@ async fn a_frozen_server_is_waited_for_once() {
     let layers = instances::<2>(&store, |store| per_user(quota(10)).shared(store, "api")).await;
     counted(&server, 2).await;
 
-    signal(&server, "STOP");
+    signal(server.id(), "STOP").unwrap();
     let start = Instant::now();
     assert_eq!(admitted(&layers, "ann", 10).await, 10);
     assert!(start.elapsed() < timeout * 4, "{:?}", start.elapsed());
@@ -59,7 +59,7 @@ async fn a_frozen_server_is_waited_for_once() {
         tokio::time::sleep(millis(60)).await;
     }
 
-    signal(&server, "CONT");
+    signal(server.id(), "CONT").unwrap();
     let took = eventually("sharing resumes", async || shares(&layers, 10).await).await;
     assert!(took < Duration::from_secs(5), "{took:?}");
 }
@@ -69,7 +69,7 @@ async fn a_server_that_is_down_or_silent_from_the_start_leaves_the_configured_sh
     for is_frozen in [false, true] {
         let mut server = RedisServer::start("");
         if is_frozen {
-            signal(&server, "STOP");
+            signal(server.id(), "STOP").unwrap();
         } else {
             server.kill();
         }

@@ -1,6 +1,5 @@
 //! Instances of an app, and ways to look at their Redis.
 
-use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use tower_weir::{
     EventKind, Limit, Limits, Rate, RateLimitBuilder, RateLimitLayer, RedisStore,
     RedisStoreBuilder, key,
 };
+pub(crate) use tower_weir_examples::process::signal;
 pub(crate) use tower_weir_examples::redis_server::{RedisServer, query as try_query};
 pub(crate) use tower_weir_tests::{eventually, millis};
 use tower_weir_tests::{get, handler};
@@ -114,10 +114,4 @@ pub(crate) async fn counted(server: &RedisServer, count: u64) {
         eventually("each asks again", async || scores().iter().all(|(id, at)| before[id] < *at))
             .await;
     }
-}
-
-/// `STOP` freezes the server, and `CONT` thaws it.
-pub(crate) fn signal(server: &RedisServer, signal: &str) {
-    let command = format!("kill -{signal} {}", server.id());
-    assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
 }
