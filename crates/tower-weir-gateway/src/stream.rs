@@ -50,6 +50,22 @@ impl Stream {
         Self { transport: Transport::Tls(Box::new(tls.into())), unread: Bytes::new() }
     }
 
+    fn tcp(&self) -> &TcpStream {
+        match &self.transport {
+            Transport::Plain(tcp) => tcp,
+            Transport::Tls(tls) => tls.get_ref().0,
+        }
+    }
+
+    /// Ready when [`Self::poll_more`] is worth a try. It reads nothing.
+    pub(crate) fn poll_readable(&self, cx: &mut Context<'_>) -> Poll<()> {
+        match &self.transport {
+            // TLS has read ahead.
+            Transport::Tls(tls) if !tls.get_ref().1.wants_read() => Poll::Ready(()),
+            _ => self.tcp().poll_read_ready(cx).map(drop),
+        }
+    }
+
     /// Adds to `unread` and says how much, 0 at the end. It holds no buffer while it waits.
     pub(crate) fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<usize>> {
         let mut scratch = [MaybeUninit::uninit(); SMALL_READ];
@@ -71,11 +87,7 @@ impl Stream {
 
     /// Asks the kernel, which may know of a close that the runtime has not yet heard of.
     pub(crate) fn has_nothing_to_read(&self) -> bool {
-        let tcp = match &self.transport {
-            Transport::Plain(tcp) => tcp,
-            Transport::Tls(tls) => tls.get_ref().0,
-        };
-        let peeked = SockRef::from(tcp).peek(&mut [MaybeUninit::uninit()]);
+        let peeked = SockRef::from(self.tcp()).peek(&mut [MaybeUninit::uninit()]);
         peeked.is_err_and(|error| would_block(&error))
     }
 }

@@ -7,16 +7,17 @@ use std::sync::Arc;
 
 use tokio::net::{TcpListener, TcpStream};
 
+use super::connection;
 use super::exchange::App;
+use super::seats::Seats;
 use super::workers::Worker;
-use super::{Shared, connection};
 use crate::sparse_log::SparseLog;
 
 /// Runs on the first of its workers.
 pub(super) struct Acceptor<S> {
     pub(super) workers: Vec<Worker>,
     pub(super) app: S,
-    pub(super) shared: Arc<Shared>,
+    pub(super) seats: Arc<Seats>,
 }
 
 impl<S: App> Acceptor<S> {
@@ -38,7 +39,7 @@ impl<S: App> Acceptor<S> {
         // Closing the listener resets the clients that have connected and wait in its backlog.
         let listener = listener.into_std()?;
         while let Ok((tcp, peer)) = listener.accept()
-            && !self.shared.seats.are_all_taken()
+            && !self.seats.are_all_taken()
         {
             tcp.set_nonblocking(true)?;
             self.deal(TcpStream::from_std(tcp)?, peer);
@@ -50,9 +51,9 @@ impl<S: App> Acceptor<S> {
         use ErrorKind::{ConnectionAborted, ConnectionReset};
         match listener.accept().await {
             Ok((tcp, peer)) => {
-                while self.shared.seats.are_all_taken() {
+                while self.seats.are_all_taken() {
                     warnings.warn("at `max_connections`: closing idle ones, and new clients wait");
-                    self.shared.seats.make_room().await;
+                    self.seats.make_room().await;
                 }
                 self.deal(tcp, peer);
             }
@@ -60,7 +61,7 @@ impl<S: App> Acceptor<S> {
             Err(error) => {
                 warnings.warn(format_args!("cannot accept a connection: {error}"));
                 crate::upstream::close_idle_connections();
-                self.shared.seats.make_room().await;
+                self.seats.make_room().await;
             }
         }
     }
@@ -68,15 +69,12 @@ impl<S: App> Acceptor<S> {
     fn deal(&self, tcp: TcpStream, peer: SocketAddr) {
         let least_loaded = self.workers.iter().enumerate().min_by_key(|(_, worker)| worker.load());
         let Some((index, worker)) = least_loaded else { return };
-        let seat = self.shared.seats.take(&worker.load);
-        let (app, shared) = (self.app.clone(), self.shared.clone());
-        if index == 0 {
-            tokio::spawn(connection::serve(tcp, peer, seat, app, shared));
-            return;
-        }
         let _in_worker = worker.runtime.enter();
-        if let Ok(tcp) = tcp.into_std().and_then(TcpStream::from_std) {
-            tokio::spawn(connection::serve(tcp, peer, seat, app, shared));
+        // A socket is polled by the runtime that it is registered with.
+        let moved = if index == 0 { Ok(tcp) } else { tcp.into_std().and_then(TcpStream::from_std) };
+        if let Ok(tcp) = moved {
+            let (seat, app) = (self.seats.take(&worker.load), self.app.clone());
+            tokio::spawn(connection::serve(tcp, peer, seat, app, worker.shared.clone()));
         }
     }
 }

@@ -9,6 +9,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
@@ -24,6 +25,15 @@ const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 /// How long a client that owes a request has left once its seat is wanted.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 
+/// What a client with no request under way is doing, and since when.
+#[derive(Clone, Copy)]
+enum Client {
+    Idle(Instant),
+    /// It has connected or begun a request, and owes the rest of the head.
+    Owing(Instant),
+}
+
+/// Ends with the connection. It returns an `Option` only so that `?` can end it.
 pub(super) async fn serve(
     tcp: TcpStream,
     peer: SocketAddr,
@@ -31,19 +41,15 @@ pub(super) async fn serve(
     app: impl App,
     shared: Arc<Shared>,
 ) -> Option<()> {
-    let limits = &shared.limits;
-    let mut owed_since = Some(Instant::now());
+    let mut client = Client::Owing(Instant::now());
     let stream = match &shared.tls {
         None => Stream::plain(tcp),
-        Some(tls) => {
-            let handshake = Box::pin(tls.accept(tcp));
-            Stream::tls(wait(handshake, owed_since, &shared).await?.ok()?)
-        }
+        Some(tls) => Stream::tls(wait(Box::pin(tls.accept(tcp)), client, &shared).await?.ok()?),
     };
-    let mut socket = Socket::new(stream, seat, limits.stall_timeout);
-    let exchanges = Exchanges::new(app, peer, &socket, &shared);
+    let mut socket = Socket::new(stream, seat, shared.limits.stall_timeout);
+    let mut exchanges = Exchanges::new(app, peer, &socket, &shared);
     while HTTP2_PREFACE.starts_with(&socket.stream.unread) {
-        read_more(&mut socket, owed_since, &shared).await?;
+        read_more(&mut socket, client, &shared).await?;
     }
     if socket.stream.unread.starts_with(HTTP2_PREFACE) {
         Box::pin(http2::serve(socket, exchanges, &shared)).await;
@@ -53,58 +59,61 @@ pub(super) async fn serve(
     loop {
         let served_before = socket.activity.served();
         // Boxed in one expression, so that a parked task has no room for it.
-        socket = Box::pin(http1::serve_until_quiet(socket, exchanges.clone(), &shared, is_brisk))
-            .await?;
-        let parked = Instant::now();
-        if socket.activity.served() == served_before {
-            owed_since.get_or_insert(parked);
-        } else {
-            owed_since = (!socket.stream.unread.trim_ascii().is_empty()).then_some(parked);
-        }
-        read_more(&mut socket, owed_since, &shared).await?;
+        (socket, exchanges) =
+            Box::pin(http1::serve_until_quiet(socket, exchanges, &shared, is_brisk)).await?;
+        let (parked, has_served) = (Instant::now(), socket.activity.served() != served_before);
+        client = match client {
+            Client::Owing(since) if !has_served => Client::Owing(since),
+            _ if has_served && !has_part_of_a_head(&socket) => Client::Idle(parked),
+            _ => Client::Owing(parked),
+        };
+        read_more(&mut socket, client, &shared).await?;
         is_brisk = parked.elapsed() < http1::BRISK;
     }
 }
 
-/// Waits for more of a request. `None` means that the connection is over.
-async fn read_more(
-    socket: &mut Socket,
-    owed_since: Option<Instant>,
-    shared: &Shared,
-) -> Option<()> {
-    const TIMED_OUT: &[u8] =
-        b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
-    if let Some(read) = wait(poll_fn(|cx| socket.stream.poll_more(cx)), owed_since, shared).await {
-        return read.is_ok_and(|length| length > 0).then_some(());
-    }
-    let farewell = async {
-        if !socket.stream.unread.trim_ascii().is_empty() {
-            socket.write_all(TIMED_OUT).await?;
+fn has_part_of_a_head(socket: &Socket) -> bool {
+    !socket.stream.unread.trim_ascii().is_empty()
+}
+
+/// Waits for more of a request, and for its turn. `None` means that the connection is over.
+async fn read_more(socket: &mut Socket, client: Client, shared: &Shared) -> Option<()> {
+    while wait(poll_fn(|cx| socket.stream.poll_readable(cx)), client, shared).await.is_some() {
+        shared.turnstile.pass().await;
+        if let Some(read) = poll_fn(|cx| socket.stream.poll_more(cx)).now_or_never() {
+            return read.is_ok_and(|length| length > 0).then_some(());
         }
-        socket.shutdown().await
-    };
-    let _ = Box::pin(timeout(GRACE, farewell)).await;
+    }
+    let _ = Box::pin(timeout(GRACE, send_off(socket))).await;
     None
 }
 
-/// Waits for a client that is idle, or that has owed a request's head since the given time.
-async fn wait<T>(
-    client: impl Future<Output = T>,
-    owed_since: Option<Instant>,
-    shared: &Shared,
-) -> Option<T> {
-    let deadline = match owed_since {
-        Some(since) => {
-            Some(since + shared.limits.head_timeout).filter(|&at| at > Instant::now())?
-        }
-        None => Instant::now() + shared.limits.idle_timeout,
+async fn send_off(socket: &mut Socket) -> std::io::Result<()> {
+    const TIMED_OUT: &[u8] =
+        b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+    if has_part_of_a_head(socket) {
+        socket.write_all(TIMED_OUT).await?;
+    }
+    socket.shutdown().await
+}
+
+/// Waits for something that is up to the client, unless its time runs out or its seat is wanted.
+async fn wait<T>(event: impl Future<Output = T>, client: Client, shared: &Shared) -> Option<T> {
+    let deadline = match client {
+        Client::Idle(since) => since + shared.limits.idle_timeout,
+        Client::Owing(since) => since + shared.limits.head_timeout,
     };
-    let mut client = pin!(client);
+    // A client that always has another byte ready would never meet the timer.
+    if deadline <= Instant::now() {
+        return None;
+    }
+    let mut event = pin!(event);
     tokio::select! {
         biased;
-        done = &mut client => return Some(done),
+        done = &mut event => return Some(done),
         () = sleep_until(deadline) => return None,
         () = shared.seats.wanted() => {}
     }
-    timeout_at(deadline.min(owed_since? + GRACE), client).await.ok()
+    let Client::Owing(since) = client else { return None };
+    timeout_at(deadline.min(since + GRACE), event).await.ok()
 }

@@ -55,7 +55,6 @@ where
 pub(crate) struct Secure;
 
 /// The requests of one connection.
-#[derive(Clone)]
 pub(super) struct Exchanges<S> {
     app: RefCell<S>,
     peer: SocketAddr,

@@ -20,15 +20,17 @@ use super::socket::Socket;
 pub(super) const BRISK: Duration = Duration::from_millis(50);
 const LINGER: Duration = Duration::from_secs(2);
 
-/// Serves requests, and gives the socket back once they stop, unless it has closed.
-pub(super) async fn serve_until_quiet(
+/// Serves requests, and gives the connection back once they stop, unless it has closed.
+pub(super) async fn serve_until_quiet<S: App>(
     socket: Socket,
-    exchanges: Exchanges<impl App>,
+    exchanges: Exchanges<S>,
     shared: &Shared,
     is_brisk: bool,
-) -> Option<Socket> {
+) -> Option<(Socket, Exchanges<S>)> {
     let activity = socket.activity.clone();
-    let mut lull = Lull::new(activity.clone(), if is_brisk { BRISK } else { BRISK * 20 });
+    // One that is not brisk is parked at once, unless its request ends in another task.
+    let period = if is_brisk { BRISK } else { Duration::from_secs(1) };
+    let mut lull = Lull::new(activity.clone(), period);
     let mut idle_at = None;
     let mut drain = shared.seats.watch_for_drain();
     let mut connection = Builder::new()
@@ -44,7 +46,7 @@ pub(super) async fn serve_until_quiet(
             // Only now, as hyper would drop a request that it had not begun to read.
             if drain.has_just_begun(cx) {
                 Pin::new(&mut connection).graceful_shutdown();
-            } else if is_brisk || !activity.is_idle() {
+            } else if !activity.is_idle() || (is_brisk && !shared.turnstile.has_long_line()) {
                 ready!(lull.poll(cx));
                 return Poll::Ready(None);
             } else if idle_at.replace(activity.served()) == Some(activity.served()) {
@@ -66,7 +68,7 @@ pub(super) async fn serve_until_quiet(
     }
     // A copy, which does not keep hyper's buffer alive.
     socket.stream.unread = [parts.read_buf, socket.stream.unread].concat().into();
-    closed.is_none().then_some(socket)
+    closed.is_none().then_some((socket, parts.service))
 }
 
 /// Closing with bytes unread resets the connection, and the client may lose the response.

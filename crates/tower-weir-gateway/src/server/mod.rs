@@ -11,6 +11,7 @@ mod http2;
 mod seats;
 mod socket;
 mod stall;
+mod turnstile;
 mod upload;
 mod workers;
 
@@ -32,6 +33,7 @@ use self::descriptors::Descriptors;
 pub use self::exchange::App;
 pub(crate) use self::exchange::Secure;
 use self::seats::Seats;
+use self::turnstile::Turnstile;
 use self::workers::{Running, Worker};
 use crate::admin::Admin;
 use crate::stream;
@@ -51,6 +53,7 @@ pub struct Server {
     pub(crate) admin: Option<Box<Admin>>,
 }
 
+#[derive(Clone, Copy)]
 struct Limits {
     max_connections: usize,
     max_header_size: usize,
@@ -60,12 +63,13 @@ struct Limits {
     drain_timeout: Duration,
 }
 
-/// What all of a server's connections share.
+/// What the connections of one worker share.
 struct Shared {
     limits: Limits,
     seats: Arc<Seats>,
     tls: Option<TlsAcceptor>,
     access_log: Option<AccessLog>,
+    turnstile: Turnstile,
 }
 
 impl Limits {
@@ -141,14 +145,20 @@ impl Server {
     pub(crate) fn start(self, app: impl App) -> io::Result<Serving> {
         let Self { listener, limits, tls, .. } = self;
         let (access_log, log_written) = self.access_log.map(AccessLog::start).transpose()?.unzip();
-        let started = (0..self.threads).map(Worker::start);
+        let seats = Arc::new(Seats::new(limits.max_connections));
+        let started = (0..self.threads).map(|index| {
+            let (seats, tls, access_log) = (seats.clone(), tls.clone(), access_log.clone());
+            Worker::start(
+                index,
+                Shared { limits, seats, tls, access_log, turnstile: Turnstile::new() },
+            )
+        });
         let (workers, threads): (Vec<_>, _) = started.collect::<io::Result<_>>()?;
-        let (seats, drain_timeout) =
-            (Arc::new(Seats::new(limits.max_connections)), limits.drain_timeout);
-        let shared = Arc::new(Shared { limits, seats: seats.clone(), tls, access_log });
         let (stop, stopped) = oneshot::channel();
         let first = workers[0].runtime.clone();
-        let acceptor = first.spawn(Acceptor { workers, app, shared }.run(listener, stopped));
+        let acceptor = Acceptor { workers, app, seats: seats.clone() };
+        let acceptor = first.spawn(acceptor.run(listener, stopped));
+        let drain_timeout = limits.drain_timeout;
         Ok(Serving { stop, acceptor, seats, drain_timeout, threads, log_written })
     }
 }

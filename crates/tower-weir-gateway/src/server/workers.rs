@@ -8,9 +8,11 @@ use std::thread;
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::oneshot;
 
-#[derive(Clone)]
+use super::Shared;
+
 pub(super) struct Worker {
     pub(super) runtime: Handle,
+    pub(super) shared: Arc<Shared>,
     /// Its open connections.
     pub(super) load: Arc<AtomicUsize>,
 }
@@ -21,7 +23,7 @@ pub(super) struct Running {
 }
 
 impl Worker {
-    pub(super) fn start(index: usize) -> io::Result<(Self, Running)> {
+    pub(super) fn start(index: usize, shared: Shared) -> io::Result<(Self, Running)> {
         let (stop, stopped) = oneshot::channel();
         let (started, start) = std::sync::mpsc::channel();
         thread::Builder::new().name(format!("weir-{index}")).spawn(move || {
@@ -35,8 +37,11 @@ impl Worker {
                 }
             }
         })?;
-        let runtime = start.recv().map_err(io::Error::other)??;
-        Ok((Self { runtime, load: Arc::default() }, Running { _stop: stop }))
+        let runtime: Handle = start.recv().map_err(io::Error::other)??;
+        let shared = Arc::new(shared);
+        let own = shared.clone();
+        runtime.spawn(async move { own.turnstile.run().await });
+        Ok((Self { runtime, shared, load: Arc::default() }, Running { _stop: stop }))
     }
 
     pub(super) fn load(&self) -> usize {
