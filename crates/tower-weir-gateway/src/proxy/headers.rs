@@ -22,12 +22,9 @@ pub(crate) fn tokens(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     value.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
 }
 
-fn all_tokens(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &[u8]> {
-    headers.get_all(name).into_iter().flat_map(|value| tokens(value.as_bytes()))
-}
-
 fn lists(headers: &HeaderMap, name: HeaderName, wanted: &[u8]) -> bool {
-    all_tokens(headers, name).any(|token| token.eq_ignore_ascii_case(wanted))
+    let mut all = headers.get_all(name).into_iter().flat_map(|value| tokens(value.as_bytes()));
+    all.any(|token| token.eq_ignore_ascii_case(wanted))
 }
 
 fn is_hop_by_hop(name: &HeaderName) -> bool {
@@ -48,24 +45,34 @@ fn says_who_the_client_is(name: &HeaderName) -> bool {
     }
 }
 
-#[inline]
-fn is_unwanted(name: &HeaderName, is_believed: bool) -> bool {
-    is_hop_by_hop(name) || (!is_believed && says_who_the_client_is(name))
+/// Where a message comes from, which decides whether its forwarding fields are believed.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Sender {
+    Trusted,
+    Stranger,
 }
 
-/// Drops the fields that end at this hop, and forwarding fields unless their sender is believed.
-pub(super) fn drop_unwanted(headers: &mut HeaderMap, is_believed: bool) {
-    let unwanted = headers.keys().filter(|name| is_unwanted(name, is_believed));
-    let mut unwanted: SmallVec<[_; 4]> = unwanted.cloned().collect();
-    if unwanted.is_empty() {
-        return;
-    }
-    let named = all_tokens(headers, CONNECTION).filter(|name| *name != b"keep-alive");
-    let named = named.filter_map(|name| HeaderName::from_bytes(name).ok());
-    unwanted.extend(named.filter(|name| name != HOST));
-    for name in unwanted {
+/// Drops the fields that end at this hop, and a stranger's forwarding fields.
+#[inline]
+pub(super) fn drop_unwanted(headers: &mut HeaderMap, sender: Sender) {
+    for name in unwanted(headers, sender) {
         headers.remove(name);
     }
+}
+
+#[inline]
+fn unwanted(headers: &HeaderMap, sender: Sender) -> SmallVec<[HeaderName; 4]> {
+    let mut unwanted = SmallVec::new();
+    for (name, value) in headers {
+        if is_hop_by_hop(name) || (sender == Sender::Stranger && says_who_the_client_is(name)) {
+            unwanted.push(name.clone());
+        }
+        if name == CONNECTION && value != "keep-alive" {
+            let named = tokens(value.as_bytes()).flat_map(HeaderName::from_bytes);
+            unwanted.extend(named.filter(|name| name != HOST));
+        }
+    }
+    unwanted
 }
 
 /// Whose word on the client is passed on.
@@ -86,31 +93,32 @@ impl Forwarding {
     /// Turns the client's request into the one for the upstream.
     pub(crate) fn apply(&self, request: &mut Parts) {
         let peer = key::peer_ip(request);
-        let is_believed = peer.is_some_and(|peer| self.proxies.trusts(peer));
-        if let Some(name) = self.client_header.as_ref().filter(|_| !is_believed) {
+        let is_trusted = peer.is_some_and(|peer| self.proxies.trusts(peer));
+        let sender = if is_trusted { Sender::Trusted } else { Sender::Stranger };
+        if let Some(name) = self.client_header.as_ref().filter(|_| !is_trusted) {
             request.headers.remove(name);
         }
-        end_hop(request, is_believed);
-        describe_hop(request, peer, is_believed);
+        end_hop(request, sender);
+        describe_hop(request, peer, sender);
     }
 }
 
-fn end_hop(request: &mut Parts, is_believed: bool) {
+fn end_hop(request: &mut Parts, sender: Sender) {
     let headers = &mut request.headers;
     if request.version == Version::HTTP_2 && headers.contains_key(COOKIE) {
         join(headers, &COOKIE, b"; ", None);
     }
-    if !headers.keys().any(|name| is_unwanted(name, is_believed)) {
-        return;
-    }
-    let takes_trailers = lists(headers, TE, b"trailers");
+    let unwanted = unwanted(headers, sender);
+    let takes_trailers = unwanted.contains(&TE) && lists(headers, TE, b"trailers");
     // A tunnel that carries HTTP/2 would carry its requests past every limit.
-    let upgrade = headers.get(UPGRADE).cloned().filter(|_| {
-        request.version == Version::HTTP_11
-            && lists(headers, CONNECTION, b"upgrade")
-            && !lists(headers, UPGRADE, b"h2c")
-    });
-    drop_unwanted(headers, is_believed);
+    let may_upgrade = unwanted.contains(&UPGRADE)
+        && request.version == Version::HTTP_11
+        && lists(headers, CONNECTION, b"upgrade")
+        && !lists(headers, UPGRADE, b"h2c");
+    let upgrade = may_upgrade.then(|| headers.get(UPGRADE).cloned()).flatten();
+    for name in unwanted {
+        headers.remove(name);
+    }
     if takes_trailers {
         headers.insert(TE, HeaderValue::from_static("trailers"));
     }
@@ -119,7 +127,7 @@ fn end_hop(request: &mut Parts, is_believed: bool) {
     }
 }
 
-fn describe_hop(request: &mut Parts, peer: Option<IpAddr>, is_believed: bool) {
+fn describe_hop(request: &mut Parts, peer: Option<IpAddr>, sender: Sender) {
     let headers = &mut request.headers;
     let scheme = match request.extensions.get::<Secure>() {
         Some(Secure) => const { HeaderValue::from_static("https") },
@@ -130,7 +138,7 @@ fn describe_hop(request: &mut Parts, peer: Option<IpAddr>, is_believed: bool) {
         headers.entry(&X_FORWARDED_HOST).or_insert(host);
     }
     if let Some(peer) = peer {
-        add_hop(headers, peer, is_believed);
+        add_hop(headers, peer, sender);
     }
     let via = match request.version {
         Version::HTTP_2 => const { HeaderValue::from_static("2 weir") },
@@ -140,9 +148,9 @@ fn describe_hop(request: &mut Parts, peer: Option<IpAddr>, is_believed: bool) {
     headers.append(VIA, via);
 }
 
-fn add_hop(headers: &mut HeaderMap, peer: IpAddr, is_believed: bool) {
+fn add_hop(headers: &mut HeaderMap, peer: IpAddr, sender: Sender) {
     let address = address_text(peer);
-    if !is_believed {
+    if sender == Sender::Stranger {
         if let Ok(address) = HeaderValue::from_bytes(&address) {
             headers.insert(&X_FORWARDED_FOR, address);
         }

@@ -18,6 +18,7 @@ use tower_weir_config::Route;
 use tower_weir_core::Outcome;
 
 use self::budget::Budget;
+use self::headers::Sender;
 pub(crate) use self::headers::{Forwarding, tokens};
 use self::health::Trial;
 pub(crate) use self::replay::{Reader, Replay};
@@ -168,7 +169,7 @@ impl Proxy {
                     return tunnel::open(request, switched.0, switched.1);
                 }
                 Ok(Reply::Response(mut response)) => {
-                    headers::drop_unwanted(response.headers_mut(), true);
+                    headers::drop_unwanted(response.headers_mut(), Sender::Trusted);
                     return Ok(response);
                 }
                 Err(failure) => failure,

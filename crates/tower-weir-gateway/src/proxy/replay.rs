@@ -12,8 +12,8 @@ use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::headers;
-use crate::upstream::Failure;
+use super::headers::{self, Sender};
+use crate::upstream::{BadUpload, Failure};
 
 const LARGEST_KEPT: usize = 64 << 10;
 /// Counted for each frame beside its bytes, which bounds a body that comes in crumbs.
@@ -33,8 +33,7 @@ struct Source {
     /// The number of the one reader that may still read.
     reader: usize,
     progress: Progress,
-    /// Whether it stalled, if it has failed.
-    failed: Option<bool>,
+    failed: Option<BadUpload>,
 }
 
 /// Tells who is holding the request up.
@@ -82,7 +81,7 @@ impl Replay {
 
     /// The client's fault, if its body has failed.
     pub(super) fn failure(&self) -> Option<Failure> {
-        self.0.as_ref()?.lock().failed.map(|stalled| Failure::Upload { stalled })
+        self.0.as_ref()?.lock().failed.map(Failure::Upload)
     }
 }
 
@@ -107,7 +106,7 @@ impl Source {
             Some(Ok(frame)) => {
                 self.has_ended = frame.is_trailers() || self.body.is_end_stream();
                 if let Some(trailers) = frame.trailers_mut() {
-                    headers::drop_unwanted(trailers, false);
+                    headers::drop_unwanted(trailers, Sender::Stranger);
                 }
                 let data = frame.data_ref();
                 self.room = self.room.and_then(|room| room.checked_sub(data?.len() + FRAME_COST));
@@ -116,16 +115,17 @@ impl Source {
                     None => self.kept = Vec::new(),
                 }
             }
-            Some(Err(error)) => (self.room, self.failed) = (None, Some(is_timeout(error))),
+            Some(Err(error)) => (self.room, self.failed) = (None, Some(diagnose(error))),
         }
         Poll::Ready(frame).map_err(Into::into)
     }
 }
 
-fn is_timeout(error: &(dyn Error + 'static)) -> bool {
-    std::iter::successors(Some(error), |&error| error.source())
+fn diagnose(error: &(dyn Error + 'static)) -> BadUpload {
+    let has_timed_out = std::iter::successors(Some(error), |&error| error.source())
         .filter_map(|error| error.downcast_ref::<io::Error>())
-        .any(|error| error.kind() == io::ErrorKind::TimedOut)
+        .any(|error| error.kind() == io::ErrorKind::TimedOut);
+    if has_timed_out { BadUpload::Stalled } else { BadUpload::Incomplete }
 }
 
 impl Body for Reader {

@@ -6,6 +6,7 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use http::request::Parts;
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep_until};
 use tower_weir_core::grpc;
 
@@ -93,7 +94,8 @@ impl Timing {
                 return Poll::Ready(Some(done));
             }
             loop {
-                ready!(timer.as_mut().poll(cx));
+                // An upstream that sends without end uses up the task's budget at every poll.
+                ready!(pin!(unconstrained(timer.as_mut())).poll(cx));
                 let deadline = self.deadline(body.progress());
                 if deadline <= timer.deadline() {
                     return Poll::Ready(None);

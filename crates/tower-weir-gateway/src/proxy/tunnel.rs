@@ -1,22 +1,22 @@
 //! Bytes both ways after an upgrade, as for WebSocket.
 
-use std::convert::Infallible;
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll};
+use std::io;
+use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use http::header::{CONNECTION, UPGRADE};
 use http::request::Parts;
 use http::{HeaderValue, Response};
-use http_body::{Body, Frame};
+use http_body::Frame;
+use http_body_util::StreamBody;
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy, split};
-use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::headers;
+use super::headers::{self, Sender};
 use crate::ResponseBody;
 use crate::stream::Stream;
 use crate::upstream::Failure;
@@ -32,7 +32,7 @@ pub(super) fn open(
     let (Some(client), Some(protocol)) = (asked, response.headers().get(UPGRADE).cloned()) else {
         return Err(Failure::broken("a 101 that was not asked for, or that names no protocol"));
     };
-    headers::drop_unwanted(response.headers_mut(), true);
+    headers::drop_unwanted(response.headers_mut(), Sender::Trusted);
     response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
     response.headers_mut().insert(UPGRADE, protocol);
     let tunnel = tokio::spawn(async move {
@@ -40,7 +40,9 @@ pub(super) fn open(
             relay(client, upstream).await;
         }
     });
-    Ok(response.map(|()| ResponseBody::streamed(UntilClosed(tunnel))))
+    // An empty body that ends with the tunnel, so that layers hold their slots until then.
+    let until_closed = stream::once(tunnel).filter_map(async |_| None::<io::Result<Frame<Bytes>>>);
+    Ok(response.map(|()| ResponseBody::streamed(StreamBody::new(until_closed))))
 }
 
 /// A client that has finished may go on listening. One whose upstream has finished must leave.
@@ -51,33 +53,15 @@ async fn relay(client: Upgraded, upstream: Stream) {
     let mut up = pin!(pour(from_client, to_upstream));
     let mut down = pin!(pour(from_upstream, to_client));
     tokio::select! {
-        poured = &mut up => drop(timeout(poured.map_or(TIME_TO_LEAVE, |()| Duration::MAX), down).await),
+        poured = &mut up => match poured {
+            Ok(()) => drop(down.await),
+            Err(_) => drop(timeout(TIME_TO_LEAVE, down).await),
+        },
         _ = &mut down => drop(timeout(TIME_TO_LEAVE, up).await),
     }
 }
 
-async fn pour(
-    mut from: impl AsyncRead + Unpin,
-    mut to: impl AsyncWrite + Unpin,
-) -> std::io::Result<()> {
+async fn pour(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
     copy(&mut from, &mut to).await?;
     to.shutdown().await
-}
-
-/// An empty body that ends with the tunnel, so that layers hold their slots until then.
-struct UntilClosed(JoinHandle<()>);
-
-impl Body for UntilClosed {
-    type Data = Bytes;
-    type Error = Infallible;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, Infallible>>> {
-        if self.0.is_finished() {
-            return Poll::Ready(None);
-        }
-        Pin::new(&mut self.0).poll(cx).map(|_| None)
-    }
 }

@@ -24,8 +24,14 @@ pub(crate) enum Failure {
     Late { sent: bool },
     /// The deadline that the caller set has passed.
     CallerDeadline,
-    /// The client broke off or stalled its request body.
-    Upload { stalled: bool },
+    /// The client did not deliver its request body.
+    Upload(BadUpload),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum BadUpload {
+    Stalled,
+    Incomplete,
 }
 
 impl Failure {
@@ -54,7 +60,7 @@ impl Failure {
     }
 
     pub(crate) fn is_the_clients(&self) -> bool {
-        matches!(self, Self::CallerDeadline | Self::Upload { .. })
+        matches!(self, Self::CallerDeadline | Self::Upload(_))
     }
 
     /// What it says of the upstream's health.
@@ -76,8 +82,10 @@ impl Failure {
             Self::Broken(_) => (Status::BAD_GATEWAY, "the upstream gave no valid response"),
             Self::Late { .. } => (Status::GATEWAY_TIMEOUT, "the upstream did not answer in time"),
             Self::CallerDeadline => (Status::GATEWAY_TIMEOUT, "the deadline of the call passed"),
-            Self::Upload { stalled: true } => (Status::REQUEST_TIMEOUT, "the request body stalled"),
-            Self::Upload { .. } => (Status::BAD_REQUEST, "the request body is incomplete"),
+            Self::Upload(BadUpload::Stalled) => {
+                (Status::REQUEST_TIMEOUT, "the request body stalled")
+            }
+            Self::Upload(_) => (Status::BAD_REQUEST, "the request body is incomplete"),
         };
         Problem(status, detail)
     }

@@ -7,16 +7,13 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::task::{Context, Poll};
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::header::HOST;
 use http::request::Parts;
 use http::uri::{Authority, Scheme};
 use http::{Request, Response, Uri};
-use http_body::{Body, Frame, SizeHint};
-use hyper::body::Incoming;
+use http_body_util::BodyExt;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use parking_lot::Mutex;
@@ -142,7 +139,12 @@ impl Connection {
             let error = error.into_error();
             if unsent || was_declined(&error) { Failure::Declined } else { Failure::broken(error) }
         })?;
-        Ok(response.map(|body| ResponseBody::streamed(Download { body, _connection: self })))
+        // The body owns this closure, and so the stream counts until the body is dropped.
+        let holding_connection = move |error| {
+            let _held = &self;
+            error
+        };
+        Ok(response.map(|body| ResponseBody::streamed(body.map_err(holding_connection))))
     }
 }
 
@@ -152,29 +154,4 @@ fn was_declined(error: &hyper::Error) -> bool {
         error.is_remote()
             && (error.is_go_away() || error.reason() == Some(h2::Reason::REFUSED_STREAM))
     })
-}
-
-struct Download {
-    body: Incoming,
-    _connection: Arc<Connection>,
-}
-
-impl Body for Download {
-    type Data = Bytes;
-    type Error = hyper::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, hyper::Error>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
-    }
 }

@@ -24,7 +24,7 @@ use tower_weir_config::{Protocol, UpstreamUrl};
 use tower_weir_core::grpc;
 
 use self::dial::{Dialer, Speaking};
-pub(crate) use self::failure::Failure;
+pub(crate) use self::failure::{BadUpload, Failure};
 pub(crate) use self::http1::Reply;
 pub(crate) use self::registry::Registry;
 use crate::proxy::Reader;

@@ -146,6 +146,10 @@ impl Body for Download {
             } else if frame.is_some() {
                 return Poll::Ready(frame.map(Ok));
             }
+            if stream.unread.is_empty() {
+                // Even an empty rest keeps its buffer, and a stream may now be silent for hours.
+                stream.unread = Bytes::new();
+            }
             let read = match ready!(if this.is_gushing && stream.unread.is_empty() {
                 poll_large_read(cx, stream)
             } else {

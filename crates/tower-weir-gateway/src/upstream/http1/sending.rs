@@ -15,7 +15,9 @@ use tokio::io::AsyncWrite;
 use super::head::parse_length;
 use crate::proxy::Reader;
 use crate::stream::Stream;
-use crate::upstream::{Failure, Target};
+use crate::upstream::{BadUpload, Failure, Target};
+
+const INCOMPLETE: Failure = Failure::Upload(BadUpload::Incomplete);
 
 pub(super) struct Sending {
     /// What goes before, and after, the piece of the body in `data`.
@@ -105,7 +107,7 @@ impl Sending {
                 && let Some(body) = &mut self.body
                 && let Poll::Ready(frame) = Pin::new(body).poll_frame(cx)
             {
-                self.queue(frame.transpose().map_err(|_| Failure::Upload { stalled: false })?)?;
+                self.queue(frame.transpose().map_err(|_| INCOMPLETE)?)?;
                 continue;
             }
             let parts = [&self.before[..], &self.data, self.after];
@@ -127,10 +129,9 @@ impl Sending {
     /// Frames the next piece of the body. One that breaks its announced length is an error, or
     /// else the upstream would take part of it for the next request.
     fn queue(&mut self, frame: Option<Frame<Bytes>>) -> Result<(), Failure> {
-        let wrong_length = Failure::Upload { stalled: false };
         match (frame.map(Frame::into_data), &mut self.unsent) {
             (Some(Ok(data)), Some(unsent)) => {
-                *unsent = unsent.checked_sub(data.len() as u64).ok_or(wrong_length)?;
+                *unsent = unsent.checked_sub(data.len() as u64).ok_or(INCOMPLETE)?;
                 self.body.take_if(|_| *unsent == 0);
                 self.data = data;
             }
@@ -139,7 +140,7 @@ impl Sending {
                 let _ = write!(self.before, "{:x}\r\n", data.len());
                 (self.data, self.after) = (data, b"\r\n");
             }
-            (_, Some(1..)) => return Err(wrong_length),
+            (_, Some(1..)) => return Err(INCOMPLETE),
             (_, Some(0)) => self.body = None,
             (last, None) => {
                 let trailers = last.and_then(|last| last.err()?.into_trailers().ok());
