@@ -3,18 +3,20 @@
 use std::time::Duration;
 
 use axum::body::Body;
+use futures_util::future::join_all;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::time::timeout;
 use tonic::Code;
 use tonic::service::Routes;
 use tonic::transport::{Channel, Server, server::TcpIncoming};
 use tower_weir_examples::stock::{BROKEN, Item, StockClient, StockServer, Warehouse};
 
-use crate::harness::{Dead, Weir, echo, eventually, pause, serve};
+use crate::harness::{Dead, PATIENCE, Scripted, Weir, echo, eventually, gathering, pause, serve};
 
 async fn connect(weir: &Weir) -> SendRequest<Body> {
     let tcp = TokioIo::new(TcpStream::connect(weir.address).await.unwrap());
@@ -195,4 +197,52 @@ async fn rules_see_the_authority_as_the_host_header() {
     for (path, status) in [("/", 200), (".other/", 200), ("/", 429)] {
         assert_eq!(sender.send_request(get(path)).await.unwrap().status(), status);
     }
+}
+
+#[tokio::test]
+async fn requests_that_wait_for_one_new_connection_share_its_timeout() {
+    let silent = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let keys = "protocol = 'http2'\nconnect_timeout = '500ms'\ntimeout = '10s'";
+    let weir = Weir::route(&format!("upstream = '{}'\n{keys}", silent.local_addr().unwrap())).await;
+    for answer in join_all((0..30).map(|_| weir.get("/"))).await {
+        assert_eq!(answer.status, 502);
+    }
+}
+
+#[tokio::test]
+async fn a_burst_keeps_to_the_stream_limit_of_a_new_connection() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let route = format!("upstream = '{}'\nprotocol = 'http2'", listener.local_addr().unwrap());
+    let server = Server::builder().max_concurrent_streams(1).add_routes(gathering(8).into());
+    tokio::spawn(server.serve_with_incoming(TcpIncoming::from(listener)));
+    let weir = Weir::route(&route).await;
+    for answer in join_all((0..8).map(|_| weir.get("/"))).await {
+        assert_eq!(answer.status, 200);
+    }
+}
+
+#[tokio::test]
+async fn uploads_that_are_held_up_do_not_stop_another_on_their_connection() {
+    let held = "{ name = 'c', path = '/held', max = 1, queue = 100, wait = '1m' }";
+    let (hanging, echo) = (Scripted::hanging().await, echo().await);
+    let routes =
+        format!("{{ path = '/held', upstream = '{}' }}, {{ upstream = '{echo}' }}", hanging.url);
+    let weir = Weir::run(&format!("concurrency = [{held}]\nroute = [{routes}]")).await;
+    let mut client = connect(&weir).await;
+    let mut upload = |path| {
+        let request = Request::post(format!("http://shop.test{path}"));
+        client.send_request(request.body("x".repeat(600_000).into()).unwrap())
+    };
+    let _held: Vec<_> = (0..40).map(|_| upload("/held")).collect();
+    eventually("the first is sent", async || hanging.requests() == 1).await;
+    let response = timeout(PATIENCE, upload("/free")).await.unwrap().unwrap();
+    assert!(text(response).await.len() > 600_000);
+}
+
+#[tokio::test]
+async fn at_the_connection_limit_an_idle_client_makes_room() {
+    let weir = Weir::run("gateway.max_connections = 1\nroute = [{ respond.body = 'hi' }]").await;
+    let mut idle = connect(&weir).await;
+    assert_eq!(text(idle.send_request(get("/")).await.unwrap()).await, "hi");
+    assert_eq!(weir.get("/").await.body, "hi");
 }

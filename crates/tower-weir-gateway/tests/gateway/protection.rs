@@ -4,12 +4,13 @@ use std::process::Command;
 
 use axum::Router;
 use axum::body::Body;
+use futures_util::future::join_all;
 use futures_util::stream;
 use tempfile::TempDir;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use crate::harness::{Scripted, Weir, echo, eventually, pause, serve};
+use crate::harness::{Scripted, Weir, echo, eventually, gathering, pause, serve};
 
 async fn with(settings: &str, upstream: &str) -> Weir {
     Weir::run(&format!("{settings}\n[[route]]\nupstream = '{upstream}'")).await
@@ -181,4 +182,30 @@ async fn a_client_that_only_begins_http2_has_no_more_time_than_others() {
     let mut client = weir.connect().await;
     client.send("PRI * HTTP/2.0").await;
     client.rest().await;
+}
+
+#[tokio::test]
+async fn idle_connections_to_one_upstream_give_their_descriptors_to_another() {
+    const CLIENTS: usize = 60;
+    let (first, second) = (serve(gathering(CLIENTS)).await, serve(gathering(CLIENTS)).await);
+    let routes =
+        format!("{{ path = '/first', upstream = '{first}' }}, {{ upstream = '{second}' }}");
+    let policy = format!("gateway.max_connections = 500\nroute = [{routes}]");
+    let weir = under_ulimit(&format!("-n {}", 3 * CLIENTS), &policy).await;
+    let mut crowd = join_all((0..CLIENTS).map(|_| weir.connect())).await;
+    for path in ["/first", "/second"] {
+        let answers = join_all(crowd.iter_mut().map(|client| client.get(path))).await;
+        assert!(answers.iter().all(|answer| answer.status == 200), "{answers:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_crowd_that_starts_a_few_at_a_time_is_still_served_all_at_once() {
+    const CLIENTS: usize = 120;
+    let weir = Weir::to(&serve(gathering(CLIENTS)).await).await;
+    let mut crowd = join_all((0..CLIENTS).map(|_| weir.connect())).await;
+    for _ in 0..3 {
+        let answers = join_all(crowd.iter_mut().map(|client| client.get("/"))).await;
+        assert!(answers.iter().all(|answer| answer.status == 200));
+    }
 }

@@ -1,5 +1,6 @@
 //! Several upstreams: taking turns, trying again, leaving out and falling back.
 
+use std::io::Write;
 use std::time::{Duration, Instant};
 
 use crate::harness::{Dead, Scripted, Weir, echo, eventually, pause};
@@ -233,4 +234,16 @@ async fn an_upload_that_is_given_up_is_no_fault_of_the_upstream() {
     pause(100).await;
     let bodies = weir.get("/").await.body + &weir.get("/").await.body;
     assert!(bodies.contains("GET /"), "{bodies}");
+}
+
+#[tokio::test]
+async fn informational_responses_without_end_do_not_put_off_the_timeout() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let route = format!("upstream = '{}'\ntimeout = '300ms'", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        let (mut tcp, _) = listener.accept().unwrap();
+        let hints = "HTTP/1.1 103 Early Hints\r\n\r\n".repeat(10_000);
+        while tcp.write_all(hints.as_bytes()).is_ok() {}
+    });
+    assert_eq!(Weir::route(&route).await.get("/").await.status, 504);
 }

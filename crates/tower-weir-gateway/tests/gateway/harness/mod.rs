@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub(crate) use self::client::{Answer, Client};
-pub(crate) use self::upstreams::{Dead, Scripted, echo, serve};
+pub(crate) use self::upstreams::{Dead, Scripted, echo, gathering, serve};
 pub(crate) use self::weir::{Weir, command};
 
 /// The longest wait for anything that should happen. It is long for the sake of loaded machines.

@@ -9,6 +9,7 @@ use axum::extract::Request;
 use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::Barrier;
 
 use super::Client;
 use super::client::field;
@@ -33,6 +34,12 @@ pub(crate) async fn echo() -> String {
         format!("{text}body: {}\n", String::from_utf8_lossy(&body))
     }))
     .await
+}
+
+/// Answers only when this many requests are waiting.
+pub(crate) fn gathering(count: usize) -> Router {
+    let all_here = Arc::new(Barrier::new(count));
+    Router::new().fallback(async move || _ = all_here.wait().await)
 }
 
 /// A port that refuses connections, and that no other test can take.
