@@ -3,15 +3,16 @@
 use std::fs;
 use std::net::SocketAddr;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::Command;
 
 use tempfile::TempDir;
 use tokio::net::{TcpSocket, TcpStream};
+use tower_weir_examples::process::Process;
 
 use crate::harness::{Weir, command, eventually, pause, program, write_certificate};
 
 struct Nginx {
-    process: Child,
+    _process: Process,
     plain: SocketAddr,
     tls: SocketAddr,
     folder: TempDir,
@@ -48,7 +49,7 @@ impl Nginx {
         fs::write(folder.path().join("file"), Self::file()).unwrap();
         let mut nginx = Command::new(program("nginx"));
         nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
-        let nginx = Self { process: nginx.spawn().unwrap(), plain, tls, folder };
+        let nginx = Self { _process: Process::spawn(&mut nginx).unwrap(), plain, tls, folder };
         eventually("nginx listens", async || TcpStream::connect(tls).await.is_ok()).await;
         nginx
     }
@@ -60,13 +61,6 @@ impl Nginx {
     fn verified(&self) -> String {
         let ca = self.folder.path().join("nginx.pem");
         format!("upstream = 'https://localhost:{}'\nca = {ca:?}", self.tls.port())
-    }
-}
-
-impl Drop for Nginx {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }
 

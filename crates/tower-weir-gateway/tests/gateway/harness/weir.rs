@@ -2,11 +2,12 @@
 
 use std::io::{BufRead, BufReader, Read};
 use std::net::SocketAddr;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
+use tower_weir_examples::process::{self, Process};
 
 use super::{Answer, Client, eventually};
 
@@ -17,7 +18,7 @@ pub(crate) fn command() -> Command {
 pub(crate) struct Weir {
     pub(crate) address: SocketAddr,
     pub(crate) folder: TempDir,
-    process: Child,
+    process: Process,
     output: Arc<Mutex<String>>,
 }
 
@@ -43,7 +44,8 @@ impl Weir {
     }
 
     pub(crate) async fn start(folder: TempDir, mut command: Command) -> Self {
-        let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut process =
+            Process::spawn(command.stdout(Stdio::piped()).stderr(Stdio::piped())).unwrap();
         let output = Arc::default();
         collect(process.stdout.take().unwrap(), &output);
         collect(process.stderr.take().unwrap(), &output);
@@ -83,21 +85,17 @@ impl Weir {
     }
 
     pub(crate) fn terminate(&self) {
-        let kill = format!("kill -TERM {}", self.process.id());
-        assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
+        process::signal(self.process.id(), "TERM").unwrap();
     }
 
     pub(crate) async fn exit_status(&mut self) -> ExitStatus {
-        eventually("weir exits", async || self.process.try_wait().unwrap().is_some()).await;
+        eventually("weir exits", async || self.process.has_exited()).await;
         self.process.wait().unwrap()
     }
 
     #[cfg(target_os = "linux")]
     pub(crate) fn peak_kilobytes(&self) -> u64 {
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let mut words = status.split_whitespace().skip_while(|&word| word != "VmHWM:");
-        words.nth(1).unwrap().parse().unwrap()
+        process::kibibytes(self.process.id(), "VmHWM").unwrap()
     }
 }
 
@@ -119,8 +117,7 @@ fn collect(pipe: impl Read + Send + 'static, output: &Arc<Mutex<String>>) {
 
 impl Drop for Weir {
     fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        self.process.end();
         let output = self.output.lock();
         if std::thread::panicking() {
             eprintln!("weir said:\n{output}");
