@@ -39,7 +39,8 @@ pub(super) struct Blend<'a> {
 impl<'a> Generator<'a> {
     pub(super) fn blend(&mut self, ids: &[Id], place: Place<'_>, attempt: usize) -> Blend<'a> {
         let schemas = self.schemas;
-        let mut blend = Blend { attempt, distinct: place.distinct, ..Blend::of(schemas, ids) };
+        let mut blend = Blend { attempt, distinct: place.distinct, ..Blend::empty(schemas) };
+        ids.iter().for_each(|&id| blend.include(id));
         let mut next = 0;
         while let Some(&id) = blend.ids.get(next).filter(|_| self.make_room(0).is_ok()) {
             for choice in &schemas[id].choices {
@@ -70,7 +71,8 @@ impl<'a> Generator<'a> {
     /// The schemas that apply to a value which is already there, whichever branches it is of.
     pub(super) fn blend_around(&mut self, value: &Json, ids: &[Id]) -> Blend<'a> {
         let schemas = self.schemas;
-        let (mut blend, mut next) = (Blend::of(schemas, ids), 0);
+        let (mut blend, mut next) = (Blend::empty(schemas), 0);
+        ids.iter().for_each(|&id| blend.include(id));
         while let Some(&id) = blend.ids.get(next).filter(|_| self.make_room(0).is_ok()) {
             let schema = &schemas[id];
             for Choice { branches, .. } in &schema.choices {
@@ -127,11 +129,9 @@ impl<'a> Generator<'a> {
 }
 
 impl<'a> Blend<'a> {
-    fn of(schemas: &'a Schemas, ids: &[Id]) -> Self {
-        let (parts, rivals) = Default::default();
-        let mut blend = Self { schemas, ids: parts, rivals, ways: 1, attempt: 0, distinct: false };
-        ids.iter().for_each(|&id| blend.include(id));
-        blend
+    fn empty(schemas: &'a Schemas) -> Self {
+        let (ids, rivals) = Default::default();
+        Self { schemas, ids, rivals, ways: 1, attempt: 0, distinct: false }
     }
 
     /// Adds a schema and all that it extends, in the order written.
@@ -189,7 +189,9 @@ impl<'a> Blend<'a> {
 
     /// The schemas that a field of this name must satisfy.
     pub(super) fn field(&self, name: &str) -> Conjunction {
-        self.objects().flat_map(|rules| rules.field(name)).collect()
+        let mut ids = Conjunction::new();
+        self.objects().for_each(|rules| rules.field(name).for_each(|id| ids.push(id)));
+        ids
     }
 
     /// The schemas that the item at `index` must satisfy.

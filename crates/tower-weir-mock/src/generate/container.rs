@@ -207,8 +207,7 @@ impl Generator<'_> {
         };
         let unique = blend.arrays().any(|rules| rules.unique);
 
-        let mut items = Vec::new();
-        let mut seen = foldhash::HashSet::default();
+        let mut items = Items { unique, ..Items::default() };
         let mut valid = true;
         for index in 0..length.nearest(usual) {
             let required = index < length.min;
@@ -224,14 +223,14 @@ impl Generator<'_> {
             let tries =
                 if unique && required { TRIES_FOR_NEW } else { usize::from(index < USUAL_ITEMS) };
             for _ in 0..tries {
-                if !seen.contains(&draft.value) {
+                if items.is_new(&draft.value) {
                     break;
                 }
                 (place.fresh, place.distinct) = (true, place.distinct || unique && required);
                 self.weight = weight_before;
                 draft = self.value(&ids, place)?;
             }
-            let is_new = seen.insert(draft.value.clone());
+            let is_new = items.is_new(&draft.value);
             if !required && !(draft.valid && (is_new || index < tuple && !unique)) {
                 self.weight = weight_before;
                 break;
@@ -239,6 +238,34 @@ impl Generator<'_> {
             valid &= draft.valid && (is_new || !unique);
             items.push(draft.value);
         }
-        Ok(Draft { valid: valid && length.contains(items.len()), value: Json::Array(items.into()) })
+        valid &= length.contains(items.list.len());
+        Ok(Draft { valid, value: Json::Array(items.list.into()) })
+    }
+}
+
+/// An array so far.
+#[derive(Default)]
+struct Items {
+    list: Vec<Json>,
+    unique: bool,
+    /// Filled only if items must be unique, as hashing an object is costly.
+    seen: foldhash::HashSet<Json>,
+}
+
+impl Items {
+    /// Where repeats are allowed, only the first items count.
+    fn is_new(&self, item: &Json) -> bool {
+        if self.unique {
+            !self.seen.contains(item)
+        } else {
+            self.list.iter().take(USUAL_ITEMS).all(|earlier| earlier != item)
+        }
+    }
+
+    fn push(&mut self, item: Json) {
+        if self.unique {
+            self.seen.insert(item.clone());
+        }
+        self.list.push(item);
     }
 }

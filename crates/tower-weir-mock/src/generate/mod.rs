@@ -133,10 +133,7 @@ impl Generator<'_> {
             return self.finished(Json::object([]), false);
         }
         place.lean |= repeats > 0 || place.objects_above > self.rich_levels;
-        self.ancestors.push(ids.into());
-        let draft = self.best_attempt(ids, place);
-        self.ancestors.pop();
-        draft
+        self.best_attempt(ids, place)
     }
 
     fn best_attempt(&mut self, ids: &[Id], place: Place<'_>) -> Result<Draft, TooLarge> {
@@ -174,15 +171,19 @@ impl Generator<'_> {
         if blend.parts().any(|schema| schema.is_lost) && blend.objects().next().is_none() {
             return self.finished(Json::object([]), false);
         }
-        let mut draft = match blend.kind() {
-            Types::OBJECT => self.object(blend, place)?,
-            Types::ARRAY => self.array(blend, place)?,
-            kind => {
-                let value = self.scalar(kind, blend, place)?;
-                let valid = self.accepts(ids, &value);
-                return self.finished(value, valid);
-            }
+        let kind = blend.kind();
+        if !matches!(kind, Types::OBJECT | Types::ARRAY) {
+            let value = self.scalar(kind, blend, place)?;
+            let valid = self.accepts(ids, &value);
+            return self.finished(value, valid);
+        }
+        self.ancestors.push(Conjunction::from_slice(ids));
+        let mut draft = if kind == Types::OBJECT {
+            self.object(blend, place)?
+        } else {
+            self.array(blend, place)?
         };
+        self.ancestors.pop();
         if draft.valid && blend.needs_check() && !self.accepts(ids, &draft.value) {
             draft.valid = blend.is_last_resort() && self.set_apart(ids, blend, &mut draft.value);
         }

@@ -16,16 +16,17 @@ pub(super) fn make(kind: Types, blend: &Blend<'_>, name: &str, rng: &mut Rng) ->
 
     // The number is a count of steps; the first size of step with one in bounds is taken.
     let integers = (kind == Types::INTEGER).then_some(1.0);
-    let steps = match multiples.iter().copied().chain(integers).reduce(common_multiple) {
-        Some(step) => vec![step],
-        None => [1.0, 1e-2, 1e-4, 1e-8, 1e-14][usize::from(!usual.whole)..].to_vec(),
+    let own_step = multiples.iter().copied().chain(integers).reduce(common_multiple);
+    let steps = match own_step {
+        Some(_) => own_step.as_slice(),
+        None => &[1.0, 1e-2, 1e-4, 1e-8, 1e-14][usize::from(!usual.whole)..],
     };
     let lowest =
         |step| minimums.clone().map(|bound| first_step(bound, step, 1.0)).fold(f64::MIN, f64::max);
     let highest = |step| {
         maximums.clone().map(|bound| -first_step(bound, step, -1.0)).fold(f64::MAX, f64::min)
     };
-    let Some(step) = steps.into_iter().find(|&step| lowest(step) <= highest(step)) else {
+    let Some(step) = steps.iter().copied().find(|&step| lowest(step) <= highest(step)) else {
         return as_json(minimums.chain(maximums).next().map_or(0.0, |bound| bound.value));
     };
 

@@ -2,8 +2,9 @@
 //!
 //! Hosts, addresses and phone numbers come from the ranges reserved for examples.
 
+use std::ops;
+
 use fastrand::Rng;
-use smallvec::SmallVec;
 
 const FIRST_NAMES: &[&str] = &[
     "Ada", "Ben", "Chloe", "Dev", "Elena", "Farid", "Grace", "Hugo", "Ines", "Jonas", "Keiko",
@@ -28,32 +29,46 @@ const CITIES: &[&str] =
 
 /// The last two words of `homeURL`, `home_url` or `home-urls`, in lower case and in the singular.
 /// The last says what kind of thing it is.
-struct Ending([SmallVec<[u8; 16]>; 2]);
+struct Ending {
+    letters: [u8; Self::LONGEST],
+    words: [ops::Range<usize>; 2],
+}
 
 impl Ending {
+    /// More than any two words that are known.
+    const LONGEST: usize = 32;
+
     fn of(name: &str) -> Self {
-        let mut rest = name.as_bytes();
-        let mut last_word = || {
-            let end = rest.iter().rposition(u8::is_ascii_alphabetic).map_or(0, |last| last + 1);
-            let starts_at = |&at: &usize| {
-                !rest[at - 1].is_ascii_alphabetic()
-                    || rest[at - 1].is_ascii_lowercase() && rest[at].is_ascii_uppercase()
-            };
-            let word;
-            (rest, word) = rest[..end].split_at((1..end).rfind(starts_at).unwrap_or(0));
-            let mut word: SmallVec<_> = word.iter().map(u8::to_ascii_lowercase).collect();
-            if matches!(word[..], [_, .., before, b's'] if before != b's' && before != b'u') {
-                word.pop();
-            }
-            word
-        };
-        let last = last_word();
-        Self([last_word(), last])
+        let name = &name.as_bytes()[name.len().saturating_sub(Self::LONGEST)..];
+        let mut letters = [0; Self::LONGEST];
+        letters[..name.len()].copy_from_slice(name);
+        letters.make_ascii_lowercase();
+        let last = last_word(name);
+        let words =
+            [last_word(&name[..last.start]), last].map(|word| match letters[word.clone()] {
+                [_, .., before, b's'] if before != b's' && before != b'u' => {
+                    word.start..word.end - 1
+                }
+                _ => word,
+            });
+        Self { letters, words }
     }
 
     fn words(&self) -> (&str, &str) {
-        self.0.each_ref().map(|word| str::from_utf8(word).unwrap_or_default()).into()
+        self.words
+            .clone()
+            .map(|word| str::from_utf8(&self.letters[word]).unwrap_or_default())
+            .into()
     }
+}
+
+fn last_word(name: &[u8]) -> ops::Range<usize> {
+    let end = name.iter().rposition(u8::is_ascii_alphabetic).map_or(0, |last| last + 1);
+    let starts_word = |pair: &[u8]| {
+        !pair[0].is_ascii_alphabetic()
+            || pair[0].is_ascii_lowercase() && pair[1].is_ascii_uppercase()
+    };
+    name[..end].windows(2).rposition(starts_word).map_or(0, |before| before + 1)..end
 }
 
 fn is_person(word: &str) -> bool {
@@ -81,8 +96,25 @@ fn hex(length: usize, rng: &mut Rng) -> String {
     (0..length).map(|_| rng.digit(16)).collect()
 }
 
-fn capitalized(word: &str) -> String {
-    word[..1].to_uppercase() + &word[1..]
+fn capitalized(words: &[&str]) -> String {
+    let (mut text, mut start) = (words.join(" "), 0);
+    for word in words {
+        text[start..=start].make_ascii_uppercase();
+        start += word.len() + 1;
+    }
+    text
+}
+
+/// Such as `2024-03-09T07:30:05Z`.
+fn timestamp(rng: &mut Rng) -> String {
+    let fields =
+        [(20..26, '-'), (1..13, '-'), (1..29, 'T'), (0..24, ':'), (0..60, ':'), (0..60, 'Z')];
+    let mut text = String::with_capacity(20) + "20";
+    for (range, after) in fields {
+        let number = rng.u8(range);
+        text.extend([char::from(b'0' + number / 10), char::from(b'0' + number % 10), after]);
+    }
+    text
 }
 
 /// A distinct key of a map for each index.
@@ -100,13 +132,14 @@ pub(super) fn text(format: &str, name: &str, owner: &str, rng: &mut Rng) -> Stri
 
 fn by_format(format: &str, rng: &mut Rng) -> Option<String> {
     Some(match format {
-        "date" => format!("{}-{:02}-{:02}", rng.u32(2020..2026), rng.u32(1..13), rng.u32(1..29)),
-        "time" => format!("{:02}:{:02}:{:02}Z", rng.u32(..24), rng.u32(..60), rng.u32(..60)),
-        "date-time" => format!("{}T{}", by_format("date", rng)?, by_format("time", rng)?),
+        "date" => timestamp(rng)[..10].to_owned(),
+        "time" => timestamp(rng)[11..].to_owned(),
+        "date-time" => timestamp(rng),
         "duration" => format!("PT{}M", rng.u32(1..60)),
         "email" | "idn-email" => {
-            format!("{}.{}@example.com", pick(FIRST_NAMES, rng), pick(LAST_NAMES, rng))
-                .to_lowercase()
+            [pick(FIRST_NAMES, rng), ".", pick(LAST_NAMES, rng), "@example.com"]
+                .concat()
+                .to_ascii_lowercase()
         }
         "hostname" | "idn-hostname" => format!("{}.example.com", pick(NOUNS, rng)),
         "ipv4" | "ip" => format!("192.0.2.{}", rng.u8(1..255)),
@@ -130,8 +163,9 @@ fn by_format(format: &str, rng: &mut Rng) -> Option<String> {
 }
 
 fn by_name(name: &str, owner: &str, rng: &mut Rng) -> String {
-    let name = Ending::of(name);
-    let format = match name.words() {
+    let ending = Ending::of(name);
+    let words = ending.words();
+    let format = match words {
         (_, "email" | "mail") | ("email", "address") => "email",
         (_, "url" | "uri" | "href" | "link" | "website" | "homepage" | "avatar" | "image") => "uri",
         (_, "uuid" | "guid") => "uuid",
@@ -148,7 +182,7 @@ fn by_name(name: &str, owner: &str, rng: &mut Rng) -> String {
     }
     let [first, last, adjective, noun] =
         [FIRST_NAMES, LAST_NAMES, ADJECTIVES, NOUNS].map(|list| pick(list, rng));
-    match name.words() {
+    match words {
         ("first" | "given" | "middle", "name") | (_, "firstname") => first.to_owned(),
         ("last" | "family", "name") | (_, "lastname" | "surname") => last.to_owned(),
         ("user", "name") | (_, "username" | "login" | "nickname" | "handle") => {
@@ -156,20 +190,19 @@ fn by_name(name: &str, owner: &str, rng: &mut Rng) -> String {
         }
         ("file", "name") | (_, "filename" | "file") => format!("{noun}.pdf"),
         (whose, "name") if is_person(whose) || is_person(Ending::of(owner).words().1) => {
-            format!("{first} {last}")
+            [first, last].join(" ")
         }
-        (_, "name" | "title" | "label" | "subject" | "company") => {
-            format!("{} {}", capitalized(adjective), capitalized(noun))
-        }
+        (_, "name" | "title" | "label" | "subject" | "company") => capitalized(&[adjective, noun]),
         (_, "description" | "summary" | "message" | "text" | "body" | "comment" | "note")
         | (_, "detail" | "reason" | "content" | "bio") => {
-            format!("The {adjective} {noun} {} the {}.", pick(VERBS, rng), pick(NOUNS, rng))
+            ["The ", adjective, " ", noun, " ", pick(VERBS, rng), " the ", pick(NOUNS, rng), "."]
+                .concat()
         }
         (_, "phone" | "mobile" | "telephone" | "fax") | ("phone", "number") => {
             format!("+120255501{:02}", rng.u32(..100))
         }
         (_, "address" | "street" | "line") => {
-            format!("{} {} Street", rng.u32(1..200), capitalized(noun))
+            format!("{} {} Street", rng.u32(1..200), capitalized(&[noun]))
         }
         (_, "city" | "town") => pick(CITIES, rng).to_owned(),
         (_, "zip" | "zipcode" | "postcode") | ("postal" | "zip", "code") => {
