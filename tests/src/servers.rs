@@ -46,17 +46,6 @@ pub async fn fetch(url: impl AsRef<str>) -> Response<Incoming> {
     client().get(url.as_ref().parse().unwrap()).await.unwrap()
 }
 
-/// Waits for something that another task is about to bring about.
-pub async fn until(what: &str, happened: impl Fn() -> bool) {
-    for _ in 0..2_000 {
-        if happened() {
-            return;
-        }
-        tokio::time::sleep(Duration::from_millis(10)).await;
-    }
-    panic!("still waiting until {what}");
-}
-
 /// Waits in real time for what another thread or process does, and says how long that took.
 pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) -> Duration {
     let start = Instant::now();
@@ -65,4 +54,9 @@ pub async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) -> Dur
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
     start.elapsed()
+}
+
+/// [`eventually`], for a check that does not wait.
+pub async fn until(what: &str, holds: impl Fn() -> bool) {
+    eventually(what, async || holds()).await;
 }

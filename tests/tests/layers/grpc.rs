@@ -1,7 +1,7 @@
 //! Real tonic servers and channels.
 
 use tonic::Code;
-use tonic::transport::{Channel, Server};
+use tonic::transport::Server;
 use tower::Layer;
 use tower_weir::*;
 use tower_weir_examples::stock::{BROKEN, Item, StockClient, StockServer, Warehouse};
@@ -14,10 +14,6 @@ macro_rules! server_behind {
         tokio::spawn(server.serve_with_incoming(incoming));
         channel
     }};
-}
-
-async fn plain_server() -> Channel {
-    server_behind!(())
 }
 
 fn broken() -> Item {
@@ -58,7 +54,7 @@ async fn server_streams_hold_their_slots() {
 #[tokio::test]
 async fn refusals_in_front_of_a_channel_give_its_buffer_back() {
     let limit = RateLimitLayer::new(Rate::per_day(0));
-    let stock = StockClient::new(limit.layer(plain_server().await));
+    let stock = StockClient::new(limit.layer(server_behind!(())));
     let mut clones = vec![stock; 2_001];
     for clone in &mut clones[1..] {
         assert_eq!(clone.check(Item::default()).await.unwrap_err().code(), Code::ResourceExhausted);

@@ -83,19 +83,8 @@ fn a_bad_setting_is_named() {
 
 #[tokio::test]
 async fn the_log_names_the_fix_for_a_missing_peer_address_once() {
-    let log = Arc::new(Mutex::new(Vec::new()));
-    struct Sink(Arc<Mutex<Vec<u8>>>);
-    impl std::io::Write for Sink {
-        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-            self.0.lock().write(bytes)
-        }
-
-        fn flush(&mut self) -> std::io::Result<()> {
-            Ok(())
-        }
-    }
-    let sink = log.clone();
-    let subscriber = tracing_subscriber::fmt().with_writer(move || Sink(sink.clone())).finish();
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
     tracing::subscriber::set_global_default(subscriber).unwrap();
 
     let layer = RateLimitLayer::builder(Rate::per_second(1)).key(key::client_ip()).name("peerless");
@@ -103,7 +92,7 @@ async fn the_log_names_the_fix_for_a_missing_peer_address_once() {
     for _ in 0..100 {
         assert_eq!(status(&service, http::Request::default()).await, 500);
     }
-    let log = String::from_utf8(log.lock().clone()).unwrap();
+    let log = std::fs::read_to_string(log).unwrap();
     let lines: Vec<_> = log.lines().filter(|line| line.contains("peerless")).collect();
     assert!(
         matches!(lines[..], [line] if line.contains("into_make_service_with_connect_info")),

@@ -234,7 +234,9 @@ pub(crate) const FEATURES: &[Feature] = &[
         kind: Kind::RefusesOnly,
         rules: |_| "[[concurrency]]\nmax = 0\nfallback = { status = 503, body = 'Soon' }\n".into(),
         layer: Some(|case| {
-            let soon = Response::builder().status(503).body("Soon").unwrap();
+            // A file's fallback gets this header unasked.
+            let soon = Response::builder().status(503).header("content-type", "text/plain");
+            let soon = soon.body("Soon").unwrap();
             case.through(&ConcurrencyLayer::builder(0).fallback(soon).build().unwrap())
         }),
         ..PLAIN
