@@ -51,7 +51,7 @@ pub use tower_weir_config::{Match, PolicyError, PolicyFile};
 pub use tower_weir_core::{
     AnyHandle, BreakerState, BuildError, Clock, Error, ErrorsLayer, Event, EventKind, Fallback,
     Gauges, Handle, Latencies, Outcome, Priority, Reason, Refusal, Reply, ResponseBody, Stats,
-    is_health_check, key,
+    is_health_check,
 };
 #[cfg(feature = "mock")]
 pub use tower_weir_mock::{Mock, MockBody, MockBuilder, MockError, MockLayer, Mocked};
@@ -65,7 +65,7 @@ pub use tower_weir_policy::{
 };
 pub use tower_weir_rate::{
     Algorithm, Bandwidth, BandwidthBuilder, BandwidthGuard, BandwidthHandle, BandwidthLayer,
-    ByteRate, Charge, Fields, KeyedRateLimiter, Limit, Limits, Meter, ParseRateError, Plan, Rate,
+    ByteRate, Charge, Fields, KeyedRateLimiter, Limit, Limits, ParseRateError, Plan, Rate,
     RateLimit, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer, RateLimiter,
     RateLimiterBuilder, Standing,
 };
@@ -75,3 +75,22 @@ pub use tower_weir_shed::{
     LoadShed, LoadShedBuilder, LoadShedGuard, LoadShedHandle, LoadShedLayer, LoadShedPermit,
     LoadShedder,
 };
+
+/// Keys: what tells one caller's allowance from another's.
+///
+/// ```
+/// # use tower_weir::key;
+/// // The API key, or for anonymous callers the address that the load balancer saw.
+/// let caller = key::header("x-api-key").or(key::client_ip().behind(["10.0.0.0/8"]));
+/// let caller_on_each_route = caller.and(key::route());
+/// ```
+///
+/// Requests that lack the key share one allowance. So do requests that give a header, cookie or
+/// query name twice with different values, as no one can say which of them the app will read.
+/// Only a seeded 64-bit hash of a key is kept.
+pub mod key {
+    pub use tower_weir_core::key::{
+        AllowList, ClientIp, Key, Otherwise, PeerAddr, RouteName, client_ip, cookie, extension,
+        from_fn, group_of, grpc_method, header, peer_ip, query, route,
+    };
+}

@@ -83,12 +83,6 @@ impl Reporter {
         !self.is(Switch::Off)
     }
 
-    /// Whether latencies are wanted.
-    #[inline]
-    pub fn measures_latency(&self) -> bool {
-        self.is(Switch::Timed)
-    }
-
     #[inline]
     pub(crate) fn is(&self, switch: Switch) -> bool {
         self.switches.load(Relaxed) & switch as u8 != 0
@@ -127,7 +121,7 @@ impl Reporter {
     /// How many requests the next one stands for, if it is to be timed.
     #[inline]
     pub(crate) fn pick_for_timing(&self) -> Option<u32> {
-        let n = self.measures_latency().then(|| self.timed_one_in.load(Relaxed))?;
+        let n = self.is(Switch::Timed).then(|| self.timed_one_in.load(Relaxed))?;
         (fastrand::u32(..n) == 0).then_some(n)
     }
 
@@ -146,11 +140,6 @@ impl Reporter {
     pub fn delayed(&self) {
         self.counters.local().delayed.add(1);
         self.tell_listeners(|| EventKind::Delayed);
-    }
-
-    /// Adds one time to the latency histogram.
-    pub fn record_latency(&self, latency: Nanos) {
-        self.record_latencies(latency, 1);
     }
 
     pub(crate) fn record_latencies(&self, latency: Nanos, count: u32) {
