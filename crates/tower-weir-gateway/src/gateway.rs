@@ -1,11 +1,12 @@
 //! The gateway as a tower service: a file's rules in front of its routes.
 
 use std::convert::Infallible;
+use std::panic::resume_unwind;
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::{fmt, io};
+use std::{fmt, io, thread};
 
 use http::{Request, Response};
 use pin_project_lite::pin_project;
@@ -84,7 +85,9 @@ impl Gateway {
         file: &PolicyFile,
         keep: impl FnOnce(Reloader) -> Result<K, PolicyError>,
     ) -> Result<Self, PolicyError> {
-        let policy = PolicyLayer::from_file(file)?;
+        // Outside the caller's runtime, so that Redis is connected once, from its own thread.
+        let policy = thread::scope(|scope| scope.spawn(|| PolicyLayer::from_file(file)).join());
+        let policy = policy.unwrap_or_else(|panic| resume_unwind(panic))?;
         let mut plan = Plan::to_serve(file, Default::default())?;
         let site = Arc::new(Live::new(Site::new(&policy, &plan)));
         let identity = plan.identity.take().map(Arc::new);

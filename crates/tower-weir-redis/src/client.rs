@@ -45,14 +45,16 @@ impl Client {
             return Ok(tasks.hub());
         }
         let here = Handle::try_current().ok().map(|runtime| runtime.id());
-        let is_home = |_: &_| self.in_app.get().is_some_and(|&(home, _)| Some(home) == here);
-        self.hub().filter(is_home).map_or_else(|| self.move_apart(), Ok)
+        match (self.hub(), self.in_app.get()) {
+            (Some(hub), Some(&(home, _))) if Some(home) == here => Ok(hub),
+            _ => self.move_apart(),
+        }
     }
 
     #[cold]
     fn start_in_app(&self, runtime: &Handle) -> &Hub {
         let _alone = self.starting.lock();
-        let start = || (runtime.id(), Tasks::on(runtime, self.setup.clone()));
+        let start = || (runtime.id(), Tasks::on(runtime, Hub::new(self.setup.clone())));
         self.apart.get().unwrap_or_else(|| &self.in_app.get_or_init(start).1).hub()
     }
 
@@ -62,8 +64,13 @@ impl Client {
         if let Some(tasks) = self.apart.get() {
             return Ok(tasks.hub());
         }
-        let tasks = Tasks::on_own_thread(self.setup.clone())?;
-        self.in_app.get().inspect(|(_, former)| former.retire());
+        let (hub, former) = (Hub::new(self.setup.clone()), self.in_app.get().map(|(_, it)| it));
+        // Or an outage would seem over until the new tasks had failed too.
+        if let Some(cause) = former.and_then(|former| former.hub().trouble_lately()) {
+            hub.note_failure(cause);
+        }
+        let tasks = Tasks::on_own_thread(hub)?;
+        former.inspect(|former| former.retire());
         Ok(self.apart.get_or_init(|| tasks).hub())
     }
 }

@@ -1,6 +1,5 @@
 //! What the store's handle and its tasks share.
 
-use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,9 +27,8 @@ pub(crate) struct Setup {
     pub(crate) roll: Roll,
 }
 
-/// It dereferences to the store's [`Setup`].
 pub(crate) struct Hub {
-    setup: Arc<Setup>,
+    pub(crate) setup: Arc<Setup>,
     pub(crate) routes: ArcSwapOption<Routes>,
     /// Whether the routes are thought to be right. Anyone may clear it to have them looked up.
     pub(crate) settled: watch::Sender<bool>,
@@ -49,14 +47,6 @@ pub(crate) struct Routes {
 impl Routes {
     pub(crate) fn inbox_of(&self, key: u64) -> &Inbox {
         &self.by_group[usize::from(group_of(key))].inbox
-    }
-}
-
-impl Deref for Hub {
-    type Target = Setup;
-
-    fn deref(&self) -> &Setup {
-        &self.setup
     }
 }
 

@@ -48,7 +48,7 @@ impl Roll {
 pub(crate) async fn tend(hub: &Hub) -> Infallible {
     loop {
         let trouble = hub.trouble_lately();
-        for (member, ..) in hub.roll.living() {
+        for (member, ..) in hub.setup.roll.living() {
             // The app's listeners run in here, and their panic must not end the store.
             _ = catch_unwind(AssertUnwindSafe(|| member.tend(trouble.as_deref())));
         }
@@ -60,17 +60,18 @@ pub(crate) async fn keep_count(hub: &Hub) -> Infallible {
     let (mut pause, longest) = COUNT_EVERY;
     loop {
         sleep(pause).await;
-        let counts = hub.roll.living().into_iter().map(|(member, id, was_counted)| async move {
-            let (count, connected) = timeout(longest, count(hub, &member, id)).await.ok()??;
-            // After an outage, the others are missing until they too have come back.
-            let least =
-                if was_counted && connected.elapsed() < LAPSE { member.instances() } else { 1 };
-            member.set_instances(count.max(least));
-            if !was_counted {
-                hub.roll.mark_counted(id);
-            }
-            Some(())
-        });
+        let counts =
+            hub.setup.roll.living().into_iter().map(|(member, id, was_counted)| async move {
+                let (count, connected) = timeout(longest, count(hub, &member, id)).await.ok()??;
+                // After an outage, the others are missing until they too have come back.
+                let least =
+                    if was_counted && connected.elapsed() < LAPSE { member.instances() } else { 1 };
+                member.set_instances(count.max(least));
+                if !was_counted {
+                    hub.setup.roll.mark_counted(id);
+                }
+                Some(())
+            });
         join_all(counts).await;
         pause = longest.min(pause * 3 / 2);
     }
@@ -78,7 +79,7 @@ pub(crate) async fn keep_count(hub: &Hub) -> Infallible {
 
 /// The instances of the member's rule, and since when the server that says so has been connected.
 async fn count(hub: &Hub, member: &Member, id: u64) -> Option<(u64, Instant)> {
-    let (group, key) = hub.layout.census_key(member.rule());
+    let (group, key) = hub.setup.layout.census_key(member.rule());
     let node = hub.routes.load().as_ref()?.by_group[usize::from(group)].clone();
     let (mut connection, since) = node.connection()?;
     Some((script::census(&key, id, LAPSE).query_async(&mut connection).await.ok()?, since))

@@ -18,14 +18,15 @@ const ASK_SENTINEL_EVERY: Duration = Duration::from_secs(1);
 const LEAST_PAUSE: Duration = Duration::from_millis(10);
 
 pub(crate) async fn keep_routes(hub: &Arc<Hub>) -> Infallible {
-    let (mut scout, mut crew) = (Scout::new(&hub.seeds, &hub.connector), Crew::default());
+    let (mut scout, mut crew) =
+        (Scout::new(&hub.setup.seeds, &hub.setup.connector), Crew::default());
     let mut settled = hub.settled.subscribe();
     loop {
         let pause = match scout.discover().await {
             Ok(topology) => {
                 crew.assign(hub, &topology);
                 hub.lobby.open();
-                if hub.seeds.sentinel.is_some() { ASK_SENTINEL_EVERY } else { Duration::MAX }
+                if hub.setup.seeds.sentinel.is_some() { ASK_SENTINEL_EVERY } else { Duration::MAX }
             }
             Err(cause) => {
                 *hub.lost.lock() = Some(cause);
@@ -57,7 +58,10 @@ impl Crew {
             let node = nodes.iter().find(fits).cloned().unwrap_or_else(|| {
                 let running = self.nodes.iter().map(|(node, _)| node).find(fits).cloned();
                 let node = running.unwrap_or_else(|| {
-                    self.start(hub, Node::new(address.clone(), *is_cluster, group, hub.max_pending))
+                    self.start(
+                        hub,
+                        Node::new(address.clone(), *is_cluster, group, hub.setup.max_pending),
+                    )
                 });
                 node.probe_in(group);
                 nodes.push(node.clone());
@@ -84,13 +88,13 @@ pub(crate) async fn mind_lobby(hub: &Hub) -> Infallible {
     let mut settled = hub.settled.subscribe();
     loop {
         hub.lobby.rung().await;
-        let due = hub.lobby.set_due(Instant::now() + hub.timeout);
+        let due = hub.lobby.set_due(Instant::now() + hub.setup.timeout);
         let in_time = timeout_at(due, settled.wait_for(|&settled| settled)).await.is_ok();
         let Some(routes) = hub.routes.load_full() else {
             hub.lobby.close();
             continue;
         };
-        for Load { mut errands, due } in hub.lobby.take(Instant::now() + hub.timeout) {
+        for Load { mut errands, due } in hub.lobby.take(Instant::now() + hub.setup.timeout) {
             if !in_time || due <= Instant::now() {
                 hub.note_failure("the Cluster took too long to say where a key has moved".into());
                 continue;

@@ -57,9 +57,10 @@ impl RedisStore {
     }
 
     /// Begins to connect without waiting for a request, so that an idle instance is counted too.
-    /// Outside a tokio runtime it does nothing.
+    /// Outside a tokio runtime it does so on a thread of its own.
     pub fn start(&self) {
-        self.client.hub();
+        // If no thread can be had, the first request tries again.
+        _ = self.client.hub_to_wait_for();
     }
 
     /// Starts, and waits until every primary has answered or one has failed. After a failure the

@@ -7,7 +7,7 @@ use tokio::runtime::{Builder, Handle};
 use tokio::sync::Notify;
 use tokio::task::{AbortHandle, JoinHandle};
 
-use crate::hub::{Hub, Setup};
+use crate::hub::Hub;
 use crate::{members, routing};
 
 /// Dropping it ends them.
@@ -18,17 +18,17 @@ pub(crate) struct Tasks {
 }
 
 impl Tasks {
-    pub(crate) fn on(runtime: &Handle, setup: Arc<Setup>) -> Self {
-        Self::spawn(runtime, setup).0
+    pub(crate) fn on(runtime: &Handle, hub: Hub) -> Self {
+        Self::spawn(runtime, hub).0
     }
 
-    pub(crate) fn on_own_thread(setup: Arc<Setup>) -> io::Result<Self> {
+    pub(crate) fn on_own_thread(hub: Hub) -> io::Result<Self> {
         let (sender, started) = mpsc::channel();
         // The runtime is built there because the caller, in a task, could not drop one.
         thread::Builder::new().name("weir-redis".into()).spawn(move || {
             match Builder::new_current_thread().enable_all().build() {
                 Ok(runtime) => {
-                    let (tasks, main) = Self::spawn(runtime.handle(), setup);
+                    let (tasks, main) = Self::spawn(runtime.handle(), hub);
                     _ = sender.send(Ok(tasks));
                     _ = runtime.block_on(main);
                 }
@@ -38,8 +38,8 @@ impl Tasks {
         started.recv().map_err(io::Error::other)?
     }
 
-    fn spawn(runtime: &Handle, setup: Arc<Setup>) -> (Self, JoinHandle<()>) {
-        let (hub, retired) = (Arc::new(Hub::new(setup)), Arc::<Notify>::default());
+    fn spawn(runtime: &Handle, hub: Hub) -> (Self, JoinHandle<()>) {
+        let (hub, retired) = (Arc::new(hub), Arc::<Notify>::default());
         let main = runtime.spawn(run(CloseOnDrop(hub.clone()), retired.clone()));
         (Self { hub, main: main.abort_handle(), retired }, main)
     }
@@ -79,7 +79,7 @@ async fn run(guard: CloseOnDrop, retired: Arc<Notify>) {
         tokio::select! {
             never = members::tend(hub) => match never {},
             never = members::keep_count(hub) => match never {},
-            () = retired.notified() => tokio::time::sleep(hub.timeout).await,
+            () = retired.notified() => tokio::time::sleep(hub.setup.timeout).await,
         }
     };
     tokio::select! {

@@ -158,6 +158,34 @@ fn a_runtime_that_stands_still_holds_up_no_other() {
     assert_eq!(first.block_on(remaining(&layers[0], "bob")), 9);
 }
 
+#[test]
+fn a_store_started_outside_a_runtime_connects_once_for_all_runtimes() {
+    let server = RedisServer::start("");
+    let runtime = || tokio::runtime::Runtime::new().unwrap();
+    let store = patient(server.url()).build().unwrap();
+    let layers = [per_user(quota(10)).shared(&store, "api").build().unwrap()];
+    store.start();
+    runtime().block_on(counted(&server, 1));
+    server.query::<()>("CONFIG SET maxclients 1");
+    assert_eq!(runtime().block_on(admitted(&layers, "ann", 6)), 6);
+    assert_eq!(runtime().block_on(remaining(&layers[0], "ann")), 4);
+}
+
+#[test]
+fn an_outage_does_not_seem_to_end_when_the_store_moves_to_its_own_thread() {
+    let mut server = RedisServer::start("");
+    let runtime = || tokio::runtime::Runtime::new().unwrap();
+    let (first, store) = (runtime(), patient(server.url()));
+    let layers = first.block_on(instances::<1>(&store, |it| per_user(quota(10)).shared(it, "api")));
+    let events = store_events(&layers[0]);
+    server.kill();
+    first.block_on(until_known(&layers, false));
+
+    assert_eq!(runtime().block_on(admitted(&layers, "ann", 1)), 1);
+    std::thread::sleep(millis(500));
+    assert_eq!(events().len(), 1, "{:?}", events());
+}
+
 #[tokio::test]
 async fn a_listener_that_panics_does_not_end_the_sharing() {
     let mut server = RedisServer::start("");

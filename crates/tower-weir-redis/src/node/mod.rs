@@ -84,7 +84,7 @@ impl Node {
             loop {
                 let began = Instant::now();
                 let Err(failure) = eagerly(node.serve(&hub)).await;
-                let cause = hub.connector.describe(&node.address, failure);
+                let cause = hub.setup.connector.describe(&node.address, failure);
                 node.inbox.close();
                 let before = std::mem::replace(
                     &mut *node.health.lock(),
@@ -116,14 +116,14 @@ impl Node {
     }
 
     async fn connect(&self, hub: &Hub) -> Result<Link, Failure> {
-        let mut link = hub.connector.connect(&self.address).await?;
-        link.call(&self.probe(hub), hub.timeout).await?.extract_error()?;
+        let mut link = hub.setup.connector.connect(&self.address).await?;
+        link.call(&self.probe(hub), hub.setup.timeout).await?.extract_error()?;
         Ok(link)
     }
 
     /// Questions wait for the first connection, but no longer than for an answer.
     async fn give_up_on_inbox(&self, hub: &Hub) -> Infallible {
-        let mut due = Instant::now() + hub.timeout;
+        let mut due = Instant::now() + hub.setup.timeout;
         while timeout_at(due, self.inbox.rung()).await.is_ok() {
             due = self.inbox.set_due(due);
         }
@@ -132,6 +132,6 @@ impl Node {
     }
 
     fn probe(&self, hub: &Hub) -> Cmd {
-        script::probe(&hub.layout, self.probed.load(Relaxed))
+        script::probe(&hub.setup.layout, self.probed.load(Relaxed))
     }
 }

@@ -68,7 +68,7 @@ impl<'a> Pump<'a> {
             flights,
             replies,
             under_way: 0,
-            inbox_due: Some(now + hub.timeout),
+            inbox_due: Some(now + hub.setup.timeout),
             silent_since: now,
             late_since: None,
             next_probe: now + PROBE_EVERY,
@@ -85,7 +85,7 @@ impl<'a> Pump<'a> {
                     // Requests that are ready to run get into the same call.
                     tokio::task::yield_now().await;
                 }
-                let due = Instant::now() + self.hub.timeout;
+                let due = Instant::now() + self.hub.setup.timeout;
                 self.node.inbox.take(due).for_each(|load| self.send(load, By::Hash));
                 self.busy = self.under_way > 1;
             }
@@ -103,7 +103,7 @@ impl<'a> Pump<'a> {
                     alarm.as_mut().reset(self.next_deadline());
                 }
                 () = self.node.inbox.rung() => {
-                    let due = Instant::now() + self.hub.timeout;
+                    let due = Instant::now() + self.hub.setup.timeout;
                     self.inbox_due = Some(self.node.inbox.set_due(due));
                 }
             }
@@ -126,7 +126,7 @@ impl<'a> Pump<'a> {
             }
             let mut pipeline = Pipeline::with_capacity(calls.len());
             for call in &calls {
-                pipeline.add_command(script::run(by, &self.hub.layout, call));
+                pipeline.add_command(script::run(by, &self.hub.setup.layout, call));
             }
             self.launch(pipeline, Flight { calls, questions, due });
         }
@@ -188,14 +188,14 @@ impl<'a> Pump<'a> {
     }
 
     fn given_up_at(&self) -> Option<Instant> {
-        (!self.flights.is_empty()).then(|| self.silent_since + self.hub.timeout)
+        (!self.flights.is_empty()).then(|| self.silent_since + self.hub.setup.timeout)
     }
 
     /// No one waits past the timeout. A server is down if it is silent, or late with everything.
     fn keep_time(&mut self) -> Result<(), Failure> {
         let (now, hub) = (Instant::now(), self.hub);
         if self.given_up_at().is_some_and(|at| at <= now) {
-            return Err(silence(hub.timeout).into());
+            return Err(silence(hub.setup.timeout).into());
         }
         let mut overdue = 0;
         for flight in self.flights.iter_mut().filter(|flight| flight.due <= now) {
@@ -205,10 +205,12 @@ impl<'a> Pump<'a> {
             overdue += self.node.inbox.take(now).count();
         }
         if overdue > 0 {
-            if now >= *self.late_since.get_or_insert(now) + hub.timeout {
-                return Err(silence(hub.timeout).into());
+            if now >= *self.late_since.get_or_insert(now) + hub.setup.timeout {
+                return Err(silence(hub.setup.timeout).into());
             }
-            hub.note_failure(hub.connector.describe(&self.node.address, silence(hub.timeout)));
+            hub.note_failure(
+                hub.setup.connector.describe(&self.node.address, silence(hub.setup.timeout)),
+            );
         }
         if self.next_probe <= now {
             self.next_probe = now + PROBE_EVERY;
