@@ -108,8 +108,6 @@ impl<P: Permit> Drop for Watch<P> {
     fn drop(&mut self) {
         let left_early = self.midway || self.verdict == Verdict::AwaitingStatus;
         let outcome = if left_early { Outcome::Neither } else { Outcome::Success };
-        if let Some(permit) = &mut self.permit {
-            permit.on_outcome(self.verdict.or(outcome));
-        }
+        settle(&mut self.permit, self.verdict.or(outcome));
     }
 }

@@ -8,8 +8,9 @@ use arc_swap::ArcSwap;
 
 use super::stats::Counters;
 use super::{Event, EventKind, Gauges, Label, Stats};
+use crate::chores::announce;
 use crate::lever::Lever;
-use crate::{BuildError, Clock, Nanos, Reason, Refusal, do_chore};
+use crate::{BuildError, Clock, Nanos, Reason, Refusal};
 
 /// Refusals are logged at most this often.
 const LOG_INTERVAL: Nanos = 10_000_000_000;
@@ -150,7 +151,7 @@ impl Reporter {
     pub fn changed(&self, change: EventKind) {
         let event = Event { layer: self.label.name.clone(), kind: change };
         let listeners = [self.listeners.load_full(), self.change_listeners.load_full()];
-        do_chore(move || {
+        announce(move || {
             let (layer, change) = (&*event.layer, &event.kind);
             if change.is_trouble() {
                 tracing::warn!(target: "tower_weir", layer, "{change}");
