@@ -104,7 +104,8 @@ impl<'de> Deserialize<'de> for QueryValue {
         Ok(Self(match toml::Value::deserialize(input)? {
             toml::Value::String(text) => text,
             toml::Value::Integer(number) => number.to_string(),
-            toml::Value::Float(number) => format!("{number:?}"),
+            toml::Value::Float(number) if number.fract() == 0.0 => format!("{number:.1}"),
+            toml::Value::Float(number) => number.to_string(),
             toml::Value::Boolean(flag) => flag.to_string(),
             toml::Value::Datetime(date) => date.to_string(),
             _ => {

@@ -79,6 +79,13 @@ async fn grpc_and_grpc_web_are_refused_with_trailers_only() {
     }
 }
 
+#[tokio::test]
+async fn a_period_beyond_the_longest_is_described_as_it_is_enforced() {
+    let service = RateLimitLayer::new(Rate::new(0, std::time::Duration::MAX)).layer(handler());
+    let refused = send(&service, get("/", &[])).await;
+    assert_eq!(refused.headers()["ratelimit-policy"], r#""rate_limit";q=0;w=315360000"#);
+}
+
 #[tokio::test(start_paused = true)]
 async fn fields_name_every_limit_and_report_the_tightest() {
     let limits = [Rate::new(5, millis(500)), Rate::per_day(6)];

@@ -222,8 +222,9 @@ async fn quoted_text_adds_no_attribute_to_a_tag() {
 
 #[tokio::test]
 async fn a_number_in_a_query_keeps_its_point() {
-    let mock = Mock::from_rules("[[mock]]\nquery = { api-version = 1.0 }\nrespond = {}").unwrap();
-    assert_eq!(get(&mock, "/?api-version=1.0").await.status, 200);
+    let rules = "[[mock]]\nquery = { api-version = 1.0, step = 0.00001 }\nrespond = {}";
+    let mock = Mock::from_rules(rules).unwrap();
+    assert_eq!(get(&mock, "/?api-version=1.0&step=0.00001").await.status, 200);
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ use http::header::Entry;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use tower_weir_core::whole_seconds;
 
+use crate::limit::LONGEST_SPAN;
 use crate::{Limit, Limits, Standing};
 
 const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
@@ -55,9 +56,10 @@ impl FieldWriter {
                 _ => format!("\"{layer} {rate}\""),
             };
             // The window must be whole seconds, so the quota is scaled to one that is.
-            let window = whole_seconds(rate.period()).max(1);
+            let period = rate.period().min(LONGEST_SPAN);
+            let window = whole_seconds(period).max(1);
             let quota = u128::from(rate.count()) * u128::from(window) * 1_000_000_000;
-            let quota = (quota / rate.period().as_nanos().max(1)).min(GREATEST_INTEGER.into());
+            let quota = (quota / period.as_nanos().max(1)).min(GREATEST_INTEGER.into());
             let policy = format!("{quoted_name};q={quota}{unit};w={window}");
             (policy, Described { quoted_name, count: rate.count() })
         };
