@@ -73,6 +73,11 @@ impl Meter {
         &self.limits
     }
 
+    /// The greatest cost that could ever be admitted.
+    pub fn capacity(&self) -> u64 {
+        self.capacity
+    }
+
     /// The length of one key's state.
     pub fn words(&self) -> usize {
         self.parts.last().map_or(0, |part| part.words.end)

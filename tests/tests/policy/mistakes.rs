@@ -49,6 +49,7 @@ fn a_mistake_in_a_rate_limit_is_given_its_line_and_its_remedy() {
         (rule("burst = -1"), "`burst` takes a whole number, 0 or more, not `-1`"),
         (rule("burst = 'many'"), "`burst` takes a whole number, 0 or more, not text"),
         (rule("shadow = 'yes'"), "`true` or `false`"),
+        (rule("cost = 10"), "a cost of 10 never fits: the limit admits 5 at once"),
         (rule("wait = 2"), "2 needs a unit, as in \"2s\""),
         (rule("algorithm = 'sliding'"), "did you mean `sliding-window`?"),
         (rule("algorithm = 'fixed-window'; burst = 5"), "fixed-window limit has no such setting"),

@@ -172,6 +172,15 @@ async fn a_fixed_success_answers_only_reads_unless_told() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_fallback_without_a_status_has_the_refusals() {
+    let app = rate_limit("rate = '0/s'; fallback = { body = 'Slow down' }");
+    app.expect(&[("GET /", 429)]).await;
+    assert_eq!(text(app.send("POST /").await).await, "Slow down");
+    let app = App::new(&table("concurrency", "max = 0; fallback = { body = 'Busy' }"));
+    app.expect(&[("GET /", 503)]).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn priority_orders_the_queue_and_is_not_gained_by_respelling() {
     let levels = "[{ level = 'critical', headers = { x-pay = true }, path = '/slow' }]";
     for (late, served_first) in [("/slow x-pay=1", true), ("//slow x-pay=1", false)] {

@@ -92,7 +92,7 @@ words! {
 table! {
     /// A fixed answer, another `upstream` or a `mock`.
     pub struct RouteFallback {
-        /// The fixed answer's status. Default: 200.
+        /// The fixed answer's status. Default: 503.
         pub status: Option<Status>,
         /// Its body, sent as `text/plain` unless `headers` has a `content-type`.
         pub body: Option<String>,
@@ -114,7 +114,7 @@ impl RouteFallback {
     pub fn fixed(&self) -> Option<FixedResponse> {
         let Self { status, body, headers, method, .. } = self.clone();
         (status.is_some() || body.is_some() || headers.is_some()).then(|| FixedResponse {
-            status: status.unwrap_or_default(),
+            status,
             body: body.unwrap_or_default(),
             headers: headers.unwrap_or_default(),
             method,

@@ -134,8 +134,8 @@ impl<V: schemars::JsonSchema> schemars::JsonSchema for Headers<V> {
     }
 }
 
-/// The status of a final response, from 200 to 599. The default is 200.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// The status of a final response, from 200 to 599.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Status(pub StatusCode);
 
 from_text!(Status, "a status such as 503", { "type": "integer", "minimum": 200, "maximum": 599 });
@@ -153,9 +153,8 @@ impl FromStr for Status {
 table! {
     /// A response that is written in the file.
     pub struct FixedResponse {
-        /// The status. Default: 200.
-        #[serde(default)]
-        pub status: Status,
+        /// The status. Default: the refusal's for a fallback, and otherwise 200.
+        pub status: Option<Status>,
         /// The body, sent as `text/plain` unless `headers` has a `content-type`.
         #[serde(default)]
         pub body: String,
@@ -170,9 +169,9 @@ table! {
 
 impl FixedResponse {
     /// The response. The server works out its framing, whatever `headers` says.
-    pub fn response(&self) -> Response<Bytes> {
+    pub fn response(&self, default_status: StatusCode) -> Response<Bytes> {
         let mut response = Response::new(Bytes::from(self.body.clone()));
-        *response.status_mut() = self.status.0;
+        *response.status_mut() = self.status.map_or(default_status, |status| status.0);
         let headers = response.headers_mut();
         headers.extend(self.headers.iter().map(|(name, value)| (name.clone(), value.0.clone())));
         if !self.body.is_empty() {
@@ -184,9 +183,9 @@ impl FixedResponse {
         response
     }
 
-    /// The response as a layer's fallback.
-    pub fn fallback(&self) -> Fallback {
-        let fallback = Fallback::response(self.response());
+    /// The response as the fallback of a layer that refuses with this status.
+    pub fn fallback(&self, refusal: StatusCode) -> Fallback {
+        let fallback = Fallback::response(self.response(refusal));
         if self.method.is_empty() {
             return fallback;
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::Method;
+use http::{Method, StatusCode};
 use tower_weir::Mock;
 use tower_weir_config::{
     self as config, Located, Match, MockSource, PolicyError, PolicyFile, RouteFallback, UpstreamUrl,
@@ -47,7 +47,7 @@ impl<'a> Builder<'a> {
         let source = &self.file.source;
         let answerer = match (&*table.upstream, &table.respond, &table.mock) {
             ([_, ..], None, None) => self.proxy(&table.upstream, table)?,
-            ([], Some(fixed), None) => Answerer::Fixed(fixed.response()),
+            ([], Some(fixed), None) => Answerer::Fixed(fixed.response(StatusCode::OK)),
             ([], None, Some(mock)) => self.mock(mock, table)?,
             _ => {
                 let cause = "a route needs exactly one of `upstream`, `respond` and `mock`";
@@ -81,7 +81,9 @@ impl<'a> Builder<'a> {
         let (answerer, looks_like_success) = match (&*spare.upstream, spare.fixed(), &spare.mock) {
             ([_, ..], None, None) => (self.proxy(&spare.upstream, table)?, false),
             ([], Some(fixed), None) => {
-                (Answerer::Fixed(fixed.response()), fixed.status.0.is_success())
+                let response = fixed.response(StatusCode::SERVICE_UNAVAILABLE);
+                let is_success = response.status().is_success();
+                (Answerer::Fixed(response), is_success)
             }
             ([], None, Some(mock)) => (self.mock(mock, table)?, true),
             _ => {

@@ -130,10 +130,12 @@ async fn an_upstream_that_closes_kept_connections_causes_no_502() {
 
 #[tokio::test]
 async fn the_fallback_answers_for_a_dead_late_or_failing_upstream_and_never_for_a_4xx() {
-    let fallback = "timeout = '1s'\nfallback = { status = 503, body = 'Back soon' }";
+    let fallback = "timeout = '1s'\nfallback = { body = 'Back soon' }";
     let dead = Dead::new();
     let weir = Weir::route(&format!("upstream = '{}'\n{fallback}", dead.url)).await;
-    assert_eq!(weir.ask("POST /", "", "x").await.body, "Back soon");
+    let answer = weir.ask("POST /", "", "x").await;
+    assert_eq!(answer.status, 503);
+    assert_eq!(answer.body, "Back soon");
 
     let upstream = Scripted::hanging().await;
     let weir = Weir::route(&format!("upstream = '{}'\n{fallback}", upstream.url)).await;

@@ -12,7 +12,8 @@ use tower_weir_config::{
 use tower_weir_core::key::AllowList;
 use tower_weir_core::{BuildError, grpc};
 use tower_weir_rate::{
-    Fields, Limit, Limits, Rate, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer,
+    Fields, Limit, Limits, Meter, Rate, RateLimitBuilder, RateLimitGuard, RateLimitHandle,
+    RateLimitLayer,
 };
 
 use super::redis::Store;
@@ -30,10 +31,12 @@ impl Table for RateRule {
             let key = if table.count_bytes { "count_bytes" } else { "settle" };
             return Err(site.error(key, "give only one of `count_if`, `settle` and `count_bytes`"));
         }
-        let builder = RateLimitLayer::builder(site.limits(table, &table.limit(), &table.also)?)
+        let limits = site.limits(table, &table.limit(), &table.also)?;
+        site.check_costs(&limits)?;
+        let builder = RateLimitLayer::builder(limits)
             .headers(table.send_headers || table.headers == HeadersOrSwitch::Send(true));
         let builder = given!(
-            refusals!(builder, table),
+            refusals!(builder, table, TOO_MANY_REQUESTS),
             key: site.key("key", &table.key)?,
             max_keys: table.max_keys,
             wait: table.wait.map(|wait| wait.0),
@@ -80,6 +83,17 @@ impl Site<'_, RateRule> {
         let all = Limits::from(all);
         all.check().map_err(|error| source.error_in(table, "also", error.problem()))?;
         Ok(all)
+    }
+
+    /// A cost that never fits is a mistake, unless the limit is closed or the cost is for a plan.
+    fn check_costs(&self, limits: &Limits) -> Result<(), PolicyError> {
+        let most = Meter::new(limits.clone(), 0, 0).capacity();
+        let cost = self.table.cost.iter().map(|entry| split(entry).1).max().unwrap_or(0);
+        if cost > most && most > 0 && self.table.plan.is_empty() {
+            let problem = format!("a cost of {cost} never fits: the limit admits {most} at once");
+            return Err(self.error("cost", problem));
+        }
+        Ok(())
     }
 
     fn with_sharing(&self, builder: RateLimitBuilder) -> Result<RateLimitBuilder, PolicyError> {
@@ -204,12 +218,15 @@ fn limit(table: &LimitTable, algorithm: Algorithm, rate: Rate) -> Result<Limit, 
     Ok(if table.nodelay { limit.nodelay() } else { limit })
 }
 
-fn cost(entries: &[Cost]) -> Option<impl Fn(&request::Parts) -> u64 + Send + Sync + 'static> {
-    let split = entries.iter().map(|entry| match entry {
+fn split(entry: &Cost) -> (Match, u64) {
+    match entry {
         Cost::Matching(rule) => (rule.matching(), rule.cost),
         Cost::All(cost) => (Match::any(), *cost),
-    });
-    let (matches, costs): (Vec<_>, Vec<_>) = split.unzip();
+    }
+}
+
+fn cost(entries: &[Cost]) -> Option<impl Fn(&request::Parts) -> u64 + Send + Sync + 'static> {
+    let (matches, costs): (Vec<_>, Vec<_>) = entries.iter().map(split).unzip();
     let matcher = Matcher::from_iter(matches);
     (!entries.is_empty()).then_some(move |request: &request::Parts| {
         matcher.least(request, |first| Reverse(first.map_or(1, |at| costs[at]))).0

@@ -16,13 +16,13 @@ macro_rules! given {
     }};
 }
 
-/// Applies the keys of every rule that refuses.
+/// Applies the keys of every rule that refuses, and does so with `$status`.
 macro_rules! refusals {
-    ($builder:expr, $table:expr) => {{
+    ($builder:expr, $table:expr, $status:ident) => {{
         let refusals = $table.refusals();
         given!(
             $builder.refuse_share(refusals.share.0),
-            fallback: refusals.fallback.map(|fallback| fallback.fallback()),
+            fallback: refusals.fallback.map(|fallback| fallback.fallback(http::StatusCode::$status)),
             priority: super::settings::priority(refusals.priority),
         )
     }};
