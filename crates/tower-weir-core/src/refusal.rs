@@ -66,7 +66,11 @@ impl Reason {
             Self::CircuitOpen => ("circuit_open", "the circuit breaker is open"),
             Self::RandomShare => ("random_share", "a share of requests is being refused"),
             Self::StoreUnavailable => ("store_unavailable", "the rate limit cannot be checked"),
-            Self::NoPeerAddress => ("no_peer_address", "the client address is not known"),
+            Self::NoPeerAddress => (
+                "no_peer_address",
+                "the client address is not known: serve axum with connect info, or enable the \
+                 tonic feature",
+            ),
         }
     }
 

@@ -7,7 +7,14 @@ use tower_weir_gateway::PolicyFile;
 use crate::{Failure, report};
 
 pub(crate) fn run(path: &Path) -> Result<(), Failure> {
-    let file = PolicyFile::read(path)?;
+    let extension = path.extension().unwrap_or_default();
+    let is_description =
+        ["yaml", "yml", "json"].iter().any(|it| extension.eq_ignore_ascii_case(it));
+    let file = PolicyFile::read(path).inspect_err(|_| {
+        if is_description {
+            eprintln!("note: `check` reads TOML policies; `weir mock` serves an API description");
+        }
+    })?;
     let mut findings = tower_weir_gateway::check(&file)?;
     findings.mock_warnings.iter().for_each(|flaw| eprintln!("warning: {flaw}"));
     if let Some(last) = findings.unreachable.pop() {
