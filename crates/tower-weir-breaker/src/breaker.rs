@@ -107,12 +107,12 @@ impl CircuitBreaker {
     }
 
     fn force(&self, state: Option<BreakerState>) {
-        let beneath = self.0.machine.lock().state();
-        let (change, was) = self.0.forced.set(state, beneath);
-        let Circuit { family, route, .. } = &*self.0;
-        was.inspect(|&state| family.count(state, -1));
-        state.inspect(|&state| family.count(state, 1));
-        family.announce(route.as_ref(), change);
+        let Circuit { family, route, forced, machine, .. } = &*self.0;
+        // Under the lock, so that each change starts from the state in which the last one ended.
+        let machine = machine.lock();
+        let change = forced.set(state, machine.state());
+        drop(machine);
+        family.changed(route.as_ref(), change);
     }
 
     #[inline]
@@ -169,7 +169,9 @@ impl Circuit {
         if machine.era() != era || !machine.is_calm(&rules) {
             self.bypass.close();
         }
-        let changes = std::mem::take(&mut machine.changes);
+        let mut changes = std::mem::take(&mut machine.changes);
+        // Beneath a force, a change shows only once the force is lifted.
+        changes.retain(|_| self.forced.get().is_none());
         drop(machine);
         changes.into_iter().for_each(|change| self.family.changed(self.route.as_ref(), change));
         result
@@ -178,7 +180,7 @@ impl Circuit {
 
 impl Drop for Circuit {
     fn drop(&mut self) {
-        self.family.count(self.machine.get_mut().state(), -1);
+        self.family.count(self.forced.get().unwrap_or(self.machine.get_mut().state()), -1);
     }
 }
 

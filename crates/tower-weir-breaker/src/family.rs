@@ -52,6 +52,7 @@ impl Family {
         self.announce(route, change);
     }
 
+    /// Counts a breaker into a state, or out of it.
     pub(crate) fn count(&self, state: BreakerState, step: i64) {
         let count = match state {
             BreakerState::Open => &self.open,
@@ -95,17 +96,12 @@ impl Forced {
         Self::decode(self.0.load(Relaxed))
     }
 
-    /// Forces a state or lifts the force, and gives the change as seen over the state `beneath`, and the
-    /// force that it replaces.
-    pub(crate) fn set(
-        &self,
-        state: Option<BreakerState>,
-        beneath: BreakerState,
-    ) -> (Change, Option<BreakerState>) {
+    /// Forces a state or lifts the force, and gives the change as seen over the state `beneath`.
+    pub(crate) fn set(&self, state: Option<BreakerState>, beneath: BreakerState) -> Change {
         let code = state.map_or(0, |state| if state == BreakerState::Closed { 1 } else { 2 });
         let was = Self::decode(self.0.swap(code, Relaxed));
         let cause = if state.is_some() { "it was forced" } else { "it is no longer forced" };
-        (Change { from: was.unwrap_or(beneath), to: state.unwrap_or(beneath), cause }, was)
+        Change { from: was.unwrap_or(beneath), to: state.unwrap_or(beneath), cause }
     }
 
     #[inline]

@@ -38,7 +38,7 @@ impl CircuitBreakerGuard {
     /// The breaker of a route, such as `/users/{id}`, or of a gRPC method, made if it is new.
     pub fn breaker(&self, route: &str) -> CircuitBreaker {
         match self.scope {
-            Scope::Route => self.find(KeyId::of(route), Some(route), self.now()),
+            Scope::Route => self.find_or_add(KeyId::of(route), Some(route)),
             _ => self.breaker_for_key(route),
         }
     }
@@ -47,7 +47,7 @@ impl CircuitBreakerGuard {
     pub fn breaker_for_key(&self, key: &(impl Hash + ?Sized)) -> CircuitBreaker {
         match self.scope {
             Scope::Everything => self.keyless.clone(),
-            _ => self.find(KeyId::of(key), None, self.now()),
+            _ => self.find_or_add(KeyId::of(key), None),
         }
     }
 
@@ -95,7 +95,7 @@ impl CircuitBreakerGuard {
     fn force(&self, state: Option<BreakerState>) {
         self.breakers().iter().for_each(CircuitBreaker::unforce);
         let family = self.family();
-        family.announce(None, family.forced.set(state, family.census().0).0);
+        family.announce(None, family.forced.set(state, family.census().0));
     }
 
     #[inline]
@@ -108,10 +108,20 @@ impl CircuitBreakerGuard {
         self.family().reporter.clock().now()
     }
 
+    fn find_or_add(&self, key: KeyId, route: Option<&str>) -> CircuitBreaker {
+        let now = self.now();
+        self.keyed.with(key, now, |shard| {
+            shard.ask(key).cloned().unwrap_or_else(|| self.add(shard, key, route, now))
+        })
+    }
+
+    /// The breaker that decides a request.
     #[inline]
     fn find(&self, key: KeyId, route: Option<&str>, now: Nanos) -> CircuitBreaker {
         self.keyed.with(key, now, |shard| match shard.ask(key) {
             Some(breaker) => breaker.clone(),
+            // While all are forced, a new breaker would count nothing and be dropped again.
+            None if self.family().forced.get().is_some() => self.keyless.clone(),
             None => self.add(shard, key, route, now),
         })
     }
@@ -163,5 +173,41 @@ impl Guard for CircuitBreakerGuard {
             keys: Some(self.keyed.keys() as u64),
             ..Gauges::default()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::CircuitBreakerLayer;
+
+    #[test]
+    fn a_forced_breaker_is_counted_once_and_in_its_forced_state() {
+        let handle =
+            CircuitBreakerLayer::builder().consecutive_failures(1).build().unwrap().handle();
+        let breaker = handle.breaker("/");
+        breaker.try_acquire().unwrap().settle(Outcome::Failure);
+        let census = || handle.family().census();
+        breaker.force_open();
+        assert_eq!(census(), (BreakerState::Open, 1));
+        breaker.force_closed();
+        assert_eq!(census(), (BreakerState::Closed, 0));
+        breaker.unforce();
+        assert_eq!(census(), (BreakerState::Open, 1));
+        breaker.force_open();
+        breaker.reset();
+        assert_eq!(census(), (BreakerState::Open, 1));
+        breaker.unforce();
+        assert_eq!(census(), (BreakerState::Closed, 0));
+    }
+
+    #[test]
+    fn a_forced_layer_makes_no_breakers_but_minds_those_forced_otherwise() {
+        let handle = CircuitBreakerLayer::new().handle();
+        handle.force_open();
+        handle.breaker("/spared").force_closed();
+        let admits = |route| handle.find(KeyId::of(route), Some(route), 0).try_acquire().is_ok();
+        assert_eq!(["/spared", "/other"].map(admits), [true, false]);
+        assert_eq!(handle.keyed.keys(), 1);
     }
 }

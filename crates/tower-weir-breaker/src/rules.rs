@@ -8,10 +8,11 @@ use tower_weir_core::{BuildError, Nanos, Outcome, Reply, nanos};
 
 use crate::machine::Tally;
 
+const DEFAULT_FAILURE_RATIO: f64 = 0.5;
+const DEFAULT_MIN_CALLS: u32 = 20;
 const MOST_CALLS: u32 = 100_000;
 /// The failures in a row that open a breaker whose window is too thin for a ratio.
 const THIN_STREAK: u32 = 5;
-
 /// The fewest calls under way that can outweigh the failures so far.
 const CROWD: u64 = 20;
 
@@ -200,7 +201,7 @@ impl BreakerRules {
         let reaches = |count: u64, ratio| enough && count as f64 / calls as f64 >= ratio;
         let only_streak = self.consecutive_failures.is_some();
         let thin_streak = (thin && self.min_calls.is_none()).then_some(THIN_STREAK);
-        let failure_ratio = self.failure_ratio.or((!only_streak).then_some(0.5));
+        let failure_ratio = self.failure_ratio.or((!only_streak).then_some(DEFAULT_FAILURE_RATIO));
         if self.consecutive_failures.or(thin_streak).is_some_and(|most| streak >= most) {
             Some("too many calls failed in a row")
         } else if failure_ratio.is_some_and(|ratio| reaches(window.failed, ratio)) {
@@ -214,7 +215,7 @@ impl BreakerRules {
 
     pub(crate) fn calls_for_a_ratio(&self) -> u64 {
         let most = if let Span::Calls(calls) = self.window { calls } else { u32::MAX };
-        self.min_calls.unwrap_or(20).min(most).into()
+        self.min_calls.unwrap_or(DEFAULT_MIN_CALLS).min(most).into()
     }
 
     /// Enough unanswered calls to open a breaker by any rule.
