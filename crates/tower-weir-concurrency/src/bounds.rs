@@ -14,7 +14,7 @@ const DEFAULT_WAIT: Duration = Duration::from_secs(10);
 const REVIEW_AFTER: Nanos = 100_000_000;
 
 /// A growing backlog beyond this is no passing burst.
-const STANDING: Standing = Standing::Beyond { backlog: 32, age: 100_000_000 };
+const STANDING: Standing = Standing::Beyond { backlog: 32, age: 100_000_000, hopeless: Nanos::MAX };
 
 /// A queue's length and its longest wait each have a default once the other is set.
 #[derive(Clone, Copy, Debug)]
@@ -51,7 +51,7 @@ impl Regulator for Bounds {
             patience: [if self.max == 0 { 0 } else { self.wait() }; Priority::ALL.len()],
             too_late: Reason::WaitedTooLong,
             standing: STANDING,
-            review_after: Some(REVIEW_AFTER),
+            review_after: REVIEW_AFTER,
         }
     }
 }

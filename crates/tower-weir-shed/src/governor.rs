@@ -149,11 +149,13 @@ impl Regulator for Governor {
                 // While the limit is catching up with the traffic, the oldest will soon be served.
                 let age = controller.baseline().filter(|_| !controller.is_expanding());
                 let age = age.map_or(Nanos::MAX, from_seconds);
-                let standing = Standing::Beyond { backlog: controller.long_backlog(), age };
+                let hopeless = controller.hopeless_wait().map_or(Nanos::MAX, from_seconds);
+                let standing =
+                    Standing::Beyond { backlog: controller.long_backlog(), age, hopeless };
                 ([wait; Priority::ALL.len()], Reason::WaitedTooLong, standing)
             }
         };
-        let review_after = Some(from_seconds(controller.doubling_time()));
+        let review_after = from_seconds(controller.doubling_time());
         Rules { limit, queue: self.queue(), patience, too_late, standing, review_after }
     }
 

@@ -134,6 +134,26 @@ async fn a_fixed_number_of_callers_is_never_refused_or_slowed() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_fixed_number_of_callers_is_not_held_back_for_long_by_a_service_that_got_slower() {
+    for callers in [20, 32, 200] {
+        let app = Backend::wide().behind(&shedder().build().unwrap());
+        let time_calls = async |count, time_ms| {
+            let start = Instant::now();
+            let caller = async |_| {
+                for _ in 0..count {
+                    assert_eq!(app.send(job("/", time_ms)).await.unwrap(), Ok(()));
+                }
+            };
+            join_all((0..callers).map(caller)).await;
+            start.elapsed()
+        };
+        time_calls(20, 20).await;
+        time_calls(20, 200).await;
+        assert_eq!(time_calls(5, 200).await, millis(1_000), "{callers} callers");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_crowd_of_long_polls_neither_holds_up_short_calls_nor_hides_an_overload() {
     let (_, app) = warmed(shedder(), &Backend::new(4)).await;
     let polls: Vec<_> = (0..2_000).map(|_| app.send(job("/poll", 60_000))).collect();

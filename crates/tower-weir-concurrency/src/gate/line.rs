@@ -125,11 +125,12 @@ impl<T> Line<T> {
 
     /// Call it on a sign that the queue is not draining: its backlog grew, or a waiter gave up.
     pub(super) fn check_standing(&mut self, now: Nanos, rules: &Rules) {
-        let Standing::Beyond { backlog, age } = rules.standing else { return };
+        let Standing::Beyond { backlog, age, hopeless } = rules.standing else { return };
         let long = self.backlog.size > backlog;
         let stands = Priority::ALL.into_iter().zip(rules.patience).any(|(priority, patience)| {
             let oldest = self.queue.oldest(priority).map(|seat| self.age(seat, now));
-            oldest.is_some_and(|oldest| oldest > patience / 2 || (long && oldest > age))
+            let too_old = hopeless.min(patience / 2);
+            oldest.is_some_and(|oldest| oldest > too_old || (long && oldest > age))
         });
         if stands {
             self.backlog.newest_first = self.queued().max(SHORTEST_STAND);

@@ -85,7 +85,7 @@ impl<R: Regulator> Gate<R> {
     }
 
     /// How many slots are held.
-    pub fn in_flight(&self) -> u32 {
+    pub(crate) fn in_flight(&self) -> u32 {
         self.post.count.held()
     }
 

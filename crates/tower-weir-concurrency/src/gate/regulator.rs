@@ -28,8 +28,8 @@ pub struct Rules {
     pub too_late: Reason,
     /// When the newest waiters go first.
     pub standing: Standing,
-    /// If the rules can change with time alone, how soon a waiter should ask for them again.
-    pub review_after: Option<Nanos>,
+    /// How soon a waiter should ask for the rules again.
+    pub review_after: Nanos,
 }
 
 /// When a queue stands rather than drains. The oldest waiters of a standing queue will be late
@@ -39,12 +39,14 @@ pub enum Standing {
     /// From now on.
     Always,
     /// While the backlog grows and exceeds `backlog` with a waiter older than `age`, or grows with a
-    /// waiter past half its longest wait.
+    /// waiter older than `hopeless` or past half its longest wait.
     Beyond {
         /// A backlog too long for chance.
         backlog: usize,
         /// A wait too long for a burst.
         age: Nanos,
+        /// A wait after which callers leave before their answer.
+        hopeless: Nanos,
     },
 }
 

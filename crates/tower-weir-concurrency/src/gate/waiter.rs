@@ -53,8 +53,7 @@ impl<R: Regulator> Waiter<R> {
                 line.refuse(id, reason, &mut locked.wakers);
             }
             // Ever rarer reviews keep a long queue cheap; its newest waiters keep them prompt.
-            let review = rules.review_after.map_or(Nanos::MAX, |soonest| soonest.max(waited / 2));
-            longest.saturating_sub(waited).min(review)
+            longest.saturating_sub(waited).min(rules.review_after.max(waited / 2))
         })
     }
 

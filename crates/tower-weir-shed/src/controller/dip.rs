@@ -1,14 +1,15 @@
 //! Cutting the limit for a round, to see whether latency falls and to measure the baseline.
 
+use super::open::HEADROOM;
 use super::{Backoff, Controller, Footing, Hold, Moment, Phase, Verdict};
 use crate::measure::Reading;
 
-/// The limit while a service works off requests whose callers have left.
-pub(super) const TRICKLE: f64 = 2.0;
+/// The least that a limit is cut to.
+const TRICKLE: f64 = 2.0;
 /// A latency ratio that counts as a change.
 pub(super) const CHANGED: f64 = 1.2;
-/// A service that goes on answering some requests and losing the rest through this many dips at a
-/// trickle is just slower than its callers would like.
+/// A service that goes on answering some requests and losing the rest through this many ever
+/// deeper dips is just slower than its callers would like.
 const MOST_FAILURES: u8 = 3;
 
 const STALE: &str = "the service has become slower at any concurrency, so the proof is stale";
@@ -20,9 +21,7 @@ impl Controller {
     }
 
     pub(super) fn dip_from_crowd(&mut self, moment: Moment) {
-        let failing = self.meter.recent().is_some_and(|recent| self.is_failing(&recent));
-        let quarter = self.meter.level(moment.in_flight) / 4.0;
-        self.dip(if failing { TRICKLE } else { quarter.max(TRICKLE) });
+        self.dip(cut(self.meter.level(moment.in_flight)));
     }
 
     /// Ends a dip as soon as its requests, by their ages alone, are as slow as the crowd's were.
@@ -31,6 +30,7 @@ impl Controller {
         if self.verdict == Verdict::Healthy
             && let Some(crowd) = self.meter.previous().reading(now)
             && !self.is_failing(&crowd)
+            && (self.limit <= self.quiet_level || !self.loses_callers())
             && dip.latency.samples >= 4.0
             && dip.latency.ratio_to(&crowd.latency) > 0.7
             && brought_no_relief(dip, &crowd)
@@ -49,18 +49,25 @@ impl Controller {
     pub(super) fn end_dip(&mut self, failures: u8, dip: Reading, moment: Moment) {
         let crowd = self.meter.previous().reading(moment.now).unwrap_or(dip);
         let slower = dip.latency.exceeds(CHANGED, &self.baseline);
-        let faster = self.baseline.exceeds(1.05, &dip.latency);
+        let is_guess = self.footing < Footing::QuietRound;
+        let faster = self.baseline.exceeds(CHANGED, &dip.latency)
+            || (is_guess && dip.latency.mean < self.baseline.mean);
         let relieved = crowd.latency.exceeds(CHANGED, &dip.latency);
         if self.is_failing(&crowd) && self.knee.throughput == 0.0 {
             // Callers cut the latency short, so Little's law overstates what the service did.
-            self.knee.throughput = crowd.level / crowd.latency.mean / 4.0;
+            self.knee.throughput = crowd.level / crowd.latency.mean / HEADROOM;
         }
-        // The service may still be busy with abandoned work, which we no longer count.
-        let is_failing = self.is_failing(&dip);
-        if (is_failing || (slower && self.is_failing(&crowd))) && failures < MOST_FAILURES {
-            let failures = failures + u8::from(dip.lost < 0.9 && !relieved);
-            let limit = if is_failing { TRICKLE } else { self.limit };
-            return self.start(Phase::Dip { failures }, limit);
+        // A service that is only slower loses some callers too, so it takes most of its time.
+        let is_failing =
+            self.loses_most(&dip) || (self.is_failing(&dip) && dip.latency.wasted > 0.6);
+        if is_failing && failures < MOST_FAILURES {
+            let failures = failures + u8::from(dip.latency.lost < 0.9 && !relieved);
+            return self.start(Phase::Dip { failures }, cut(self.limit));
+        }
+        // Abandoned work may keep up the crowd, unless the service has handled this many before.
+        let can_halve = self.limit >= 2.0 * TRICKLE;
+        if slower && dip.latency.wasted > 0.1 && self.limit > self.quiet_level && can_halve {
+            return self.start(Phase::Dip { failures }, self.limit / 2.0);
         }
         let is_first = self.verdict == Verdict::Healthy;
         if is_failing || (is_first && slower && !relieved && brought_no_relief(&dip, &crowd)) {
@@ -72,13 +79,11 @@ impl Controller {
             self.verdict = Verdict::Relieved { demand };
         }
         // A dip that got much less done than the round before it left the service idle at times.
-        let may_have_queued = is_first || dip.throughput() > 0.7 * crowd.throughput();
-        let in_doubt = slower || faster || self.footing != Footing::QuietRound;
-        if in_doubt
-            && crowd.latency.surely_exceeds(&dip.latency)
-            && may_have_queued
-            && self.limit >= 2.0 * TRICKLE
-        {
+        let may_have_queued = (is_first && slower) || dip.throughput() > 0.7 * crowd.throughput();
+        // While callers leave unrefused, the proof matters more than a better baseline.
+        let is_urgent = is_first && self.loses_callers();
+        let in_doubt = slower || (!is_urgent && (faster || is_guess));
+        if in_doubt && may_have_queued && can_halve && crowd.latency.surely_exceeds(&dip.latency) {
             return self.dip(self.limit / 2.0);
         }
         self.update_baseline(&dip, slower || faster);
@@ -114,6 +119,11 @@ impl Controller {
         self.baseline.blend(&dip.latency, (0.03 / error).min(0.4));
         self.dips = self.dips.doubled();
     }
+}
+
+/// The limit that a service should manage if it is crowded at `level`.
+pub(super) fn cut(level: f64) -> f64 {
+    (level / HEADROOM).max(TRICKLE)
 }
 
 /// Taking a crowded service for a slow one lets in a worse crowd, so doubt is not enough.

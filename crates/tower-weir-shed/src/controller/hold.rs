@@ -1,11 +1,11 @@
 //! Holding the limit a little above the knee, which by Little's law is throughput times baseline.
 
-use super::dip::{CHANGED, TRICKLE};
+use super::dip::{CHANGED, cut};
 use super::{Backoff, Controller, Moment, Phase, Verdict};
-use crate::measure::{Latency, Reading};
+use crate::measure::Reading;
 
 /// The limit over the knee while nothing is refused: far enough for the slowdown to be clear.
-const PROVING_GAIN: f64 = 2.5;
+const PROVING_GAIN: f64 = 2.0;
 /// The limit over the knee while shedding. At the least, a service is busy and barely thrashes.
 /// One with no sharp knee, such as shards with a queue each, earns more by stretches.
 const GAINS: (f64, f64) = (1.2, 3.0);
@@ -13,6 +13,8 @@ const GAINS: (f64, f64) = (1.2, 3.0);
 const DIP_GAIN: f64 = 0.8;
 /// How much a stretch raises the limit.
 const STRETCH: f64 = 1.5;
+/// The same where a crowd has cost callers their answers, unless there is a sign of room.
+const WARY_STRETCH: f64 = 1.3;
 /// The most that one round can raise the limit by, however quick it looked.
 const GREATEST_GROWTH: f64 = 2.5;
 
@@ -93,22 +95,21 @@ impl Controller {
 
     fn held_limit(&self) -> f64 {
         // Varied latencies blur the knee, and too low a limit costs more than too high a one.
-        let margin = (3.0 * self.baseline.error() - 0.15).max(0.0);
+        let margin = (3.0 * self.baseline.error() - 0.15).clamp(0.0, 0.5);
         let gain = if self.is_shedding() { self.knee.gain + margin } else { PROVING_GAIN };
         (gain * self.knee()).max(self.knee() + 1.0)
     }
 
     /// Whether a round is much slower than its queue alone would make it.
     pub(super) fn is_far_too_slow(&self, round: &Reading) -> bool {
-        let Latency { mean, samples, .. } = round.latency;
         let expected = self.baseline.mean * (self.limit / self.knee()).max(1.0);
-        samples >= 12.0 && mean > expected * (1.25 + 3.0 * round.latency.error())
+        round.latency.mean > expected * (1.25 + 3.0 * round.latency.error())
     }
 
     pub(super) fn end_hold(&mut self, hold: Hold, held: Reading, moment: Moment) {
         if self.is_failing(&held) {
             self.knee.throughput /= 2.0;
-            return self.dip(TRICKLE);
+            return self.dip(cut(self.limit));
         }
         if self.baseline.exceeds(1.0, &held.latency) {
             (self.baseline, self.dips) = (held.latency, Backoff::soon());
@@ -126,7 +127,8 @@ impl Controller {
                 Verdict::Relieved { demand: moment.demand() }
             };
         }
-        if !self.is_shedding() && held.latency.ratio_to(&self.baseline) < CHANGED {
+        let may_be_wide = !self.is_shedding() && held.latency.ratio_to(&self.baseline) < CHANGED;
+        if may_be_wide {
             self.baseline.blend(&held.latency, 0.0);
         }
         if is_calm {
@@ -138,13 +140,13 @@ impl Controller {
         let has_fallen =
             self.knee.throughput * (1.1 + 2.0 * held.latency.error()) < self.knee.best_since_dip;
         let meets_no_queue = held.latency.ratio_to(&self.baseline) < 1.05;
-        if has_fallen || (self.is_shedding() && self.dips.tick()) {
+        if has_fallen || (self.is_shedding() && !meets_no_queue && self.dips.tick()) {
             self.dip(DIP_GAIN * self.knee().min(held.level));
         } else if self.is_shedding() && (self.knee.stretches.tick() || meets_no_queue) {
-            self.start(Phase::Stretch, STRETCH * self.held_limit());
+            let is_wary = self.loses_callers() && !meets_no_queue;
+            let stretch = if is_wary { WARY_STRETCH } else { STRETCH };
+            self.start(Phase::Stretch, stretch * self.held_limit());
         } else {
-            let may_be_wide =
-                !self.is_shedding() && !is_slow && held.latency.ratio_to(&self.baseline) < 2.0;
             let least = if may_be_wide { 2.0 * self.limit } else { 0.0 };
             let limit = self.held_limit().clamp(least, GREATEST_GROWTH * self.limit);
             self.start(Phase::Hold(self.next_hold()), limit);
@@ -174,7 +176,12 @@ impl Controller {
     }
 
     pub(super) fn end_stretch(&mut self, stretch: Reading) {
-        self.knee.stretched = Some(self.yield_of(&stretch));
+        let stretched = self.yield_of(&stretch);
+        if stretched.slowdown < CHANGED {
+            // It met no queue, so the knee is at least here.
+            self.knee.throughput = self.knee.throughput.max(stretched.throughput);
+        }
+        self.knee.stretched = Some(stretched);
         self.hold();
     }
 
@@ -182,10 +189,12 @@ impl Controller {
         // A round that drew more costly requests than usual has a high mean, but is not slow.
         let by_mean = round.latency.mean / self.baseline.mean;
         let slowdown = by_mean.min(round.latency.ratio_to(&self.baseline).max(1.0));
+        // Callers who leave cut latency short, so losses beyond chance count against the knee.
+        let loss = (round.latency.wasted_beyond(&self.baseline) - 0.1).max(0.0);
         Yield {
-            throughput: round.throughput() * by_mean / slowdown,
+            throughput: round.level * (1.0 - loss) / (slowdown * self.baseline.mean),
             slowdown,
-            useful: 1.0 - round.wasted,
+            useful: 1.0 - round.latency.wasted,
         }
     }
 }

@@ -8,17 +8,20 @@
 //! 2. [`dip`]: when latency is high and requests queue, cut the limit. Does latency fall?
 //! 3. [`hold`]: if so, raise it again. If latency rises again and the backlog keeps growing, shed,
 //!    and hold the limit just above the *knee*: the concurrency at which queueing begins.
+//!
+//! Callers who leave before their answer change how each step is taken: see [`leavers`].
 
 mod backoff;
 mod dip;
 mod hold;
+mod leavers;
 mod open;
 #[cfg(test)]
 mod tests;
 
 use self::backoff::Backoff;
 use self::hold::{Hold, Knee};
-use crate::measure::{Ending, Followed, Latency, Meter, Reading};
+use crate::measure::{Ending, Followed, Latency, Meter};
 
 /// While shedding, an ordinary request waits this many baselines for a slot.
 const PATIENCE: f64 = 3.0;
@@ -28,6 +31,8 @@ const LULL: f64 = 12.0;
 const CALM_ADMISSIONS: f64 = 32.0;
 /// What an admission that had to queue takes off that count.
 const SETBACK: f64 = 0.125;
+/// The fewest requests that a verdict may rest on.
+const SMALLEST_ROUND: f64 = 12.0;
 
 /// The service's load at one moment.
 #[derive(Debug, Clone, Copy)]
@@ -82,7 +87,7 @@ enum Verdict {
 enum Footing {
     Nothing,
     FirstAnswers,
-    /// The first answers of a slow service, which the ages of the rest will correct.
+    /// The first answers of a slow or varied service, which the ages of the rest will correct.
     QuickestOfMany,
     /// A round that may have met a queue inside the service.
     CrowdedRound,
@@ -106,9 +111,15 @@ pub(crate) struct Controller {
     /// Why shedding last began or ended.
     cause: &'static str,
     limit: f64,
+    /// Lowers the limit for as long as a service that counts as healthy is slow.
+    ceiling: f64,
     /// Latency when nothing queues inside the service.
     baseline: Latency,
     footing: Footing,
+    /// A concurrency that the service has handled at its baseline.
+    quiet_level: f64,
+    /// When the work of lost requests should be done, if any were lost since all was well.
+    abandoned_until: Option<f64>,
     knee: Knee,
     dips: Backoff,
     meter: Meter,
@@ -128,8 +139,11 @@ impl Controller {
             verdict: Verdict::Healthy,
             cause: "",
             limit: open::COLD_LIMIT,
+            ceiling: f64::INFINITY,
             baseline: Latency::default(),
             footing: Footing::Nothing,
+            quiet_level: open::COLD_LIMIT,
+            abandoned_until: None,
             knee: Knee::unknown(),
             dips: Backoff::soon(),
             meter: Meter::new(),
@@ -181,7 +195,8 @@ impl Controller {
     }
 
     fn slots_with(&self, extra: f64) -> usize {
-        let slots = ((self.limit.round() + extra) as usize).saturating_add(self.meter.parked());
+        let limit = self.limit.min(self.ceiling).round() + extra;
+        let slots = (limit as usize).saturating_add(self.meter.parked());
         slots.max(self.range.least).min(self.range.greatest)
     }
 
@@ -200,7 +215,7 @@ impl Controller {
         self.shed_if_growing(moment);
         if moment.now >= self.review_at {
             self.review_at = moment.now + self.baseline.mean / 2.0;
-            self.cut_round_short_if_decided(moment);
+            self.judge_round_so_far(moment);
         }
         let silence = moment.now - self.progress_at;
         if self.is_expanding() {
@@ -228,7 +243,11 @@ impl Controller {
         if moment.in_flight > self.slots() && !self.is_expanding() {
             self.send_scout(moment.now);
         }
-        let followed = self.meter.admit(moment.now, moment.in_flight, queued, weight);
+        if matches!(self.phase, Phase::Dip { .. }) && self.has_abandoned_work(moment.now) {
+            self.meter.skip_one();
+        }
+        let followed =
+            self.meter.admit(moment.now, moment.in_flight, queued, weight, &self.baseline);
         if matches!(self.phase, Phase::Crowded) && self.meter.round().is_full() {
             self.dip_from_crowd(moment);
         }
@@ -239,20 +258,17 @@ impl Controller {
         if ending == Ending::Answered {
             self.progress_at = moment.now;
         }
-        let is_sample = self.meter.end(moment.now, request, ending, &self.baseline);
+        let sample = self.meter.end(moment.now, request, ending, &self.baseline);
+        if let Some(lost) = sample.filter(|sample| sample.lost) {
+            self.note_loss(lost, moment.now);
+        }
         self.park(moment.now);
-        if is_sample && self.is_open() {
+        if sample.is_some() && self.is_open() {
             self.follow_recent(moment);
         }
         if self.meter.round().is_over() {
             self.end_round(moment);
         }
-    }
-
-    /// Whether most of the service's time goes to requests whose callers leave.
-    fn is_failing(&self, reading: &Reading) -> bool {
-        let costly_ones_are_lost = reading.lost > 0.1 && reading.wasted > 0.6;
-        reading.lost > 0.5 || (costly_ones_are_lost && self.is_slow(reading))
     }
 
     /// When nothing is answered for this long, one request goes in beyond the limit. Every slot may
@@ -271,15 +287,23 @@ impl Controller {
         }
     }
 
-    /// A round can show by the ages of its requests alone that its limit is doing harm.
-    fn cut_round_short_if_decided(&mut self, moment: Moment) {
+    /// A round can show by the ages of its requests alone that it is slow, or is doing harm.
+    fn judge_round_so_far(&mut self, moment: Moment) {
         if matches!(self.phase, Phase::Open | Phase::Crowded) {
             return;
         }
         let Some(so_far) = self.meter.round().reading(moment.now) else { return };
         if matches!(self.phase, Phase::Dip { .. }) {
-            self.abandon_dip_if_hopeless(&so_far, moment.now);
-        } else if self.is_far_too_slow(&so_far) {
+            return self.abandon_dip_if_hopeless(&so_far, moment.now);
+        }
+        if so_far.latency.samples < SMALLEST_ROUND {
+            return;
+        }
+        if let Verdict::Relieved { demand } = self.verdict
+            && so_far.latency.surely_exceeds(&self.baseline)
+        {
+            self.verdict = Verdict::Saturated { demand };
+        } else if self.is_far_too_slow(&so_far) || self.is_failing(&so_far) {
             self.end_round(moment);
         }
     }
@@ -302,7 +326,7 @@ impl Controller {
     fn shed_if_growing(&mut self, moment: Moment) {
         let long = self.long_backlog();
         if let Verdict::Saturated { demand } = self.verdict
-            && matches!(self.phase, Phase::Hold(_))
+            && let Phase::Hold(hold) = self.phase
             && moment.backlog > long
             && moment.demand() > demand + long / 2
         {
@@ -312,7 +336,10 @@ impl Controller {
             } else {
                 "the greatest limit is reached, and the backlog keeps growing"
             };
-            self.hold();
+            // The first hold runs to its end, since it measures the knee.
+            if !hold.follows_proving_dip {
+                self.hold();
+            }
         }
     }
 
@@ -337,7 +364,7 @@ impl Controller {
             (Phase::Crowded, _) => 16.0,
             // The proof looks for large differences, and callers are waiting for it.
             (_, Verdict::Healthy | Verdict::Relieved { .. }) => {
-                (16.0 * (1.0 + spread)).min(4.0 * limit).max(12.0).max(limit / 2.0)
+                (16.0 * (1.0 + spread)).min(4.0 * limit).max(SMALLEST_ROUND).max(limit / 2.0)
             }
             (Phase::Dip { .. }, _) => (200.0 * spread).min(10.0 * limit).max(16.0).max(limit),
             // Requests that run together are slow together, so a hold spans several turns of slots.

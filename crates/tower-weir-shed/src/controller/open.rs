@@ -10,7 +10,9 @@ pub(super) const COLD_LIMIT: f64 = 4.0;
 const LEAST_LIMIT: f64 = 16.0;
 /// The limit over the concurrency that the service has handled at its baseline latency. It is
 /// also how many times slower a sudden overload can make the service before requests queue here.
-const HEADROOM: f64 = 4.0;
+pub(super) const HEADROOM: f64 = 4.0;
+/// The same until the first round is over. The quickest answers overstate what has been handled.
+const COLD_HEADROOM: f64 = 3.0;
 /// Latency this many times the baseline calls for an experiment, if requests are queueing.
 const SUSPICIOUS: f64 = 1.7;
 /// How many answers make a first baseline.
@@ -36,8 +38,7 @@ impl Controller {
         if self.footing == Footing::Nothing {
             return;
         }
-        let slowdown = recent.latency.ratio_to(&self.baseline).max(1.0);
-        let handled = recent.level * (1.0 - recent.lost) / slowdown;
+        let handled = recent.level * (1.0 - recent.latency.lost) / self.slowdown(&recent);
         if self.is_slow(&recent) {
             // A limit earned in better days must not let in more than callers will wait for.
             self.limit = self
@@ -45,11 +46,17 @@ impl Controller {
                 .min(LEAST_LIMIT + 1.5 * self.meter.level(moment.in_flight).max(recent.level));
         }
         let least = if moment.backlog == 0 { LEAST_LIMIT } else { 0.0 };
-        self.limit = self.limit.max(least).max(HEADROOM * handled);
+        let headroom = if self.footing < Footing::CrowdedRound { COLD_HEADROOM } else { HEADROOM };
+        self.limit = self.limit.max(least).max(headroom * handled);
         if self.passive || recent.latency.samples < 2.0 * FIRST_ANSWERS {
+            self.ceiling = f64::INFINITY;
             return;
         }
-        if recent.lost > 0.5 || (moment.backlog > 0 && self.is_slow(&recent)) {
+        self.ceiling = self.next_ceiling(&recent, moment);
+        // A few who wait only for the ceiling are no reason for an experiment.
+        let few = (self.limit - self.ceiling).clamp(0.0, self.ceiling / 4.0);
+        let is_full = moment.backlog as f64 > few;
+        if self.loses_most(&recent) || (is_full && self.is_slow(&recent)) {
             self.begin_experiments(moment);
             self.start(Phase::Crowded, self.limit.min(self.meter.level(moment.in_flight) + 1.0));
         } else if moment.backlog > self.long_backlog() && self.slots() == self.range.greatest {
@@ -59,6 +66,18 @@ impl Controller {
             self.verdict = Verdict::Saturated { demand: moment.demand() };
             self.hold();
         }
+    }
+
+    /// Once the service is slow, its crowd grows only within the usual headroom over what it handles
+    /// now. With mixed costs, a few answers cannot tell how much that is.
+    fn next_ceiling(&self, recent: &Reading, moment: Moment) -> f64 {
+        let is_measurable = self.footing == Footing::QuietRound && !self.baseline.is_varied();
+        if !is_measurable || !self.is_slow(recent) {
+            return f64::INFINITY;
+        }
+        let crowd = self.meter.level(moment.in_flight) + 1.0;
+        let so_far = if self.ceiling.is_finite() { self.ceiling } else { crowd.max(LEAST_LIMIT) };
+        so_far.max(HEADROOM * recent.level * self.baseline.mean / recent.latency.mean)
     }
 
     /// Makes do until the first round is over.
@@ -73,8 +92,8 @@ impl Controller {
                 }
             }
             // A queue slows all requests alike, so this is the costly ones beginning to end.
-            Footing::FirstAnswers | Footing::QuickestOfMany if recent.latency.is_varied() => {
-                self.baseline = recent.latency;
+            Footing::FirstAnswers if recent.latency.is_varied() => {
+                self.footing = Footing::QuickestOfMany;
             }
             Footing::QuickestOfMany => {
                 let so_far = self.meter.round().reading(moment.now).map(|round| round.latency);
@@ -94,11 +113,18 @@ impl Controller {
         }
     }
 
+    /// How many times slower than the baseline the typical or the quick requests are, at least 1.
+    pub(super) fn slowdown(&self, reading: &Reading) -> f64 {
+        let typical = reading.latency.ratio_to(&self.baseline);
+        typical.max(reading.latency.quick_ratio_to(&self.baseline)).max(1.0)
+    }
+
     pub(super) fn is_slow(&self, reading: &Reading) -> bool {
         reading.latency.exceeds(SUSPICIOUS, &self.baseline)
     }
 
     fn begin_experiments(&mut self, moment: Moment) {
+        self.ceiling = f64::INFINITY;
         self.footing = self.footing.max(Footing::CrowdedRound);
         self.knee = Knee::unknown();
         self.dips = Backoff::soon();
@@ -106,9 +132,13 @@ impl Controller {
     }
 
     pub(super) fn end_open_round(&mut self, round: Reading, moment: Moment) {
+        if round.latency.lost == 0.0 && !self.has_abandoned_work(moment.now) {
+            self.abandoned_until = None;
+        }
         let slowdown = round.latency.ratio_to(&self.baseline);
         if self.footing < Footing::CrowdedRound && (moment.backlog == 0 || slowdown < HEADROOM) {
             (self.baseline, self.footing) = (round.latency, Footing::CrowdedRound);
+            self.quiet_level = round.level;
         } else if self.footing == Footing::CrowdedRound
             && round.waited == 0.0
             && moment.backlog == 0
@@ -118,15 +148,20 @@ impl Controller {
         } else if !round.latency.exceeds(1.0, &self.baseline) {
             // Only an experiment may raise the baseline far, or a creeping overload would hide.
             self.baseline.blend(&round.latency, 0.25);
+            self.quiet_level = round.level;
         } else if self.passive && self.has_levelled_off(&round, moment) {
             self.baseline = round.latency;
         }
-        self.start(Phase::Open, self.limit);
+        // A ceiling that goes on holding requests back must be put to the test.
+        let holds_back = round.waited > 0.0
+            && self.meter.previous().reading(moment.now).is_some_and(|before| before.waited > 0.0);
+        let limit = if holds_back { self.limit.min(self.ceiling) } else { self.limit };
+        self.start(Phase::Open, limit);
     }
 
     fn has_levelled_off(&self, round: &Reading, moment: Moment) -> bool {
         let previous = self.meter.previous().reading(moment.now);
-        round.lost == 0.0
+        round.latency.lost == 0.0
             && previous.is_some_and(|before| round.latency.mean <= before.latency.mean)
     }
 

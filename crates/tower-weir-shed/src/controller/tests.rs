@@ -52,3 +52,17 @@ fn a_service_that_fails_everything_as_fast_as_it_used_to_answer_is_not_held_back
         assert_eq!(controller.state(), "healthy", "after {number}");
     }
 }
+
+#[test]
+fn it_notices_when_all_callers_leave_within_twice_the_baseline() {
+    let mut controller = Controller::new(Range { least: 0, greatest: usize::MAX });
+    let mut now = 0.0;
+    let mut call = |latency, ending| {
+        let request = controller.admit(Moment { now, in_flight: 1, backlog: 0 }, None, 1);
+        now += latency;
+        controller.end(Moment { now, in_flight: 0, backlog: 0 }, request, ending);
+        controller.state()
+    };
+    assert!((0..200).all(|_| call(0.6, Ending::Answered) == "healthy"));
+    assert!((0..20).any(|_| call(1.0, Ending::Abandoned) == "probing"));
+}

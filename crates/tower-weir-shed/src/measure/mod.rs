@@ -2,6 +2,7 @@
 
 mod latency;
 mod parking;
+mod quartile;
 mod recent;
 mod round;
 
@@ -13,6 +14,8 @@ use self::round::Round;
 
 /// The size of the first round, before anything is known.
 const FIRST_ROUND: usize = 32;
+/// About how many of the callers who left their patience is taken from.
+const PATIENCE_MEMORY: f64 = 8.0;
 
 /// How a request that held a slot ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,6 +37,16 @@ pub(crate) struct Followed {
     weight: u16,
 }
 
+/// A request that says something about the service's latency.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Sample {
+    pub(crate) latency: f64,
+    /// The requests in flight as it was admitted.
+    pub(crate) level: f64,
+    /// Whether it was late and never answered.
+    pub(crate) lost: bool,
+}
+
 #[derive(Debug)]
 pub(crate) struct Meter {
     parking: Parking,
@@ -41,6 +54,7 @@ pub(crate) struct Meter {
     round: Round,
     /// The round that this one is compared with. Some of its members may still be running.
     previous: Round,
+    patience: Option<f64>,
 }
 
 impl Meter {
@@ -50,11 +64,17 @@ impl Meter {
             recent: Recent::default(),
             round: Round::new(FIRST_ROUND),
             previous: Round::new(0),
+            patience: None,
         }
     }
 
     pub(crate) fn parked(&self) -> usize {
         self.parking.parked()
+    }
+
+    /// How long callers wait before they leave, queueing included, if any have.
+    pub(crate) fn patience(&self) -> Option<f64> {
+        self.patience
     }
 
     /// The requests in flight that load the service.
@@ -68,30 +88,35 @@ impl Meter {
         in_flight: usize,
         queued: Option<f64>,
         weight: u16,
+        baseline: &Latency,
     ) -> Followed {
         let level = self.level(in_flight);
-        let request = Open { since: now, queued: queued.unwrap_or(0.0), level, weight };
+        let is_usual = self.is_usual(baseline);
+        let request = Open { since: now, queued: queued.unwrap_or(0.0), level, weight, is_usual };
         let number = self.parking.admit(request);
         self.round.admit(number, now, level, queued.is_some());
         Followed { number, weight }
     }
 
-    /// Records an ending, and tells whether it was a latency sample.
+    /// Records an ending, which may be a sample.
     ///
     /// An unanswered request is lost if it ran for twice the baseline, and for longer than it queued,
-    /// so that our own delays do not look like a slow service. A quick error is no sample, so that
-    /// it does not look like spare capacity.
+    /// so that our own delays do not look like a slow service. Callers may not wait that long, so
+    /// one baseline is enough if nothing younger has been answered either. A quick error is no
+    /// sample, so that it does not look like spare capacity.
     pub(crate) fn end(
         &mut self,
         now: f64,
         followed: Followed,
         ending: Ending,
         baseline: &Latency,
-    ) -> bool {
+    ) -> Option<Sample> {
         let Followed { number, weight } = followed;
-        let Some(request) = self.parking.end(number, weight) else { return false };
+        let request = self.parking.end(number, weight)?;
         let latency = (now - request.since).max(0.0);
-        let is_late = latency > request.queued.max(2.0 * baseline.mean);
+        let is_stuck = ending == Ending::Abandoned && !self.parking.is_overtaken(number);
+        let baselines = if is_stuck { 1.0 } else { 2.0 };
+        let is_late = latency > request.queued.max(baselines * baseline.mean);
         let (is_sample, lost) = match ending {
             Ending::Answered => (true, false),
             Ending::Failed if baseline.samples > 0.0 => (latency > baseline.mean / 2.0, is_late),
@@ -100,18 +125,27 @@ impl Meter {
         };
         self.round.end(number, is_sample.then_some(latency), lost);
         self.previous.end(number, is_sample.then_some(latency), lost);
-        if is_sample {
-            self.recent.add(latency, request.level, lost);
-        }
+        let stay = request.queued + latency;
         if ending == Ending::Answered {
             self.parking.answered(number);
-            if baseline.samples < 16.0
-                || self.recent().is_some_and(|recent| recent.latency.ratio_to(baseline) < 2.0)
-            {
+            // Where costs vary, the service looks slow whenever costly requests end.
+            let is_usual =
+                if baseline.is_varied() { request.is_usual } else { self.is_usual(baseline) };
+            if is_usual {
                 self.parking.learn(latency);
             }
+        } else if ending == Ending::Abandoned && stay > baseline.mean {
+            let patience = self.patience.get_or_insert(stay);
+            *patience += (stay - *patience) / PATIENCE_MEMORY;
         }
-        is_sample
+        let sample = is_sample.then_some(Sample { latency, level: request.level, lost });
+        sample.inspect(|&sample| self.recent.add(sample))
+    }
+
+    /// Whether the service is at about its usual speed, as far as that is known.
+    fn is_usual(&self, baseline: &Latency) -> bool {
+        baseline.samples < 16.0
+            || self.recent().is_some_and(|recent| recent.latency.ratio_to(baseline) < 2.0)
     }
 
     /// Parks the requests that are due. Their rounds count them at the time they held a slot.

@@ -27,6 +27,8 @@ pub(super) struct Open {
     pub(super) level: f64,
     /// How many requests it stands for, when only some are followed.
     pub(super) weight: u16,
+    /// Whether the service was at its usual speed as it was admitted.
+    pub(super) is_usual: bool,
 }
 
 #[derive(Debug)]
@@ -79,6 +81,11 @@ impl Parking {
         Some(Open { level: (request.level - self.ever_parked).max(1.0), ..request })
     }
 
+    /// Whether a younger request has been answered.
+    pub(super) fn is_overtaken(&self, number: u64) -> bool {
+        number < self.youngest_answered
+    }
+
     pub(super) fn answered(&mut self, number: u64) {
         self.youngest_answered = self.youngest_answered.max(number);
     }
@@ -86,7 +93,7 @@ impl Parking {
     /// Learns the horizon from a latency that is not swollen by queueing.
     pub(super) fn learn(&mut self, latency: f64) {
         self.answers.fade(1.0 - 1.0 / MEMORY);
-        self.answers.add(latency);
+        self.answers.add(latency, false);
         let Some(usual) = self.answers.latency() else { return };
         self.typical = usual.typical();
         // The first answers are the quick ones, so their mean would park all costly requests.
@@ -109,8 +116,7 @@ impl Parking {
             self.pop();
         }
         let Open { since, weight, .. } = self.followed[0]?;
-        let overtaken = self.first < self.youngest_answered;
-        let due = overtaken
+        let due = self.is_overtaken(self.first)
             && now - since > self.horizon
             && now - since > self.horizon * typical_now() / self.typical;
         (due || self.followed.len() > LONGEST).then(|| {

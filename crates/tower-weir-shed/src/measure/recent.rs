@@ -1,5 +1,6 @@
 //! A moving summary of the last requests to end.
 
+use super::Sample;
 use super::latency::Samples;
 use super::round::Reading;
 
@@ -10,18 +11,14 @@ const MEMORY: f64 = 16.0;
 pub(super) struct Recent {
     samples: Samples,
     levels: f64,
-    lost: f64,
-    lost_time: f64,
 }
 
 impl Recent {
-    pub(super) fn add(&mut self, latency: f64, level: f64, lost: bool) {
+    pub(super) fn add(&mut self, Sample { latency, level, lost }: Sample) {
         let keep = 1.0 - 1.0 / MEMORY;
         self.samples.fade(keep);
-        self.samples.add(latency);
+        self.samples.add(latency, lost);
         self.levels = keep * self.levels + level;
-        self.lost = keep * self.lost + f64::from(lost);
-        self.lost_time = keep * self.lost_time + f64::from(lost) * latency;
     }
 
     /// Takes back requests that were counted as in flight, but turned out to be idle.
@@ -32,8 +29,6 @@ impl Recent {
 
     pub(super) fn reading(&self) -> Option<Reading> {
         let latency = self.samples.latency()?;
-        let (level, lost) = (self.levels / latency.samples, self.lost / latency.samples);
-        let wasted = self.lost_time / (latency.mean * latency.samples);
-        Some(Reading { latency, level, lost, wasted, waited: 0.0 })
+        Some(Reading { latency, level: self.levels / latency.samples, waited: 0.0 })
     }
 }

@@ -12,6 +12,7 @@ enum Member {
     },
     Ended {
         latency: f64,
+        lost: bool,
     },
     /// Ended in a way that says nothing about load.
     Void,
@@ -25,16 +26,12 @@ pub(crate) struct Reading {
     pub(crate) level: f64,
     /// The share of members that had to queue.
     pub(crate) waited: f64,
-    /// The share of members that were late and never answered.
-    pub(crate) lost: f64,
-    /// Their share of the time for which members held slots.
-    pub(crate) wasted: f64,
 }
 
 impl Reading {
     /// Answers a second, by Little's law.
     pub(crate) fn throughput(&self) -> f64 {
-        self.level * (1.0 - self.lost) / self.latency.mean
+        self.level * (1.0 - self.latency.lost) / self.latency.mean
     }
 }
 
@@ -49,8 +46,6 @@ pub(crate) struct Round {
     levels: f64,
     waited: usize,
     ended: usize,
-    lost: usize,
-    lost_time: f64,
     /// Requests that were admitted after the last member and have ended.
     overtakers: usize,
 }
@@ -70,8 +65,6 @@ impl Round {
             levels: 0.0,
             waited: 0,
             ended: 0,
-            lost: 0,
-            lost_time: 0.0,
             overtakers: 0,
         }
     }
@@ -82,7 +75,7 @@ impl Round {
     }
 
     pub(super) fn skip_one(&mut self) {
-        self.skip += usize::from(self.members.is_empty());
+        self.skip = self.skip.max(self.members.is_empty().into());
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -105,10 +98,8 @@ impl Round {
         let Some(index) = number.checked_sub(self.first) else { return };
         match self.members.get_mut(index as usize) {
             Some(member) => {
-                *member = latency.map_or(Member::Void, |latency| Member::Ended { latency });
+                *member = latency.map_or(Member::Void, |latency| Member::Ended { latency, lost });
                 self.ended += 1;
-                self.lost += usize::from(lost);
-                self.lost_time += latency.filter(|_| lost).unwrap_or(0.0);
             }
             None => self.overtakers += usize::from(latency.is_some()),
         }
@@ -122,21 +113,23 @@ impl Round {
 
     /// The reading so far, in which members still running count at their age.
     pub(crate) fn reading(&self, now: f64) -> Option<Reading> {
-        let mut samples = Samples::default();
+        let (mut samples, mut latencies) = (Samples::default(), [0.0; LARGEST]);
         for member in &self.members {
-            match *member {
-                Member::Running { since } => samples.add(now - since),
-                Member::Ended { latency } => samples.add(latency),
-                Member::Void => {}
-            }
+            let (latency, lost) = match *member {
+                Member::Running { since } => (now - since, false),
+                Member::Ended { latency, lost } => (latency, lost),
+                Member::Void => continue,
+            };
+            latencies[samples.count() as usize] = latency;
+            samples.add(latency, lost);
         }
-        let (latency, admitted) = (samples.latency()?, self.members.len() as f64);
+        let latencies = &mut latencies[..samples.count() as usize];
+        let latency = samples.latency()?.with_quartile_of(latencies);
+        let admitted = self.members.len() as f64;
         Some(Reading {
             latency,
             level: self.levels / admitted,
             waited: self.waited as f64 / admitted,
-            lost: self.lost as f64 / latency.samples,
-            wasted: self.lost_time / (latency.mean * latency.samples),
         })
     }
 }

@@ -147,6 +147,20 @@ mod tests {
     }
 
     #[test]
+    fn callers_who_wait_for_only_five_service_times_are_served() {
+        assert_targets(SIZES[5], |s| ["cold-thrash", "halving"].contains(&s.name));
+    }
+
+    #[test]
+    fn mixed_costs_do_not_collapse_thrashing_cores() {
+        let mixed = SCENARIOS.iter().find(|scenario| scenario.name == "mixed-thrash").unwrap();
+        for size in [SIZES[1], SIZES[3]] {
+            let score = worst_of(3, Contender::Weir, mixed, size);
+            assert!(score.goodput > 0.4, "{}: {score:?}", size.name);
+        }
+    }
+
+    #[test]
     fn without_a_layer_the_overload_is_fatal() {
         assert!(run(Contender::Nothing, &SCENARIOS[0], USUAL, 1).goodput < 0.2);
     }
