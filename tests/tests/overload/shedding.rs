@@ -253,3 +253,28 @@ async fn it_sheds_without_tower_too() {
     let count = |answer| answers.iter().filter(|&&given| given == answer).count();
     assert!(count(Ok(())) > 950 && count(Err(Reason::Overloaded)) > 3_900);
 }
+
+#[tokio::test(start_paused = true)]
+async fn much_slower_requests_straight_after_an_overload_are_soon_let_in() {
+    for further_ms in (0..3_000).step_by(400) {
+        let (_, app) = overloaded(shedder(), &Backend::new(4)).await;
+        app.load(1.0, millis(further_ms), work).await;
+        let slow = |_| job("/poll", 400);
+        app.load(0.1, millis(2_000), slow).await;
+        let calls = app.load(0.1, millis(10_000), slow).await.calls().await;
+        assert_eq!(answered(&calls), 1_000, "after {further_ms} ms more of overload");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_during_an_overload_does_not_end_the_shedding() {
+    let backend = Backend::new(4);
+    let (layer, app) = overloaded(shedder(), &backend).await;
+    let pause = async {
+        let _every_worker = backend.workers.acquire_many(4).await;
+        sleep(millis(600)).await;
+    };
+    tokio::join!(pause, app.load(1.0, millis(2_000), work));
+    let calls = app.load(1.0, millis(2_000), work).await.calls().await;
+    assert!(answered(&calls) > 360 && state(&layer) == "shedding", "{}", answered(&calls));
+}

@@ -2,7 +2,7 @@
 
 use super::open::HEADROOM;
 use super::{Backoff, Controller, Footing, Hold, Moment, Phase, Verdict};
-use crate::measure::Reading;
+use crate::measure::{Latency, Reading};
 
 /// The least that a limit is cut to.
 const TRICKLE: f64 = 2.0;
@@ -36,12 +36,12 @@ impl Controller {
             && brought_no_relief(dip, &crowd)
             && dip.latency.exceeds(1.4, &self.baseline)
         {
-            self.accept_slowdown(&crowd, crowd.level);
+            self.accept_slowdown(crowd.latency, crowd.level);
         }
     }
 
-    fn accept_slowdown(&mut self, baseline: &Reading, level: f64) {
-        (self.baseline, self.footing) = (baseline.latency, Footing::CrowdedRound);
+    pub(super) fn accept_slowdown(&mut self, baseline: Latency, level: f64) {
+        (self.baseline, self.footing) = (baseline, Footing::CrowdedRound);
         self.cause = STALE;
         self.reopen(level);
     }
@@ -71,7 +71,7 @@ impl Controller {
         }
         let is_first = self.verdict == Verdict::Healthy;
         if is_failing || (is_first && slower && !relieved && brought_no_relief(&dip, &crowd)) {
-            return self.accept_slowdown(&dip, crowd.level);
+            return self.accept_slowdown(dip.latency, crowd.level);
         }
         self.learn_from_dip(&dip, &crowd, slower, faster);
         let demand = moment.demand();

@@ -16,11 +16,13 @@ mod dip;
 mod hold;
 mod leavers;
 mod open;
+mod slowdown;
 #[cfg(test)]
 mod tests;
 
 use self::backoff::Backoff;
 use self::hold::{Hold, Knee};
+use self::slowdown::Unexplained;
 use crate::measure::{Ending, Followed, Latency, Meter};
 
 /// While shedding, an ordinary request waits this many baselines for a slot.
@@ -120,6 +122,7 @@ pub(crate) struct Controller {
     quiet_level: f64,
     /// When the work of lost requests should be done, if any were lost since all was well.
     abandoned_until: Option<f64>,
+    unexplained: Option<Unexplained>,
     knee: Knee,
     dips: Backoff,
     meter: Meter,
@@ -144,6 +147,7 @@ impl Controller {
             footing: Footing::Nothing,
             quiet_level: open::COLD_LIMIT,
             abandoned_until: None,
+            unexplained: None,
             knee: Knee::unknown(),
             dips: Backoff::soon(),
             meter: Meter::new(),
@@ -263,8 +267,12 @@ impl Controller {
             self.note_loss(lost, moment.now);
         }
         self.park(moment.now);
-        if sample.is_some() && self.is_open() {
-            self.follow_recent(moment);
+        match sample {
+            Some(_) if self.is_open() => self.follow_recent(moment),
+            Some(sample) if self.verdict != Verdict::Healthy => {
+                self.look_for_slowdown(sample, moment)
+            }
+            _ => {}
         }
         if self.meter.round().is_over() {
             self.end_round(moment);

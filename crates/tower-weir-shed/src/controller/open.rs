@@ -26,7 +26,7 @@ const COLD_DOUBLING: f64 = 0.03;
 impl Controller {
     /// Returns to the healthy state, with room to grow from `level`.
     pub(super) fn reopen(&mut self, level: f64) {
-        self.verdict = Verdict::Healthy;
+        (self.verdict, self.unexplained) = (Verdict::Healthy, None);
         self.meter.forget_recent();
         self.start(Phase::Open, (2.0 * level).max(LEAST_LIMIT));
     }

@@ -6,7 +6,7 @@ mod quartile;
 mod recent;
 mod round;
 
-pub(crate) use self::latency::Latency;
+pub(crate) use self::latency::{Latency, Samples};
 use self::parking::{Open, Parking};
 use self::recent::Recent;
 pub(crate) use self::round::Reading;
