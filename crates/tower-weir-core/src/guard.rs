@@ -133,7 +133,7 @@ impl DerefMut for Denial {
 
 /// What an admitted request holds. It is settled once, or dropped if the caller leaves first.
 pub trait Permit: Send + Sync + Unpin + Sized + 'static {
-    /// Whether the permit has nothing left to do, so that the call need not carry it.
+    /// Whether the permit has nothing left to do, so that the future need not carry it.
     fn is_spent(&self) -> bool {
         false
     }

@@ -57,37 +57,49 @@ impl<G: Guard> Handle<G> {
     #[doc(hidden)]
     #[inline(always)]
     pub fn decide(&self, request: &Parts) -> Admission<G::Permit> {
+        let mut admission = self.screen(request);
+        self.account(&mut admission);
+        admission
+    }
+
+    /// The first half of [`decide`](Self::decide): the switches, the hooks and the guard.
+    #[inline(always)]
+    pub(crate) fn screen(&self, request: &Parts) -> Admission<G::Permit> {
         let Shared { reporter, hooks, guard } = &**self.0;
         if !reporter.is_enabled() || hooks.skip.iter().any(|skip| skip(request)) {
             return Admission::Pass;
         }
         let priority = hooks.priority.as_ref().map_or(Priority::Normal, |rank| rank(request));
-        let mut admission = if reporter.is(Switch::Lever) && reporter.lever.refuses(priority) {
-            Admission::Refuse(Refusal::new(Reason::RandomShare, Duration::from_secs(1)).into())
-        } else {
-            guard.admit(request, priority)
-        };
-        match &mut admission {
-            Admission::Admit(_) => reporter.admitted(),
+        if reporter.is(Switch::Lever) && reporter.lever.refuses(priority) {
+            let refusal = Refusal::new(Reason::RandomShare, Duration::from_secs(1));
+            return Admission::Refuse(refusal.into());
+        }
+        guard.admit(request, priority)
+    }
+
+    /// The second half: counts the answer where it lies, and applies shadow mode and the fallback.
+    #[inline(always)]
+    pub(crate) fn account(&self, admission: &mut Admission<G::Permit>) {
+        match admission {
+            Admission::Admit(_) => self.0.reporter.admitted(),
             Admission::Refuse(denial) => {
                 if !self.upholds(denial) {
-                    admission = Admission::Pass;
+                    *admission = Admission::Pass;
                 }
             }
             Admission::Pass | Admission::Wait(_) => {}
         }
-        admission
     }
 
     /// Counts the answer of a wait, and applies shadow mode and the fallback.
     #[doc(hidden)]
     pub fn conclude(&self, answer: Result<G::Permit, Denial>) -> Result<Option<G::Permit>, Denial> {
-        match answer {
-            Ok(permit) => {
-                self.0.reporter.admitted();
-                Ok(Some(permit))
-            }
-            Err(mut denial) => self.upholds(&mut denial).then_some(denial).map_or(Ok(None), Err),
+        let mut admission = answer.into();
+        self.account(&mut admission);
+        match admission {
+            Admission::Admit(permit) => Ok(Some(permit)),
+            Admission::Refuse(denial) => Err(denial),
+            Admission::Pass | Admission::Wait(_) => Ok(None),
         }
     }
 

@@ -143,10 +143,8 @@ where
         };
         let waited = handle.reporter().clock().now().saturating_sub(since);
         M::note_wait(&mut request, Duration::from_nanos(waited));
-        let admission = match handle.conclude(answer) {
-            Ok(permit) => permit.map_or(Admission::Pass, Admission::Admit),
-            Err(denial) => Admission::Refuse(denial),
-        };
+        let mut admission = answer.into();
+        handle.account(&mut admission);
         Poll::Ready(Self::after(admission, &handle, readied, request))
     }
 }

@@ -56,7 +56,8 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Req) -> Self::Future {
-        let mut admission = self.handle.decide(M::head(&request));
+        let mut admission = self.handle.screen(M::head(&request));
+        self.handle.account(&mut admission);
         let reporter = self.handle.reporter();
         let start = match &mut admission {
             Admission::Admit(permit) => Start::of::<M, _, _, _, _>(&mut request, permit, reporter),
