@@ -270,7 +270,7 @@ impl Controller {
         match sample {
             Some(_) if self.is_open() => self.follow_recent(moment),
             Some(sample) if self.verdict != Verdict::Healthy => {
-                self.look_for_slowdown(sample, moment)
+                self.look_for_slowdown(sample, moment);
             }
             _ => {}
         }
