@@ -21,7 +21,7 @@ use crate::{BuildError, Nanos, do_chore};
 pub const DEFAULT_MAX_KEYS: usize = 1 << 20;
 const GREATEST_MAX_KEYS: usize = 200_000_000;
 
-/// So many take some tens of microseconds to move or sweep.
+/// So many are moved or swept well within a millisecond.
 const KEYS_PER_SHARD: usize = 3_200;
 /// One step of the sweep looks at about this many entries, and steps are this far apart.
 const SWEEP_STEP: (usize, Nanos) = (2_000, 5_000_000);
@@ -42,19 +42,20 @@ pub struct Census {
 
 /// Per-key state, spread over locked shards.
 pub struct Table<S> {
-    shards: Arc<[Slot<S>]>,
+    shards: Arc<[Locked<S>]>,
     census: Arc<Census>,
     next_sweep: AtomicU64,
     next_to_sweep: AtomicUsize,
 }
 
+/// A shard behind its lock.
 #[repr(align(64))]
-struct Slot<S>(Mutex<(Option<Change<S>>, S)>);
+struct Locked<S>(Mutex<(Option<Change<S>>, S)>);
 
 /// What a shard must undergo before it is next used.
 type Change<S> = Arc<dyn Fn(&mut S) + Send + Sync>;
 
-impl<S> Slot<S> {
+impl<S> Locked<S> {
     #[inline(always)]
     fn lock(&self) -> MutexGuard<'_, (Option<Change<S>>, S)> {
         let mut locked = self.0.lock();
@@ -84,7 +85,7 @@ impl<S: Shard> Table<S> {
         // A small table still has a few shards, for threads' sake, while each has keys to drop.
         let count = max_keys.div_ceil(KEYS_PER_SHARD).max((max_keys / 256).clamp(1, 32));
         let census = Arc::new(Census { keys: 0.into(), max_keys: max_keys.into() });
-        let shards = (0..count).map(|_| Slot(Mutex::new((None, shard(&census))))).collect();
+        let shards = (0..count).map(|_| Locked(Mutex::new((None, shard(&census))))).collect();
         Self { shards, census, next_sweep: 0.into(), next_to_sweep: 0.into() }
     }
 
@@ -92,8 +93,9 @@ impl<S: Shard> Table<S> {
     pub fn take(&self, empty: impl Fn(&Arc<Census>) -> S) -> Self {
         let max_keys = self.census.max_keys.load(Relaxed).into();
         let leftovers = Arc::new(Census { keys: 0.into(), max_keys });
-        let take = |slot: &Slot<S>| std::mem::replace(&mut *slot.lock(), (None, empty(&leftovers)));
-        let shards = self.shards.iter().map(|slot| Slot(Mutex::new(take(slot)))).collect();
+        let take =
+            |each: &Locked<S>| std::mem::replace(&mut *each.lock(), (None, empty(&leftovers)));
+        let shards = self.shards.iter().map(|each| Locked(Mutex::new(take(each)))).collect();
         Self { shards, census: self.census.clone(), next_sweep: 0.into(), next_to_sweep: 0.into() }
     }
 
@@ -115,7 +117,7 @@ impl<S: Shard> Table<S> {
 
     /// Visits every shard, locking one at a time.
     pub fn for_each(&self, mut visit: impl FnMut(&mut S)) {
-        self.shards.iter().for_each(|slot| visit(&mut slot.lock().1));
+        self.shards.iter().for_each(|each| visit(&mut each.lock().1));
     }
 
     /// Changes every shard before its next use. The work is a [chore](do_chore), of which a
@@ -125,8 +127,8 @@ impl<S: Shard> Table<S> {
         S: 'static,
     {
         let (change, shards) = (Arc::new(change) as Change<S>, self.shards.clone());
-        shards.iter().for_each(|slot| slot.lock().0 = Some(change.clone()));
-        do_chore(move || shards.iter().for_each(|slot| drop(slot.lock())));
+        shards.iter().for_each(|each| each.lock().0 = Some(change.clone()));
+        do_chore(move || shards.iter().for_each(|each| drop(each.lock())));
     }
 
     /// How many keys the table holds.
