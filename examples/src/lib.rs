@@ -1,7 +1,5 @@
 //! What the examples share with each other, and with the tests and benchmarks.
 
-pub mod process;
-pub mod redis_server;
 pub mod stock;
 
 /// Listens on the address given on the command line, or else on `default`.

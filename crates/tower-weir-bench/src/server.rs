@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use tempfile::TempDir;
-use tower_weir_examples::process::{self, Process};
+use tower_weir_testkit::process::{self, Process};
 
 use crate::Result;
 

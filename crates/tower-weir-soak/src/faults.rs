@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use axum::BoxError;
 use fastrand::Rng;
 use tokio::time::sleep;
-use tower_weir_examples::process::signal;
-use tower_weir_examples::redis_server::RedisServer;
+use tower_weir_testkit::process::signal;
+use tower_weir_testkit::redis_server::RedisServer;
 
 use crate::policy::Policy;
 use crate::upstream::Upstream;

@@ -8,7 +8,7 @@ use std::process::Command;
 use axum::BoxError;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tower_weir_examples::process::{Process, signal};
+use tower_weir_testkit::process::{Process, signal};
 
 use crate::patience::eventually;
 

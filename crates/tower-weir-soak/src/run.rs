@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use axum::BoxError;
 use fastrand::Rng;
 use tokio::time::sleep;
-use tower_weir_examples::process::descriptors;
-use tower_weir_examples::redis_server::RedisServer;
+use tower_weir_testkit::process::descriptors;
+use tower_weir_testkit::redis_server::RedisServer;
 
 use crate::bounds::{Fullest, fullest_span, most_at_once};
 use crate::calls::Clients;

@@ -17,8 +17,8 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpListener;
 use tokio::time::sleep;
 use tonic::service::Routes;
-use tower_weir_examples::process::Process;
 use tower_weir_examples::stock::{StockServer, Warehouse};
+use tower_weir_testkit::process::Process;
 
 pub(crate) struct Upstream {
     pub(crate) address: SocketAddr,

@@ -1,6 +1,6 @@
 //! A gateway's memory and descriptors.
 
-use tower_weir_examples::process::{descriptors, kibibytes};
+use tower_weir_testkit::process::{descriptors, kibibytes};
 
 use crate::report::Report;
 

@@ -16,7 +16,7 @@ use hyper_util::rt::TokioExecutor;
 use tokio::net::TcpListener;
 use tokio::time::{MissedTickBehavior, interval};
 use tower_weir::{Limit, Rate, RateLimitHandle, RateLimitLayer, RedisStore};
-use tower_weir_examples::redis_server::RedisServer;
+use tower_weir_testkit::redis_server::RedisServer;
 
 const LIMIT: Limit = Limit::sliding_window(Rate::per_second(60));
 const OFFERED_EACH_SECOND: [u32; 3] = [200, 100, 50];

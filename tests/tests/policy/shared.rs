@@ -3,7 +3,7 @@
 use std::fs;
 
 use tower_weir::PolicyLayer;
-use tower_weir_examples::redis_server::RedisServer;
+use tower_weir_testkit::redis_server::RedisServer;
 use tower_weir_tests::eventually;
 
 use crate::support::{App, table};

@@ -12,8 +12,8 @@ use tower_weir::{
     EventKind, Limit, Limits, Rate, RateLimitBuilder, RateLimitLayer, RedisStore,
     RedisStoreBuilder, key,
 };
-pub(crate) use tower_weir_examples::process::signal;
-pub(crate) use tower_weir_examples::redis_server::{RedisServer, query as try_query};
+pub(crate) use tower_weir_testkit::process::signal;
+pub(crate) use tower_weir_testkit::redis_server::{RedisServer, query as try_query};
 pub(crate) use tower_weir_tests::{eventually, millis};
 use tower_weir_tests::{get, handler};
 

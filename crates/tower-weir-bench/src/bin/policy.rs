@@ -15,7 +15,7 @@ use tower_weir_bench::calls::{Bare, plain, serve};
 use tower_weir_bench::table::{self, whole};
 use tower_weir_bench::timing::{side_by_side, wanted};
 use tower_weir_config::{Matcher, RuleTable};
-use tower_weir_examples::process::cpu_time;
+use tower_weir_testkit::process::cpu_time;
 
 const GENEROUS: &str = "rate = '100/s'\nburst = 1000000000";
 

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 use tokio::net::{TcpSocket, TcpStream};
-use tower_weir_examples::process::Process;
+use tower_weir_testkit::process::Process;
 
 use crate::harness::{Weir, command, eventually, pause, program, write_certificate};
 

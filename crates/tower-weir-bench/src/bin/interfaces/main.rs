@@ -16,7 +16,7 @@ mod traffic;
 use std::path::Path;
 
 use tower_weir_bench::{Result, server, table};
-use tower_weir_examples::redis_server::RedisServer;
+use tower_weir_testkit::redis_server::RedisServer;
 
 use self::case::{Case, Kind};
 use self::features::{ALL_FOUR, FEATURES, Feature};

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
-use tower_weir_examples::process::cpu_time;
-use tower_weir_examples::redis_server::RedisServer;
+use tower_weir_testkit::process::cpu_time;
+use tower_weir_testkit::redis_server::RedisServer;
 
 use crate::contender::Contender;
 

@@ -11,7 +11,7 @@ use std::time::Duration;
 use tokio::runtime::{Builder, Runtime};
 use tower_weir::{Limit, Rate};
 use tower_weir_bench::table::{self, rough};
-use tower_weir_examples::redis_server::RedisServer;
+use tower_weir_testkit::redis_server::RedisServer;
 
 use crate::contender::{Contender, Design};
 use crate::load::{Load, Measured};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
-use tower_weir_examples::process::{self, Process};
+use tower_weir_testkit::process::{self, Process};
 
 use super::{Answer, Client, eventually};
 
