@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tower_weir_core::table::{Retain, Worth};
+use tower_weir_core::table::{Retain, Retention};
 use tower_weir_core::{BreakerState, Nanos, Outcome, Reason, Refusal};
 
 use crate::bypass::Bypass;
@@ -185,10 +185,10 @@ impl Drop for Circuit {
 }
 
 impl Retain for CircuitBreaker {
-    fn worth(&self, now: Nanos) -> Worth {
+    fn retention(&self, now: Nanos) -> Retention {
         if Arc::strong_count(&self.0) > 1 || self.0.forced.get().is_some() {
-            return Worth::Pinned;
+            return Retention::Pinned;
         }
-        self.0.with_machine(now, |machine, rules| machine.worth(rules, now))
+        self.0.with_machine(now, |machine, rules| machine.retention(rules, now))
     }
 }

@@ -4,8 +4,8 @@ use std::mem::discriminant;
 use std::sync::Arc;
 
 use tower_weir_core::key::Key;
-use tower_weir_core::table::{DEFAULT_MAX_KEYS, Entries, Table, check_max_keys};
-use tower_weir_core::{BuildError, Settings, shared_settings};
+use tower_weir_core::table::{DEFAULT_MAX_KEYS, KeyMap, KeyTable, check_max_keys};
+use tower_weir_core::{BuildError, CommonSettings, common_settings};
 
 use crate::family::Family;
 use crate::guard::Scope;
@@ -21,7 +21,7 @@ const DEFAULT_MAX_ROUTES: usize = 16_384;
 #[derive(Debug, Default)]
 #[must_use]
 pub struct CircuitBreakerBuilder {
-    settings: Settings,
+    settings: CommonSettings,
     rules: BreakerRules,
     scope: Scope,
     max_keys: Option<usize>,
@@ -29,7 +29,7 @@ pub struct CircuitBreakerBuilder {
 }
 
 impl CircuitBreakerBuilder {
-    shared_settings!();
+    common_settings!();
     rule_methods!(rules);
 
     /// Keeps a breaker for each key, in place of each route.
@@ -69,7 +69,7 @@ impl CircuitBreakerBuilder {
             Some(old) if same_scope(&old.scope) => (Some(old), None),
             other => (None, other),
         };
-        let handle = settings.build("circuit_breaker", |reporter| {
+        let handle = settings.build(tower_weir_core::LayerKind::CircuitBreaker, |reporter| {
             dropped.inspect(|old| old.reset());
             let (keyless, keyed) = match kept {
                 Some(old) => (old.keyless.clone(), old.keyed.clone()),
@@ -77,7 +77,7 @@ impl CircuitBreakerBuilder {
                     let family = Arc::new(Family::new(reporter.clone()));
                     (
                         CircuitBreaker::in_family(family, None),
-                        Table::new(max_keys, Entries::new).into(),
+                        KeyTable::new(max_keys, KeyMap::new).into(),
                     )
                 }
             };

@@ -64,7 +64,7 @@ impl Family {
 
     pub(crate) fn announce(&self, route: Option<&Arc<str>>, Change { from, to, cause }: Change) {
         if from != to {
-            self.reporter.changed(EventKind::BreakerChanged {
+            self.reporter.emit(EventKind::BreakerChanged {
                 route: route.cloned(),
                 from,
                 to,

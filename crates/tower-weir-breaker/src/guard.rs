@@ -3,11 +3,10 @@
 use std::hash::Hash;
 use std::sync::Arc;
 
-use http::request::Parts;
 use tower_weir_core::key::{Key, KeyId, endpoint_of};
-use tower_weir_core::table::{Entries, Retain, Table};
+use tower_weir_core::table::{KeyMap, KeyTable, Retain};
 use tower_weir_core::{
-    Admission, BreakerState, BuildError, Gauges, Guard, Nanos, Outcome, Priority,
+    Admission, BreakerState, BuildError, Gauges, Guard, Nanos, Outcome, Priority, RequestHead,
 };
 
 use crate::family::Family;
@@ -31,7 +30,7 @@ pub struct CircuitBreakerGuard {
     pub(crate) scope: Scope,
     /// For every request, or for those with no route.
     pub(crate) keyless: CircuitBreaker,
-    pub(crate) keyed: Arc<Table<Entries<CircuitBreaker>>>,
+    pub(crate) keyed: Arc<KeyTable<KeyMap<CircuitBreaker>>>,
 }
 
 impl CircuitBreakerGuard {
@@ -111,14 +110,14 @@ impl CircuitBreakerGuard {
     fn find_or_add(&self, key: KeyId, route: Option<&str>) -> CircuitBreaker {
         let now = self.now();
         self.keyed.with(key, now, |shard| {
-            shard.ask(key).cloned().unwrap_or_else(|| self.add(shard, key, route, now))
+            shard.touch(key).cloned().unwrap_or_else(|| self.add(shard, key, route, now))
         })
     }
 
     /// The breaker that decides a request.
     #[inline]
     fn find(&self, key: KeyId, route: Option<&str>, now: Nanos) -> CircuitBreaker {
-        self.keyed.with(key, now, |shard| match shard.ask(key) {
+        self.keyed.with(key, now, |shard| match shard.touch(key) {
             Some(breaker) => breaker.clone(),
             // While all are forced, a new breaker would count nothing and be dropped again.
             None if self.family().forced.get().is_some() => self.keyless.clone(),
@@ -130,14 +129,14 @@ impl CircuitBreakerGuard {
     #[cold]
     fn add(
         &self,
-        shard: &mut Entries<CircuitBreaker>,
+        shard: &mut KeyMap<CircuitBreaker>,
         key: KeyId,
         route: Option<&str>,
         now: Nanos,
     ) -> CircuitBreaker {
         let route = route.map(|route| route.chars().take(LONGEST_ROUTE).collect::<String>().into());
         let breaker = CircuitBreaker::in_family(self.family().clone(), route);
-        shard.insert(key, breaker.clone(), |breaker| breaker.worth(now));
+        shard.insert(key, breaker.clone(), |breaker| breaker.retention(now));
         breaker
     }
 }
@@ -146,7 +145,7 @@ impl Guard for CircuitBreakerGuard {
     type Permit = BreakerPermit;
 
     #[inline(always)]
-    fn admit(&self, request: &Parts, _: Priority) -> Admission<BreakerPermit> {
+    fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<BreakerPermit> {
         let now = self.now();
         let breaker = match &self.scope {
             Scope::Route => match endpoint_of(request) {

@@ -12,7 +12,7 @@ mod machine;
 mod permit;
 mod rules;
 
-use tower_weir_core::{Guarded, Handle, guard_layer};
+use tower_weir_core::guard_layer;
 
 pub use self::breaker::CircuitBreaker;
 pub use self::builder::CircuitBreakerBuilder;
@@ -37,13 +37,13 @@ guard_layer! {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub struct CircuitBreakerLayer(CircuitBreakerGuard);
+
+    /// A service behind a [`CircuitBreakerLayer`].
+    pub struct CircuitBreak<S>;
+
+    /// The live handle of a [`CircuitBreakerLayer`]. See also [`CircuitBreakerGuard`].
+    pub struct CircuitBreakerHandle;
 }
-
-/// A service behind a [`CircuitBreakerLayer`].
-pub type CircuitBreak<S> = Guarded<CircuitBreakerGuard, S>;
-
-/// The live handle of a [`CircuitBreakerLayer`]. See also [`CircuitBreakerGuard`].
-pub type CircuitBreakerHandle = Handle<CircuitBreakerGuard>;
 
 impl CircuitBreakerLayer {
     /// Breakers that open when half of 20 or more calls in 10 seconds fail, or on thinner traffic

@@ -61,7 +61,7 @@ impl BreakerPermit {
 
 impl Permit for BreakerPermit {
     #[inline]
-    fn judges(&self) -> bool {
+    fn needs_outcome(&self) -> bool {
         true
     }
 

@@ -3,9 +3,8 @@
 use std::hash::Hash;
 use std::time::Duration;
 
-use http::request::Parts;
 use tower_weir_core::key::{Key, KeyId};
-use tower_weir_core::{BuildError, Priority, grpc};
+use tower_weir_core::{BuildError, Priority, RequestHead, grpc};
 
 /// Who asks for a slot, for use without tower. The default is of normal priority and no tenant.
 #[derive(Clone, Copy, Debug)]
@@ -47,10 +46,10 @@ impl Caller {
 
     /// The caller of an HTTP or gRPC request.
     #[doc(hidden)]
-    pub fn of(request: &Parts, priority: Priority, tenant: Option<&Key>) -> Self {
+    pub fn of(request: &RequestHead<'_>, priority: Priority, tenant: Option<&Key>) -> Self {
         // Without a peer address, requests share a turn: an overload is no time to start failing.
         let tenant = tenant.map(|key| key.id(request)).and_then(Result::ok);
         let tenant = tenant.unwrap_or(KeyId::EVERYONE);
-        Self { priority, tenant, timeout: grpc::timeout(&request.headers) }
+        Self { priority, tenant, timeout: grpc::timeout(request.headers) }
     }
 }

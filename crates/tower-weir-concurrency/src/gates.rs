@@ -5,7 +5,7 @@ use std::sync::atomic::{Ordering::Acquire, fence};
 
 use parking_lot::Mutex;
 use tower_weir_core::key::KeyId;
-use tower_weir_core::table::{Entries, Retain, Table, Worth};
+use tower_weir_core::table::{KeyMap, KeyTable, Retain, Retention};
 use tower_weir_core::{Nanos, Reporter};
 
 use crate::bounds::Bounds;
@@ -14,24 +14,24 @@ use crate::gate::Gate;
 pub(crate) struct Keyed(Arc<Gate<Bounds>>);
 
 impl Retain for Keyed {
-    fn worth(&self, _: Nanos) -> Worth {
+    fn retention(&self, _: Nanos) -> Retention {
         // A request takes its reference under the shard's lock, and keeps it until it has a slot.
         let is_referred_to = Arc::strong_count(&self.0) > 1;
         fence(Acquire);
-        if is_referred_to || self.0.in_flight() > 0 { Worth::Pinned } else { Worth::Idle }
+        if is_referred_to || self.0.in_flight() > 0 { Retention::Pinned } else { Retention::Idle }
     }
 }
 
 #[derive(Debug)]
 pub(crate) struct Gates {
-    pub(crate) table: Table<Entries<Keyed>>,
+    pub(crate) table: KeyTable<KeyMap<Keyed>>,
     /// What new gates are given.
     bounds: Mutex<Bounds>,
 }
 
 impl Gates {
     pub(crate) fn new(bounds: Bounds, max_keys: usize) -> Self {
-        Self { table: Table::new(max_keys, Entries::new), bounds: Mutex::new(bounds) }
+        Self { table: KeyTable::new(max_keys, KeyMap::new), bounds: Mutex::new(bounds) }
     }
 
     /// The key's gate, unless the table is full of keys that hold slots.
@@ -39,11 +39,11 @@ impl Gates {
     pub(crate) fn get(&self, key: KeyId, reporter: &Arc<Reporter>) -> Option<Arc<Gate<Bounds>>> {
         let now = reporter.clock().now();
         self.table.with(key, now, |entries| {
-            if let Some(known) = entries.ask(key) {
+            if let Some(known) = entries.touch(key) {
                 return Some(known.0.clone());
             }
             let new = Keyed(Gate::new(self.bounds(), reporter));
-            entries.insert(key, new, |keyed| keyed.worth(now)).map(|keyed| keyed.0.clone())
+            entries.insert(key, new, |keyed| keyed.retention(now)).map(|keyed| keyed.0.clone())
         })
     }
 

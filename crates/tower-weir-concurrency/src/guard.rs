@@ -3,9 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::request::Parts;
 use tower_weir_core::key::{Key, KeyId};
-use tower_weir_core::{Admission, Gauges, Guard, Permit, Priority, Reason, Reporter};
+use tower_weir_core::{Admission, Gauges, Guard, Permit, Priority, Reason, Reporter, RequestHead};
 
 use crate::Caller;
 use crate::bounds::Bounds;
@@ -95,7 +94,11 @@ impl ConcurrencyGuard {
     }
 
     #[inline(never)]
-    fn admit_by_key(&self, request: &Parts, priority: Priority) -> Admission<ConcurrencyPermit> {
+    fn admit_by_key(
+        &self,
+        request: &RequestHead<'_>,
+        priority: Priority,
+    ) -> Admission<ConcurrencyPermit> {
         let key = match &self.scope {
             Scope::Overall(_) => Ok(KeyId::EVERYONE),
             Scope::PerKey(key, _) => key.id(request),
@@ -110,7 +113,7 @@ fn enter_without_waiting(gate: &Gate<Bounds>, reporter: &Reporter) -> Entry<Boun
     let (max, queue) = gate.regulate(|bounds, _| (bounds.max, bounds.queue()));
     let reason = if queue == 0 { Reason::AtCapacity } else { Reason::QueueFull };
     let slot = gate.enter_within(slots(max.saturating_add(queue)));
-    slot.inspect(|_| reporter.delayed())
+    slot.inspect(|_| reporter.record_delayed())
         .map_or_else(|| Entry::Refused(refusal(reason)), Entry::Admitted)
 }
 
@@ -118,7 +121,7 @@ impl Guard for ConcurrencyGuard {
     type Permit = ConcurrencyPermit;
 
     #[inline]
-    fn admit(&self, request: &Parts, priority: Priority) -> Admission<ConcurrencyPermit> {
+    fn admit(&self, request: &RequestHead<'_>, priority: Priority) -> Admission<ConcurrencyPermit> {
         if let Scope::Overall(gate) = &self.scope
             && let Some(slot) = gate.try_enter()
         {

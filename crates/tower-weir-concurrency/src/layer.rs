@@ -5,19 +5,13 @@ use std::time::Duration;
 
 use tower_weir_core::key::Key;
 use tower_weir_core::table::{DEFAULT_MAX_KEYS, check_max_keys};
-use tower_weir_core::{BuildError, Guarded, Handle, Settings, guard_layer, shared_settings};
+use tower_weir_core::{BuildError, CommonSettings, common_settings, guard_layer};
 
 use crate::bounds::Bounds;
 use crate::gate::Gate;
 use crate::gates::Gates;
 use crate::guard::Scope;
 use crate::{Caller, ConcurrencyGuard, ConcurrencyLimiter};
-
-/// A service behind a [`ConcurrencyLayer`].
-pub type Concurrency<S> = Guarded<ConcurrencyGuard, S>;
-
-/// Reads a [`ConcurrencyLayer`]'s statistics and changes its settings as it runs.
-pub type ConcurrencyHandle = Handle<ConcurrencyGuard>;
 
 guard_layer! {
     /// Lets at most so many requests be in flight, each until its response body ends.
@@ -30,6 +24,12 @@ guard_layer! {
     /// # Ok::<(), tower_weir_core::BuildError>(())
     /// ```
     pub struct ConcurrencyLayer(ConcurrencyGuard);
+
+    /// A service behind a [`ConcurrencyLayer`].
+    pub struct Concurrency<S>;
+
+    /// Reads a [`ConcurrencyLayer`]'s statistics and changes its settings as it runs.
+    pub struct ConcurrencyHandle;
 }
 
 impl ConcurrencyLayer {
@@ -46,7 +46,7 @@ impl ConcurrencyLayer {
             max_keys: DEFAULT_MAX_KEYS,
             tenant: None,
             replaces: None,
-            settings: Settings::default(),
+            settings: CommonSettings::default(),
         }
     }
 
@@ -65,11 +65,11 @@ pub struct ConcurrencyBuilder {
     max_keys: usize,
     tenant: Option<Key>,
     replaces: Option<ConcurrencyHandle>,
-    settings: Settings,
+    settings: CommonSettings,
 }
 
 impl ConcurrencyBuilder {
-    shared_settings!();
+    common_settings!();
 
     /// Lets this many requests wait for a slot, for 10 seconds unless [`wait`](Self::wait) is set.
     pub fn queue(mut self, queue: usize) -> Self {
@@ -115,7 +115,7 @@ impl ConcurrencyBuilder {
         check_max_keys(max_keys)?;
         key.iter().try_for_each(Key::check)?;
         Caller::check_tenant(tenant.as_ref())?;
-        let handle = settings.build("concurrency", |reporter| {
+        let handle = settings.build(tower_weir_core::LayerKind::Concurrency, |reporter| {
             let scope = match (key, replaces.as_ref().map(|old| &old.scope)) {
                 (None, Some(Scope::Overall(gate))) => Scope::Overall(gate.clone()),
                 (None, _) => Scope::Overall(Gate::new(bounds, reporter)),

@@ -73,7 +73,7 @@ impl Clock {
     }
 
     /// The time since this clock's start. Two threads' readings may disagree by microseconds.
-    #[inline(always)]
+    #[inline]
     pub fn now(&self) -> Nanos {
         match &self.0 {
             Source::System(counter) => counter.now(),
@@ -134,14 +134,14 @@ impl Counter {
         counter
     }
 
-    #[inline(always)]
+    #[inline]
     fn now(&self) -> Nanos {
         let now = self.read().wrapping_add(self.correction.load(Relaxed));
         let unchecked_for = now.wrapping_sub(self.checked_at.load(Relaxed));
         if unchecked_for < Self::TRUSTED_FOR { now } else { self.check() }
     }
 
-    #[inline(always)]
+    #[inline]
     fn read(&self) -> Nanos {
         ((u128::from(self.source.raw()) * u128::from(self.scale)) >> 32) as Nanos
     }

@@ -13,14 +13,14 @@ use http_body::Body;
 use http_body_util::{BodyExt, Limited};
 use tower_service::Service;
 
-use crate::engine::Whole;
+use crate::service::BufferedBody;
 use crate::{Refusal, grpc};
 
 /// A fallback service's body is read whole, so that its errors need not become the app's.
-const LARGEST_BODY: usize = 16 << 20;
+const MAX_BODY_SIZE: usize = 16 << 20;
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
-type Attempt = Pin<Box<dyn Future<Output = Option<Response<Whole>>> + Send>>;
+type Attempt = Pin<Box<dyn Future<Output = Option<Response<BufferedBody>>> + Send>>;
 /// The body is an `Option` of the request's own body type.
 type Answerer = dyn Fn(Parts, &mut dyn Any, &Refusal) -> Attempt + Send + Sync;
 
@@ -39,7 +39,7 @@ impl Fallback {
     /// A 2xx answers only `GET` and `HEAD` unless [`methods`](Self::methods) says otherwise: a
     /// write that was refused must not look as if it had worked.
     pub fn response(response: Response<impl Into<Bytes>>) -> Self {
-        let response = response.map(|body| Whole::new(body.into()));
+        let response = response.map(|body| BufferedBody::new(body.into()));
         let reads_only = response.status().is_success();
         let speaks_grpc = grpc::flavor(response.headers()).is_some();
         let fallback = Self::new(move |_, _, _| Box::pin(ready(Some(response.clone()))));
@@ -51,7 +51,7 @@ impl Fallback {
         answer: impl Fn(&Parts, &Refusal) -> Response<B> + Send + Sync + 'static,
     ) -> Self {
         Self::new(move |request, _, refusal| {
-            let response = answer(&request, refusal).map(|body| Whole::new(body.into()));
+            let response = answer(&request, refusal).map(|body| BufferedBody::new(body.into()));
             Box::pin(ready(Some(response)))
         })
     }
@@ -80,9 +80,9 @@ impl Fallback {
                 poll_fn(|cx| service.poll_ready(cx)).await.ok()?;
                 let response = service.call(Request::from_parts(head, body)).await.ok()?;
                 let (head, body) = response.into_parts();
-                let body = Limited::new(body, LARGEST_BODY).collect().await.ok()?;
+                let body = Limited::new(body, MAX_BODY_SIZE).collect().await.ok()?;
                 let trailers = body.trailers().cloned().map(Box::new);
-                Some(Response::from_parts(head, Whole { data: body.to_bytes(), trailers }))
+                Some(Response::from_parts(head, BufferedBody { data: body.to_bytes(), trailers }))
             })
         })
     }

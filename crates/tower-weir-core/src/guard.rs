@@ -7,7 +7,9 @@ use std::task::{Context, Poll};
 
 use http::{HeaderMap, request, response};
 
-use crate::{Direction, Fallback, Gauges, Outcome, Priority, Refusal, Reply, Throttle, Upload};
+use crate::{
+    Direction, Fallback, Gauges, Outcome, Pacers, Priority, Refusal, Reply, RequestHead, Upload,
+};
 
 /// Decides which requests reach the inner service.
 ///
@@ -19,8 +21,15 @@ pub trait Guard: Send + Sync + 'static {
     /// Admits, refuses or queues one request.
     ///
     /// In [shadow mode](crate::Reporter::is_shadow) it must not hold a request back. When it
-    /// does hold one back, it says so with [`Reporter::delayed`](crate::Reporter::delayed).
-    fn admit(&self, request: &request::Parts, priority: Priority) -> Admission<Self::Permit>;
+    /// does hold one back, it says so with [`Reporter::record_delayed`](crate::Reporter::record_delayed).
+    fn admit(&self, request: &RequestHead<'_>, priority: Priority) -> Admission<Self::Permit>;
+
+    /// Does what must follow once this guard has taken over from the one that it replaces, such as
+    /// waking waiters under a higher limit.
+    ///
+    /// Making a guard must not affect the running one, since a reload can still fail. All such
+    /// effects belong here. It is called once, and requests may reach the guard just before that.
+    fn activate(&self) {}
 
     /// Undoes an admission whose request will not be served after all.
     fn revoke(&self, permit: Self::Permit) {
@@ -40,7 +49,7 @@ pub enum Admission<P> {
     /// The answer comes later.
     Wait(Pin<Box<dyn Wait<Permit = P>>>),
     /// Do not call the inner service.
-    Refuse(Denial),
+    Refuse(RefusalResponse),
 }
 
 impl<P> fmt::Debug for Admission<P> {
@@ -54,12 +63,12 @@ impl<P> fmt::Debug for Admission<P> {
     }
 }
 
-impl<P, D: Into<Denial>> From<Result<P, D>> for Admission<P> {
-    #[inline(always)]
+impl<P, D: Into<RefusalResponse>> From<Result<P, D>> for Admission<P> {
+    #[inline]
     fn from(result: Result<P, D>) -> Self {
         match result {
             Ok(permit) => Self::Admit(permit),
-            Err(denial) => Self::Refuse(denial.into()),
+            Err(refusal) => Self::Refuse(refusal.into()),
         }
     }
 }
@@ -74,13 +83,13 @@ pub trait Wait: Send + 'static {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         request: &request::Parts,
-    ) -> Poll<Result<Self::Permit, Denial>>;
+    ) -> Poll<Result<Self::Permit, RefusalResponse>>;
 }
 
 impl<F, P, D> Wait for F
 where
     F: Future<Output = Result<P, D>> + Send + 'static,
-    D: Into<Denial>,
+    D: Into<RefusalResponse>,
 {
     type Permit = P;
 
@@ -88,7 +97,7 @@ where
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         _: &request::Parts,
-    ) -> Poll<Result<P, Denial>> {
+    ) -> Poll<Result<P, RefusalResponse>> {
         self.poll(cx).map_err(Into::into)
     }
 }
@@ -96,11 +105,11 @@ where
 /// A refusal, with what goes into the response that carries it.
 // Boxed, so that an admission is no larger than its permit.
 #[derive(Debug)]
-pub struct Denial(pub(crate) Box<DenialParts>);
+pub struct RefusalResponse(pub(crate) Box<RefusalParts>);
 
-/// The contents of a [`Denial`].
+/// The contents of a [`RefusalResponse`].
 #[derive(Debug)]
-pub struct DenialParts {
+pub struct RefusalParts {
     /// Why, and for how long.
     pub refusal: Refusal,
     /// Fields to add to the response.
@@ -109,24 +118,24 @@ pub struct DenialParts {
     pub fallback: Option<Fallback>,
 }
 
-impl From<Refusal> for Denial {
+impl From<Refusal> for RefusalResponse {
     fn from(refusal: Refusal) -> Self {
-        Self(Box::new(DenialParts { refusal, headers: HeaderMap::new(), fallback: None }))
+        Self(Box::new(RefusalParts { refusal, headers: HeaderMap::new(), fallback: None }))
     }
 }
 
-impl Deref for Denial {
-    type Target = DenialParts;
+impl Deref for RefusalResponse {
+    type Target = RefusalParts;
 
     #[inline]
-    fn deref(&self) -> &DenialParts {
+    fn deref(&self) -> &RefusalParts {
         &self.0
     }
 }
 
-impl DerefMut for Denial {
+impl DerefMut for RefusalResponse {
     #[inline]
-    fn deref_mut(&mut self) -> &mut DenialParts {
+    fn deref_mut(&mut self) -> &mut RefusalParts {
         &mut self.0
     }
 }
@@ -134,12 +143,12 @@ impl DerefMut for Denial {
 /// What an admitted request holds. It is settled once, or dropped if the caller leaves first.
 pub trait Permit: Send + Sync + Unpin + Sized + 'static {
     /// Whether the permit has nothing left to do, so that the future need not carry it.
-    fn is_spent(&self) -> bool {
+    fn is_noop(&self) -> bool {
         false
     }
 
     /// Whether the permit needs real outcomes. If not, replies are not read and all succeed.
-    fn judges(&self) -> bool {
+    fn needs_outcome(&self) -> bool {
         false
     }
 
@@ -157,10 +166,10 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
     fn on_upload(&mut self, _upload: &Upload) {}
 
     /// Adds whatever must slow one of the call's bodies down.
-    fn pace(&mut self, _direction: Direction, _throttle: &mut Throttle) {}
+    fn pace(&mut self, _direction: Direction, _throttle: &mut Pacers) {}
 
     /// Whether other tasks should run once before the inner future is first polled.
-    fn yields(&self) -> bool {
+    fn should_yield(&self) -> bool {
         false
     }
 
@@ -184,7 +193,7 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
 }
 
 /// Tells the permit, if it is still there, and drops it where it lies.
-#[inline(always)]
+#[inline]
 pub(crate) fn settle(permit: &mut Option<impl Permit>, outcome: Outcome) {
     if let Some(held) = permit {
         held.on_outcome(outcome);

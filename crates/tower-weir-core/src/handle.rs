@@ -1,44 +1,69 @@
-//! A guard inside the settings that all layers share.
+//! A running guard, inside the settings that all layers have.
 
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
-use http::request::Parts;
 
-use crate::report::{Listener, Switch};
+use crate::report::{Controls, Switch};
 use crate::{
-    Admission, BuildError, Denial, Event, Fallback, Gauges, Guard, Priority, Reason, Refusal,
-    Reporter, Stats,
+    Admission, Fallback, Gauges, Guard, Priority, Reason, Refusal, RefusalResponse, Reporter,
+    RequestHead,
 };
 
-pub(crate) type Predicate = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
-type Ranking = Arc<dyn Fn(&Parts) -> Priority + Send + Sync>;
+pub(crate) type Predicate = Arc<dyn Fn(&RequestHead<'_>) -> bool + Send + Sync>;
+type Prioritizer = Arc<dyn Fn(&RequestHead<'_>) -> Priority + Send + Sync>;
 
+/// The user's code that runs around a guard.
 #[derive(Clone, Default)]
 pub(crate) struct Hooks {
     pub(crate) skip: Vec<Predicate>,
-    pub(crate) priority: Option<Ranking>,
+    pub(crate) priority: Option<Prioritizer>,
     pub(crate) fallback: Option<Fallback>,
 }
 
-/// Reads a running layer's statistics and changes its settings. Clones refer to the same layer.
+/// A shared reference to a running [`Guard`], to which it dereferences.
 ///
-/// It dereferences to the layer's guard, which has the methods particular to its kind.
+/// A layer, its services and its own handle type, such as `RateLimitHandle`, each hold one.
 // Padded, so that the reference count, which every request writes, has a cache line to itself.
-pub struct Handle<G>(Arc<CachePadded<Shared<G>>>);
+pub struct Handle<G>(Arc<CachePadded<Inner<G>>>);
 
-struct Shared<G> {
+struct Inner<G> {
     reporter: Arc<Reporter>,
     hooks: Hooks,
     guard: G,
+    /// What activation writes to the reporter, which the layer being replaced may still be using.
+    controls: Controls,
+    is_active: AtomicBool,
+}
+
+/// A guard for which [`guard_layer!`](crate::guard_layer) has declared a handle type.
+pub trait HasHandle: Guard + Sized {
+    /// The layer's own handle type.
+    type Handle: From<Handle<Self>> + Deref<Target = Handle<Self>> + Clone + Send + Sync;
 }
 
 impl<G: Guard> Handle<G> {
-    pub(crate) fn new(guard: G, reporter: Arc<Reporter>, hooks: Hooks) -> Self {
-        Self(Arc::new(CachePadded::new(Shared { reporter, hooks, guard })))
+    pub(crate) fn new(guard: G, reporter: Arc<Reporter>, hooks: Hooks, controls: Controls) -> Self {
+        let inner = Inner { reporter, hooks, guard, controls, is_active: false.into() };
+        Self(Arc::new(CachePadded::new(inner)))
+    }
+
+    /// Puts a [prepared](crate::CommonSettings::prepare) layer's settings into effect on the state
+    /// that it shares with the layer that it replaces, and calls [`Guard::activate`].
+    ///
+    /// Call it once requests have been switched to this layer. Later calls do nothing.
+    pub fn activate(&self) {
+        if self.0.is_active.load(SeqCst) {
+            return;
+        }
+        self.0.reporter.apply(&self.0.controls);
+        if !self.0.is_active.swap(true, SeqCst) {
+            self.0.guard.activate();
+        }
     }
 
     /// The layer's name, clock and counts.
@@ -47,43 +72,65 @@ impl<G: Guard> Handle<G> {
         &self.0.reporter
     }
 
-    #[inline]
-    fn gauges(&self) -> Gauges {
+    #[doc(hidden)]
+    pub fn gauges(&self) -> Gauges {
         self.0.guard.gauges()
     }
 
-    /// Puts a request to the layer, as its service does. The answer of a wait goes to
-    /// [`conclude`](Self::conclude).
+    /// Decides on a request as the layer's service does. If the answer is a wait, pass its result to
+    /// [`finish_wait`](Self::finish_wait).
     #[doc(hidden)]
-    #[inline(always)]
-    pub fn decide(&self, request: &Parts) -> Admission<G::Permit> {
-        let mut admission = self.screen(request);
-        self.account(&mut admission);
+    #[inline]
+    pub fn decide<'a>(&self, request: impl Into<RequestHead<'a>>) -> Admission<G::Permit> {
+        let mut admission = self.ask(request.into());
+        self.record(&mut admission);
         admission
     }
 
-    /// The first half of [`decide`](Self::decide): the switches, the hooks and the guard.
-    #[inline(always)]
-    pub(crate) fn screen(&self, request: &Parts) -> Admission<G::Permit> {
-        let Shared { reporter, hooks, guard } = &**self.0;
-        if !reporter.is_enabled() || hooks.skip.iter().any(|skip| skip(request)) {
+    /// Counts the result of a wait, and applies shadow mode and the fallback to it.
+    #[doc(hidden)]
+    pub fn finish_wait(
+        &self,
+        result: Result<G::Permit, RefusalResponse>,
+    ) -> Result<Option<G::Permit>, RefusalResponse> {
+        let mut admission = result.into();
+        self.record(&mut admission);
+        match admission {
+            Admission::Admit(permit) => Ok(Some(permit)),
+            Admission::Refuse(refusal) => Err(refusal),
+            Admission::Pass | Admission::Wait(_) => Ok(None),
+        }
+    }
+
+    /// Whether some closure of this layer has called [`RequestHead::parts`].
+    #[inline]
+    pub(crate) fn needs_parts(&self) -> bool {
+        self.0.reporter.is(Switch::NeedsParts)
+    }
+
+    /// The first half of [`decide`](Self::decide): applies the common settings, then asks the guard.
+    #[inline]
+    pub(crate) fn ask<'a>(&'a self, mut request: RequestHead<'a>) -> Admission<G::Permit> {
+        let Inner { reporter, hooks, guard, .. } = &**self.0;
+        request.reporter = Some(reporter);
+        if !reporter.is_enabled() || hooks.skip.iter().any(|skip| skip(&request)) {
             return Admission::Pass;
         }
-        let priority = hooks.priority.as_ref().map_or(Priority::Normal, |rank| rank(request));
-        if reporter.is(Switch::Lever) && reporter.lever.refuses(priority) {
+        let priority = hooks.priority.as_ref().map_or(Priority::Normal, |find| find(&request));
+        if reporter.is(Switch::Dropping) && reporter.drop_ratio.drops(priority) {
             let refusal = Refusal::new(Reason::RandomShare, Duration::from_secs(1));
             return Admission::Refuse(refusal.into());
         }
-        guard.admit(request, priority)
+        guard.admit(&request, priority)
     }
 
-    /// The second half: counts the answer where it lies, and applies shadow mode and the fallback.
-    #[inline(always)]
-    pub(crate) fn account(&self, admission: &mut Admission<G::Permit>) {
+    /// The second half: counts the admission, and applies shadow mode and the fallback to it.
+    #[inline]
+    pub(crate) fn record(&self, admission: &mut Admission<G::Permit>) {
         match admission {
-            Admission::Admit(_) => self.0.reporter.admitted(),
-            Admission::Refuse(denial) => {
-                if !self.upholds(denial) {
+            Admission::Admit(_) => self.0.reporter.record_admitted(),
+            Admission::Refuse(response) => {
+                if !self.enforce(response) {
                     *admission = Admission::Pass;
                 }
             }
@@ -91,27 +138,23 @@ impl<G: Guard> Handle<G> {
         }
     }
 
-    /// Counts the answer of a wait, and applies shadow mode and the fallback.
-    #[doc(hidden)]
-    pub fn conclude(&self, answer: Result<G::Permit, Denial>) -> Result<Option<G::Permit>, Denial> {
-        let mut admission = answer.into();
-        self.account(&mut admission);
-        match admission {
-            Admission::Admit(permit) => Ok(Some(permit)),
-            Admission::Refuse(denial) => Err(denial),
-            Admission::Pass | Admission::Wait(_) => Ok(None),
-        }
-    }
-
+    /// Counts a refusal and gives it the layer's fallback. Returns `false` if the request is to be
+    /// admitted all the same.
     #[inline(never)]
-    fn upholds(&self, denial: &mut Denial) -> bool {
-        if !self.0.reporter.refused(&mut denial.refusal) {
-            self.0.reporter.admitted();
+    fn enforce(&self, response: &mut RefusalResponse) -> bool {
+        let Inner { reporter, hooks, controls, is_active, .. } = &**self.0;
+        // Between a reload's swap and the activation, the reporter still has the old switches.
+        let about_to_stop = !is_active.load(SeqCst) && (controls.shadow || controls.disabled);
+        // A request that was waiting when the layer was switched off is not refused either.
+        let shadow = about_to_stop || reporter.is_shadow() || !reporter.is_enabled();
+        reporter.record_refusal(&mut response.refusal, shadow);
+        if shadow {
+            reporter.record_admitted();
             return false;
         }
         // A fallback would hide the mistake in the server's set-up.
-        if denial.fallback.is_none() && denial.refusal.reason() != Reason::NoPeerAddress {
-            denial.fallback.clone_from(&self.0.hooks.fallback);
+        if response.fallback.is_none() && response.refusal.reason() != Reason::NoPeerAddress {
+            response.fallback.clone_from(&hooks.fallback);
         }
         true
     }
@@ -139,7 +182,9 @@ impl<G> fmt::Debug for Handle<G> {
     }
 }
 
-/// A handle on a layer of any kind.
+/// A handle on a layer of any kind, with the methods that all handles have.
+///
+/// Every handle converts into one, and so does a reference to a layer.
 #[derive(Clone)]
 pub struct AnyHandle {
     reporter: Arc<Reporter>,
@@ -147,7 +192,7 @@ pub struct AnyHandle {
 }
 
 impl AnyHandle {
-    /// The layer's name, clock and counts.
+    #[doc(hidden)]
     pub fn reporter(&self) -> &Arc<Reporter> {
         &self.reporter
     }
@@ -169,7 +214,10 @@ impl fmt::Debug for AnyHandle {
     }
 }
 
-macro_rules! controls {
+/// The methods of every handle, written in terms of its `reporter` and `gauges`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __handle_methods {
     () => {
         /// The layer's name.
         pub fn name(&self) -> &str {
@@ -177,46 +225,46 @@ macro_rules! controls {
         }
 
         /// What the layer has counted, and what it holds now.
-        pub fn stats(&self) -> Stats {
+        pub fn stats(&self) -> $crate::Stats {
             self.reporter().stats(self.gauges())
         }
 
         /// Turns shadow mode on or off.
         pub fn set_shadow(&self, shadow: bool) {
-            self.reporter().set(Switch::Shadow, shadow);
+            self.reporter().set_shadow(shadow);
         }
 
         /// With `false`, every request passes uncounted.
         pub fn set_enabled(&self, enabled: bool) {
-            self.reporter().set(Switch::Off, !enabled);
+            self.reporter().set_enabled(enabled);
         }
 
         /// Refuses this share of requests, from 0 to 1, at random and lowest priorities first.
-        pub fn set_refuse_share(&self, share: f64) -> Result<(), BuildError> {
+        pub fn set_refuse_share(&self, share: f64) -> Result<(), $crate::BuildError> {
             self.reporter().set_refuse_share(share)
         }
 
         /// The share of requests being refused at random.
         pub fn refuse_share(&self) -> f64 {
-            self.reporter().lever.share()
+            self.reporter().refuse_share()
         }
 
-        /// Fills [`Stats::latencies`] from now on, for two more clock readings a request.
+        /// Fills `Stats::latencies` from now on, at the cost of two clock readings a request.
         pub fn measure_latency(&self) {
-            self.reporter().set(Switch::Timed, true);
+            self.reporter().measure_latency();
         }
 
-        /// Adds a listener, which may use this handle.
-        pub fn on_event(&self, listener: impl Fn(&Event) + Send + Sync + 'static) {
-            self.reporter().listen(&(Arc::new(listener) as Listener));
+        /// Adds a listener, which may use this handle. It stays when the layer is replaced.
+        pub fn on_event(&self, listener: impl Fn(&$crate::Event) + Send + Sync + 'static) {
+            self.reporter().on_event(listener);
         }
     };
 }
 
 impl<G: Guard> Handle<G> {
-    controls!();
+    __handle_methods!();
 }
 
 impl AnyHandle {
-    controls!();
+    __handle_methods!();
 }

@@ -6,48 +6,57 @@
 
 mod chores;
 mod clock;
-mod engine;
+mod drop_ratio;
 mod error;
 mod fallback;
 pub mod grpc;
 mod guard;
 mod handle;
+mod head;
 mod health;
 pub mod key;
+mod kind;
 mod layer;
-mod lever;
 mod outcome;
 mod pace;
 mod priority;
 mod refusal;
 mod report;
+mod service;
 mod settings;
 pub mod table;
 mod upload;
 
 pub use chores::{do_chore, postponing_chores};
 pub use clock::{Clock, Nanos, nanos, whole_seconds};
-pub use engine::{
-    AsErrors, AsHttpErrors, AsResponses, Classify, ClassifyFuture, ClassifyLayer, Guarded,
-    ResponseBody, ResponseFuture,
-};
 pub use error::{BuildError, Error};
 pub use fallback::Fallback;
-pub use guard::{Admission, Denial, DenialParts, Guard, Permit, Wait};
-pub use handle::{AnyHandle, Handle};
+pub use guard::{Admission, Guard, Permit, RefusalParts, RefusalResponse, Wait};
+pub use handle::{AnyHandle, Handle, HasHandle};
+pub use head::RequestHead;
 pub use health::is_health_check;
+pub use kind::LayerKind;
 pub use layer::ErrorsLayer;
 pub use outcome::{Outcome, Reply};
-pub use pace::{Direction, Pace, Throttle};
+pub use pace::{Direction, Pace, Pacers};
 pub use priority::Priority;
 pub use refusal::{Reason, Refusal};
 pub use report::{BreakerState, Event, EventKind, Gauges, Latencies, Reporter, Stats, Stopwatch};
-pub use settings::Settings;
+pub use service::{
+    AsClassifiedErrors, AsErrors, AsHttpErrors, AsResponses, Guarded, Mode, ResponseBody,
+    ResponseFuture,
+};
+pub use settings::CommonSettings;
 pub use upload::Upload;
 
 /// Paths that the exported macros expand to.
 #[doc(hidden)]
-pub mod reexports {
+pub mod __private {
+    #[cfg(feature = "axum")]
+    pub use axum;
     pub use http::request::Parts;
+    #[cfg(feature = "tonic")]
+    pub use tonic::server::NamedService;
     pub use tower_layer::Layer;
+    pub use tower_service::Service;
 }

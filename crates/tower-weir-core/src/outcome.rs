@@ -25,11 +25,11 @@ impl Outcome {
     pub fn of_head(head: &Parts) -> Self {
         struct Judge;
         impl Permit for Judge {
-            fn judges(&self) -> bool {
+            fn needs_outcome(&self) -> bool {
                 true
             }
         }
-        Verdict::of_head(head, &Judge).so_far()
+        Classification::of_head(head, &Judge).so_far()
     }
 }
 
@@ -45,18 +45,18 @@ pub enum Reply<'a> {
 
 /// The outcome of a response, as far as it has been seen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum Classification {
     /// A success, unless the body breaks or its trailers say otherwise.
-    Promising,
+    Tentative,
     /// Native gRPC with its status still to come.
     AwaitingStatus,
     Final(Outcome),
 }
 
-impl Verdict {
+impl Classification {
     #[inline]
     pub(crate) fn of_head(head: &Parts, permit: &impl Permit) -> Self {
-        if !permit.judges() {
+        if !permit.needs_outcome() {
             return Self::Final(Outcome::Success);
         }
         // First, so that no classifier takes a fallback for the service's own answer.
@@ -70,7 +70,7 @@ impl Verdict {
             // The response's content type decides: any caller can claim to speak gRPC.
             Outcome::Success => match grpc::flavor(&head.headers) {
                 Some(flavor) => Self::of_grpc_head(head, flavor, permit),
-                None => Self::Promising,
+                None => Self::Tentative,
             },
             other => Self::Final(other),
         }
@@ -82,7 +82,7 @@ impl Verdict {
             None if flavor == grpc::Flavor::Native && head.status.is_success() => {
                 Self::AwaitingStatus
             }
-            None => Self::Promising,
+            None => Self::Tentative,
         }
     }
 
@@ -96,7 +96,7 @@ impl Verdict {
     pub(crate) fn at_end(self, trailers: Option<&HeaderMap>, permit: &impl Permit) -> Outcome {
         let status = || of_grpc_status(trailers?, permit);
         match self {
-            Self::Promising => status().unwrap_or(Outcome::Success),
+            Self::Tentative => status().unwrap_or(Outcome::Success),
             Self::AwaitingStatus => status().unwrap_or(Outcome::Failure),
             Self::Final(outcome) => outcome,
         }

@@ -30,13 +30,13 @@ pin_project! {
     pub(crate) struct Paced<B> {
         #[pin]
         inner: B,
-        throttle: Throttle,
+        pacers: Pacers,
     }
 }
 
 /// Whatever slows one body down. Usually that is nothing.
 #[derive(Default)]
-pub struct Throttle(Option<Box<Pacing>>);
+pub struct Pacers(Option<Box<Pacing>>);
 
 #[derive(Default)]
 struct Pacing {
@@ -45,17 +45,17 @@ struct Pacing {
     held: Bytes,
 }
 
-impl Throttle {
+impl Pacers {
     /// Makes the body keep this pace too.
     pub fn add(&mut self, pace: impl Pace) {
         self.0.get_or_insert_default().paces.push(Box::new(pace));
     }
 
-    #[inline(always)]
+    #[inline]
     pub(crate) fn of(permit: &mut impl crate::Permit, direction: Direction) -> Self {
-        let mut throttle = Self::default();
-        permit.pace(direction, &mut throttle);
-        throttle
+        let mut pacers = Self::default();
+        permit.pace(direction, &mut pacers);
+        pacers
     }
 
     #[inline]
@@ -64,9 +64,9 @@ impl Throttle {
     }
 }
 
-impl fmt::Debug for Throttle {
+impl fmt::Debug for Pacers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Throttle").finish_non_exhaustive()
+        f.debug_struct("Pacers").finish_non_exhaustive()
     }
 }
 
@@ -83,13 +83,13 @@ impl Pacing {
 
 impl<B> Paced<B> {
     #[inline]
-    pub(crate) fn new(inner: B, throttle: Throttle) -> Self {
-        Self { inner, throttle }
+    pub(crate) fn new(inner: B, pacers: Pacers) -> Self {
+        Self { inner, pacers }
     }
 
     #[inline]
     fn held(&self) -> u64 {
-        self.throttle.0.as_ref().map_or(0, |pacing| pacing.held.len() as u64)
+        self.pacers.0.as_ref().map_or(0, |pacing| pacing.held.len() as u64)
     }
 }
 
@@ -103,7 +103,7 @@ impl<B: Body<Data = Bytes>> Body for Paced<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
         let this = self.project();
-        let Some(pacing) = &mut this.throttle.0 else { return this.inner.poll_frame(cx) };
+        let Some(pacing) = &mut this.pacers.0 else { return this.inner.poll_frame(cx) };
         if pacing.held.is_empty() {
             match ready!(this.inner.poll_frame(cx)) {
                 Some(Ok(frame)) if frame.data_ref().is_some_and(|data| !data.is_empty()) => {

@@ -90,19 +90,21 @@ pub struct Refusal {
     reason: Reason,
     retry_after: Option<Duration>,
     pub(crate) layer: Option<Arc<Label>>,
+    /// Lets outer layers recognise this refusal inside an error. See `service::nested`.
+    pub(crate) token: Option<Arc<()>>,
 }
 
 impl Refusal {
     /// A refusal that is worth retrying after the given time.
     #[inline]
     pub fn new(reason: Reason, retry_after: Duration) -> Self {
-        Self { reason, retry_after: Some(retry_after), layer: None }
+        Self { reason, retry_after: Some(retry_after), layer: None, token: None }
     }
 
     /// A refusal that no amount of waiting would change.
     #[inline]
     pub fn without_retry(reason: Reason) -> Self {
-        Self { reason, retry_after: None, layer: None }
+        Self { reason, retry_after: None, layer: None, token: None }
     }
 
     /// Why the request was refused.

@@ -5,15 +5,17 @@ use std::sync::Arc;
 
 use http::request::Parts;
 
-use crate::handle::{Hooks, Predicate};
+use crate::handle::Hooks;
 use crate::key::AllowList;
-use crate::report::{Label, Listener, Switch};
-use crate::{BuildError, Clock, Event, Fallback, Guard, Handle, Priority, Reporter};
+use crate::report::{Controls, Label, Listener};
+use crate::{
+    BuildError, Clock, Event, Fallback, Guard, Handle, LayerKind, Priority, Reporter, RequestHead,
+};
 
-/// What every builder collects. [`shared_settings!`](crate::shared_settings) writes the methods.
+/// What every builder collects. [`common_settings!`](crate::common_settings) writes the methods.
 #[derive(Clone, Default)]
 #[expect(missing_docs, reason = "each field is described by the builder method that sets it")]
-pub struct Settings {
+pub struct CommonSettings {
     pub name: Option<String>,
     pub clock: Option<Clock>,
     pub shadow: bool,
@@ -28,15 +30,23 @@ pub struct Settings {
     listeners: Vec<Listener>,
 }
 
-impl Settings {
+impl CommonSettings {
     /// Adds a predicate for requests that pass uncounted.
     pub fn skip(&mut self, predicate: impl Fn(&Parts) -> bool + Send + Sync + 'static) {
+        self.skip_by_head(move |request| predicate(&request.parts()));
+    }
+
+    /// The same for a predicate that does not need `Parts`, which is a little faster.
+    pub fn skip_by_head(
+        &mut self,
+        predicate: impl Fn(&RequestHead<'_>) -> bool + Send + Sync + 'static,
+    ) {
         self.hooks.skip.push(Arc::new(predicate));
     }
 
     /// Sets how a request's priority is found.
     pub fn priority(&mut self, priority: impl Fn(&Parts) -> Priority + Send + Sync + 'static) {
-        self.hooks.priority = Some(Arc::new(priority));
+        self.hooks.priority = Some(Arc::new(move |request| priority(&request.parts())));
     }
 
     /// Adds a listener.
@@ -44,45 +54,64 @@ impl Settings {
         self.listeners.push(Arc::new(listener));
     }
 
-    /// Checks the settings, and puts them around the guard that `make` gives. `kind` is also the
-    /// default name.
-    pub fn build<G: Guard>(
+    /// Checks the settings, and puts them around the guard that `make` gives. The layer that this one
+    /// [replaces](Self::replaces) is not affected until [`Handle::activate`] is called.
+    pub fn prepare<G: Guard>(
         self,
-        kind: &'static str,
+        kind: LayerKind,
         make: impl FnOnce(&Arc<Reporter>) -> Result<G, BuildError>,
     ) -> Result<Handle<G>, BuildError> {
-        let label = Label::new(self.name.as_deref().unwrap_or(kind))?;
-        BuildError::check_share("refuse_share", self.refuse_share)?;
-        let mut hooks = Hooks { fallback: self.fallback, ..self.hooks };
-        for list in self.allow {
-            let predicate: Predicate = list.0?;
-            hooks.skip.push(predicate);
+        let Self {
+            name,
+            clock,
+            shadow,
+            disabled,
+            refuse_share,
+            fallback,
+            allow,
+            replaces,
+            hooks,
+            listeners,
+        } = self;
+        let label = Label::new(name.as_deref().unwrap_or(kind.as_str()))?;
+        BuildError::check_share("refuse_share", refuse_share)?;
+        let mut hooks = Hooks { fallback, ..hooks };
+        for list in allow {
+            hooks.skip.push(list.0?);
         }
-        let reporter = self.replaces.unwrap_or_else(|| {
-            Arc::new(Reporter::new(kind, label, self.clock.unwrap_or_default()))
+        let controls = Controls { shadow, disabled, refuse_share, listeners };
+        let reporter = replaces.unwrap_or_else(|| {
+            let reporter = Reporter::new(kind, label, clock.unwrap_or_default());
+            reporter.apply(&controls);
+            Arc::new(reporter)
         });
         let guard = make(&reporter)?;
-        reporter.set(Switch::Shadow, self.shadow);
-        reporter.set(Switch::Off, self.disabled);
-        reporter.set_refuse_share(self.refuse_share)?;
-        self.listeners.iter().for_each(|listener| reporter.listen(listener));
-        Ok(Handle::new(guard, reporter, hooks))
+        Ok(Handle::new(guard, reporter, hooks, controls))
+    }
+
+    /// [Prepares](Self::prepare) the layer and activates it.
+    pub fn build<G: Guard>(
+        self,
+        kind: LayerKind,
+        make: impl FnOnce(&Arc<Reporter>) -> Result<G, BuildError>,
+    ) -> Result<Handle<G>, BuildError> {
+        self.prepare(kind, make).inspect(Handle::activate)
     }
 }
 
-impl fmt::Debug for Settings {
+impl fmt::Debug for CommonSettings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Settings").field("name", &self.name).finish_non_exhaustive()
+        f.debug_struct("CommonSettings").field("name", &self.name).finish_non_exhaustive()
     }
 }
 
 /// Writes the shared methods inside the `impl` of a builder that has a field `settings`.
 ///
-/// `shared_settings!(without refusals)` leaves out those that only a refusing layer can honour.
+/// `common_settings!(without refusals)` leaves out those that only a refusing layer can honour.
 #[macro_export]
-macro_rules! shared_settings {
+macro_rules! common_settings {
     () => {
-        $crate::shared_settings!(without refusals);
+        $crate::common_settings!(without refusals);
 
         /// Answers with this in place of a refusal: an `http::Response` or a `Fallback`.
         pub fn fallback(mut self, fallback: impl Into<$crate::Fallback>) -> Self {
@@ -93,7 +122,7 @@ macro_rules! shared_settings {
         /// Says how much each request matters. Without it, all are `Priority::Normal`.
         pub fn priority(
             mut self,
-            priority: impl Fn(&$crate::reexports::Parts) -> $crate::Priority + Send + Sync + 'static,
+            priority: impl Fn(&$crate::__private::Parts) -> $crate::Priority + Send + Sync + 'static,
         ) -> Self {
             self.settings.priority(priority);
             self
@@ -115,7 +144,7 @@ macro_rules! shared_settings {
         /// Lets matching requests pass uncounted. Each call adds a predicate.
         pub fn skip(
             mut self,
-            predicate: impl Fn(&$crate::reexports::Parts) -> bool + Send + Sync + 'static,
+            predicate: impl Fn(&$crate::__private::Parts) -> bool + Send + Sync + 'static,
         ) -> Self {
             self.settings.skip(predicate);
             self

@@ -9,7 +9,7 @@ use http::header::{CONTENT_LENGTH, TRANSFER_ENCODING};
 use http::{HeaderMap, Request};
 use http_body_util::Full;
 
-use crate::pace::Throttle;
+use crate::pace::Pacers;
 use crate::{Clock, Direction, Nanos, Permit};
 
 /// The progress of a request's body.
@@ -42,29 +42,25 @@ impl Upload {
 }
 
 /// Follows and paces the request's body, as far as the permit asks.
-#[inline(always)]
-pub(crate) fn attend<B: 'static>(
-    request: &mut Request<B>,
-    permit: &mut impl Permit,
-    clock: &Clock,
-) {
-    let throttle = Throttle::of(permit, Direction::Upload);
-    if throttle.is_open() && !permit.watches_upload() {
+#[inline]
+pub(crate) fn wrap<B: 'static>(request: &mut Request<B>, permit: &mut impl Permit, clock: &Clock) {
+    let pacers = Pacers::of(permit, Direction::Upload);
+    if pacers.is_open() && !permit.watches_upload() {
         return;
     }
     #[cfg(feature = "axum")]
     if let Some(request) = (request as &mut dyn Any).downcast_mut() {
-        return wrapped::attend(request, permit, clock, throttle, axum::body::Body::new);
+        return wrapped::wrap(request, permit, clock, pacers, axum::body::Body::new);
     }
     #[cfg(feature = "tonic")]
     if let Some(request) = (request as &mut dyn Any).downcast_mut() {
-        return wrapped::attend(request, permit, clock, throttle, tonic::body::Body::new);
+        return wrapped::wrap(request, permit, clock, pacers, tonic::body::Body::new);
     }
     let _ = clock;
     if !announces_body(request.headers()) {
         return;
     }
-    if !throttle.is_open() {
+    if !pacers.is_open() {
         static LOGGED: Once = Once::new();
         LOGGED.call_once(|| {
             tracing::error!(
@@ -96,21 +92,21 @@ mod wrapped {
     use crate::pace::Paced;
 
     #[inline]
-    pub(super) fn attend<B: Body<Data = Bytes> + Default>(
+    pub(super) fn wrap<B: Body<Data = Bytes> + Default>(
         request: &mut Request<B>,
         permit: &mut impl Permit,
         clock: &Clock,
-        throttle: Throttle,
+        pacers: Pacers,
         erase: fn(Watched<Paced<B>>) -> B,
     ) {
         let body = request.body();
         // A body from the network knows its size only from the header.
         let in_memory = || body.size_hint().exact().is_some() && !announces_body(request.headers());
-        if body.is_end_stream() || (throttle.is_open() && in_memory()) {
+        if body.is_end_stream() || (pacers.is_open() && in_memory()) {
             return;
         }
         let progress = Arc::new(Progress { last_read: 0.into(), broken: false.into() });
-        let inner = Paced::new(std::mem::take(request.body_mut()), throttle);
+        let inner = Paced::new(std::mem::take(request.body_mut()), pacers);
         *request.body_mut() =
             erase(Watched { inner, progress: progress.clone(), clock: clock.clone() });
         permit.on_upload(&Upload(Some(progress)));

@@ -169,7 +169,7 @@ fn identity(layer: &AnyHandle) -> *const Reporter {
 fn claim_name(layer: &AnyHandle, taken: &mut HashSet<(&'static str, Arc<str>)>) -> Arc<str> {
     let mut name: Arc<str> = layer.name().into();
     let mut number = 1;
-    while !taken.insert((layer.reporter().kind(), name.clone())) {
+    while !taken.insert((layer.reporter().kind().as_str(), name.clone())) {
         number += 1;
         name = format!("{}-{number}", layer.name()).into();
     }

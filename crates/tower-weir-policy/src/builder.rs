@@ -5,7 +5,7 @@ use std::path::{self, Path};
 use std::sync::Arc;
 
 use tower_weir_config::{Match, PolicyError, PolicyFile, WatchList};
-use tower_weir_core::{Clock, Event, Settings};
+use tower_weir_core::{Clock, CommonSettings, Event};
 
 use crate::reload::Lineage;
 use crate::rule::AnyRule;
@@ -102,7 +102,7 @@ impl PolicyBuilder {
     }
 
     pub(crate) fn without_rules(self, file: &PolicyFile) -> PolicyLayer {
-        let mut settings = Settings::default();
+        let mut settings = CommonSettings::default();
         settings.clock.clone_from(&self.clock);
         PolicyLayer::new(settings, |reporter| (Lineage::new(self, file, reporter), Arc::default()))
     }

@@ -5,13 +5,12 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use http::request::Parts;
 use parking_lot::Mutex;
 use tower_weir_breaker::CircuitBreakerHandle;
 use tower_weir_concurrency::ConcurrencyHandle;
 use tower_weir_config::{Live, PolicyError, PolicyFile, Watcher};
 use tower_weir_core::{
-    Admission, AnyHandle, Gauges, Guard, Guarded, Handle, Priority, Reporter, Settings, guard_layer,
+    Admission, AnyHandle, CommonSettings, Gauges, Guard, Handle, Priority, Reporter, guard_layer,
 };
 use tower_weir_monitor::Monitor;
 use tower_weir_rate::{BandwidthHandle, RateLimitHandle};
@@ -21,13 +20,6 @@ use crate::reload::{Lineage, Next, Running};
 use crate::rule::{AnyRule, Kind};
 use crate::rule_set::RuleSet;
 use crate::{PolicyBuilder, PolicyPermit};
-
-/// A service behind a [`PolicyLayer`].
-pub type Policy<S> = Guarded<PolicyGuard, S>;
-
-/// The live handle of a [`PolicyLayer`]. It counts and switches the policy as a whole, and
-/// [`PolicyGuard`] leads to each rule.
-pub type PolicyHandle = Handle<PolicyGuard>;
 
 guard_layer! {
     /// Applies a whole policy: every rule that matches a request, in the order rate limit,
@@ -48,6 +40,13 @@ guard_layer! {
     /// # Ok::<(), tower_weir_config::PolicyError>(())
     /// ```
     pub struct PolicyLayer(PolicyGuard);
+
+    /// A service behind a [`PolicyLayer`].
+    pub struct Policy<S>;
+
+    /// The live handle of a [`PolicyLayer`]. It counts and switches the policy as a whole, and
+    /// [`PolicyGuard`] leads to each rule.
+    pub struct PolicyHandle;
 }
 
 impl PolicyLayer {
@@ -91,10 +90,10 @@ impl PolicyLayer {
     }
 
     pub(crate) fn new(
-        settings: Settings,
+        settings: CommonSettings,
         parts: impl FnOnce(&Arc<Reporter>) -> (Arc<Lineage>, Arc<RuleSet>),
     ) -> Self {
-        let handle = settings.build("policy", |reporter| {
+        let handle = settings.build(tower_weir_core::LayerKind::Policy, |reporter| {
             let (lineage, rules) = parts(reporter);
             let running = Arc::new(Running { rules: Live::new(rules), lineage });
             Ok(PolicyGuard { running, watcher: Mutex::default() })
@@ -116,7 +115,7 @@ impl Prepared {
     /// The old layer's numbers change with them, so stop using it, and then call
     /// [`report_reload`](PolicyLayer::report_reload).
     pub fn commit(self) -> PolicyLayer {
-        let (old, mut settings) = (self.old.0, Settings::default());
+        let (old, mut settings) = (self.old.0, CommonSettings::default());
         settings.replaces = Some(old.reporter().clone());
         settings.shadow = old.reporter().is_shadow();
         settings.disabled = !old.reporter().is_enabled();
@@ -184,9 +183,14 @@ impl PolicyGuard {
         self.rule(name)
     }
 
-    fn rule<G: Kind>(&self, name: &str) -> Option<Handle<G>> {
+    fn rule<G: Kind, H: From<Handle<G>>>(&self, name: &str) -> Option<H> {
         let set = self.lineage().rules();
-        set.rules.iter().filter_map(G::handle).find(|handle| handle.name() == name).cloned()
+        set.rules
+            .iter()
+            .filter_map(G::handle)
+            .find(|handle| handle.name() == name)
+            .cloned()
+            .map(H::from)
     }
 
     fn lineage(&self) -> &Arc<Lineage> {
@@ -198,8 +202,12 @@ impl Guard for PolicyGuard {
     type Permit = PolicyPermit;
 
     #[inline]
-    fn admit(&self, request: &Parts, _: Priority) -> Admission<PolicyPermit> {
-        let mut admission = self.running.rules.with(|rules| rules.admit(request));
+    fn admit(
+        &self,
+        request: &tower_weir_core::RequestHead<'_>,
+        _: Priority,
+    ) -> Admission<PolicyPermit> {
+        let mut admission = self.running.rules.with(|rules| rules.admit(&request.parts()));
         if self.lineage().reporter.is_shadow() {
             match &mut admission {
                 Admission::Wait(_) => admission = Admission::Admit(PolicyPermit::default()),

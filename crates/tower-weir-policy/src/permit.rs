@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use http::response::Parts;
 use http::{Response, StatusCode};
 use tower_weir_core::{
-    Denial, Direction, Guard, Outcome, Permit, Reply, Stopwatch, Throttle, Upload,
+    Direction, Guard, Outcome, Pacers, Permit, RefusalResponse, Reply, Stopwatch, Upload,
 };
 
 use crate::rule::{AnyPermit, AnyRule, dispatch};
@@ -116,7 +116,12 @@ impl PolicyPermit {
 
     /// Tells the earlier rules that `refuser` has turned the request away.
     #[inline(never)]
-    pub(crate) fn give_up(&mut self, rules: &[AnyRule], refuser: &AnyRule, denial: &mut Denial) {
+    pub(crate) fn give_up(
+        &mut self,
+        rules: &[AnyRule],
+        refuser: &AnyRule,
+        denial: &mut RefusalResponse,
+    ) {
         if self.held.is_empty() {
             return;
         }
@@ -147,14 +152,14 @@ fn is_promising(reply: Reply<'_>) -> bool {
 
 impl Permit for PolicyPermit {
     #[inline]
-    fn is_spent(&self) -> bool {
+    fn is_noop(&self) -> bool {
         self.held.iter().all(|held| held.stopwatch.is_none())
-            && !any!(self, |permit| !permit.is_spent())
+            && !any!(self, |permit| !permit.is_noop())
     }
 
     #[inline]
-    fn judges(&self) -> bool {
-        any!(self, |permit| permit.judges())
+    fn needs_outcome(&self) -> bool {
+        any!(self, |permit| permit.needs_outcome())
     }
 
     #[inline]
@@ -180,13 +185,13 @@ impl Permit for PolicyPermit {
     }
 
     #[inline]
-    fn pace(&mut self, direction: Direction, throttle: &mut Throttle) {
+    fn pace(&mut self, direction: Direction, throttle: &mut Pacers) {
         each!(self, |permit| permit.pace(direction, throttle));
     }
 
     #[inline]
-    fn yields(&self) -> bool {
-        any!(self, |permit| permit.yields())
+    fn should_yield(&self) -> bool {
+        any!(self, |permit| permit.should_yield())
     }
 
     #[inline]

@@ -139,7 +139,7 @@ impl Lineage {
         if let Some((_, source)) = self.monitor.get() {
             source.lock().report(&event);
         }
-        self.reporter.changed(event);
+        self.reporter.emit(event);
     }
 }
 

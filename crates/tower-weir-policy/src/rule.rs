@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 use http::request::Parts;
 use tower_weir_breaker::{CircuitBreakerGuard, CircuitBreakerLayer};
 use tower_weir_concurrency::{ConcurrencyGuard, ConcurrencyLayer};
-use tower_weir_core::{AnyHandle, Denial, Guard, Handle, Reporter, Wait};
+use tower_weir_core::{AnyHandle, Guard, Handle, RefusalResponse, Reporter, Wait};
 use tower_weir_rate::{BandwidthGuard, BandwidthLayer, RateLimitGuard, RateLimitLayer};
 use tower_weir_shed::{LoadShedGuard, LoadShedLayer};
 
@@ -64,7 +64,7 @@ macro_rules! kinds {
 
             impl From<$layer> for Rule {
                 fn from(layer: $layer) -> Self {
-                    Self(AnyRule::$variant(layer.handle()))
+                    Self(AnyRule::$variant(Handle::clone(&layer.handle())))
                 }
             }
         )*
@@ -121,8 +121,8 @@ impl<G: Kind> Wait for Concluding<G> {
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         request: &Parts,
-    ) -> Poll<Result<Option<AnyPermit>, Denial>> {
+    ) -> Poll<Result<Option<AnyPermit>, RefusalResponse>> {
         let answer = self.wait.as_mut().poll_wait(cx, request);
-        answer.map(|answer| Ok(self.handle.conclude(answer)?.map(G::permit)))
+        answer.map(|answer| Ok(self.handle.finish_wait(answer)?.map(G::permit)))
     }
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use http::request::Parts;
 use tower_weir_config::{Matcher, Matches};
 use tower_weir_core::{
-    Admission, Denial, Handle, Nanos, Permit, Reason, Refusal, Wait, grpc, nanos,
+    Admission, Handle, Nanos, Permit, Reason, Refusal, RefusalResponse, Wait, grpc, nanos,
 };
 
 use crate::PolicyPermit;
@@ -34,13 +34,18 @@ struct Progress {
 impl Progress {
     /// Puts the request to the rule in place `at`, and keeps its permit or its wait.
     #[inline(always)]
-    fn ask<G: Kind>(&mut self, at: usize, rule: &Handle<G>, request: &Parts) -> Result<(), Denial> {
+    fn ask<G: Kind>(
+        &mut self,
+        at: usize,
+        rule: &Handle<G>,
+        request: &Parts,
+    ) -> Result<(), RefusalResponse> {
         match rule.decide(request) {
             Admission::Admit(permit) => {
                 let stopwatch = rule.reporter().stopwatch();
                 // A spent permit is kept only to be revoked, should another rule refuse.
                 let is_last = self.ahead.peek().is_none() && self.waits.is_empty();
-                if !(is_last && permit.is_spent() && stopwatch.is_none()) {
+                if !(is_last && permit.is_noop() && stopwatch.is_none()) {
                     self.permit.hold(at, stopwatch, G::permit(permit));
                 }
             }
@@ -77,7 +82,7 @@ impl RuleSet {
     /// Every rate limit is asked before any is waited for, so that a refusal comes at once and
     /// shared limits make one round trip.
     #[inline]
-    fn advance(&self, request: &Parts, progress: &mut Progress) -> Result<(), Denial> {
+    fn advance(&self, request: &Parts, progress: &mut Progress) -> Result<(), RefusalResponse> {
         while let Some(at) = progress.ahead.peek() {
             let rule = &self.rules[at];
             if !progress.waits.is_empty() && rule.stage() != Stage::Rate {
@@ -90,7 +95,12 @@ impl RuleSet {
         Ok(())
     }
 
-    fn give_up(&self, at: usize, mut denial: Denial, progress: &mut Progress) -> Denial {
+    fn give_up(
+        &self,
+        at: usize,
+        mut denial: RefusalResponse,
+        progress: &mut Progress,
+    ) -> RefusalResponse {
         progress.waits.clear();
         progress.permit.give_up(&self.rules, &self.rules[at], &mut denial);
         denial
@@ -112,7 +122,7 @@ impl Wait for Waiting {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         request: &Parts,
-    ) -> Poll<Result<PolicyPermit, Denial>> {
+    ) -> Poll<Result<PolicyPermit, RefusalResponse>> {
         let Self { set, progress, deadline } = self.get_mut();
         while !progress.waits.is_empty() {
             let ended = progress.waits.iter_mut().enumerate().find_map(|(place, (at, wait))| {

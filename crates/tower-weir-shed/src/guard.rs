@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{request, response};
+use http::response;
 use tower_weir_concurrency::Caller;
 use tower_weir_concurrency::gate::{Entry, Gate, Slot, refusal};
 use tower_weir_core::key::Key;
@@ -59,7 +59,11 @@ impl Guard for LoadShedGuard {
     type Permit = LoadShedPermit;
 
     #[inline]
-    fn admit(&self, request: &request::Parts, priority: Priority) -> Admission<LoadShedPermit> {
+    fn admit(
+        &self,
+        request: &tower_weir_core::RequestHead<'_>,
+        priority: Priority,
+    ) -> Admission<LoadShedPermit> {
         match self.gate.try_enter() {
             Some(slot) => Admission::Admit(slot.into()),
             None => self
@@ -109,12 +113,12 @@ impl From<Slot<Governor>> for LoadShedPermit {
 
 impl Permit for LoadShedPermit {
     #[inline]
-    fn judges(&self) -> bool {
+    fn needs_outcome(&self) -> bool {
         self.ticket().is_some()
     }
 
     #[inline]
-    fn yields(&self) -> bool {
+    fn should_yield(&self) -> bool {
         self.ticket().is_some_and(|ticket| ticket.yields)
     }
 

@@ -5,24 +5,16 @@ use std::time::Duration;
 use tower_weir_concurrency::Caller;
 use tower_weir_concurrency::gate::Gate;
 use tower_weir_core::key::Key;
-use tower_weir_core::{
-    BuildError, Guarded, Handle, Settings, guard_layer, is_health_check, shared_settings,
-};
+use tower_weir_core::{BuildError, CommonSettings, common_settings, guard_layer};
 
 use crate::governor::{Bounds, Governor};
 use crate::{LoadShedGuard, LoadShedder};
-
-/// A service behind a [`LoadShedLayer`].
-pub type LoadShed<S> = Guarded<LoadShedGuard, S>;
-
-/// Reads a [`LoadShedLayer`]'s statistics and changes its settings as it runs.
-pub type LoadShedHandle = Handle<LoadShedGuard>;
 
 guard_layer! {
     /// Keeps an overloaded service doing all the work it can, and refuses the rest.
     ///
     /// It needs no settings. It refuses only after showing by experiment that latency rises and
-    /// falls with concurrency, and it lets [health checks](is_health_check) pass.
+    /// falls with concurrency, and it lets [health checks](tower_weir_core::is_health_check) pass.
     ///
     /// ```
     /// # use tower_weir_core::{Priority, key};
@@ -38,6 +30,12 @@ guard_layer! {
     /// # Ok::<(), tower_weir_core::BuildError>(())
     /// ```
     pub struct LoadShedLayer(LoadShedGuard);
+
+    /// A service behind a [`LoadShedLayer`].
+    pub struct LoadShed<S>;
+
+    /// Reads a [`LoadShedLayer`]'s statistics and changes its settings as it runs.
+    pub struct LoadShedHandle;
 }
 
 impl LoadShedLayer {
@@ -48,8 +46,9 @@ impl LoadShedLayer {
 
     /// A layer with more settings.
     pub fn builder() -> LoadShedBuilder {
-        let (bounds, settings) = Default::default();
-        LoadShedBuilder { bounds, tenant: None, replaces: None, settings }.skip(is_health_check)
+        let mut settings = CommonSettings::default();
+        settings.skip_by_head(|request| request.is_health_check());
+        LoadShedBuilder { bounds: Bounds::default(), tenant: None, replaces: None, settings }
     }
 
     /// The same slots and queue, for work that does not go through tower.
@@ -71,11 +70,11 @@ pub struct LoadShedBuilder {
     bounds: Bounds,
     tenant: Option<Key>,
     replaces: Option<LoadShedHandle>,
-    settings: Settings,
+    settings: CommonSettings,
 }
 
 impl LoadShedBuilder {
-    shared_settings!();
+    common_settings!();
 
     /// Within a priority, waiters with different values of this key take turns.
     pub fn tenant(mut self, tenant: impl Into<Key>) -> Self {
@@ -120,7 +119,7 @@ impl LoadShedBuilder {
         let Self { bounds, tenant, replaces, settings } = self;
         bounds.check()?;
         Caller::check_tenant(tenant.as_ref())?;
-        let handle = settings.build("load_shed", |reporter| {
+        let handle = settings.build(tower_weir_core::LayerKind::LoadShed, |reporter| {
             let new_gate = || Gate::new(Governor::new(bounds, reporter), reporter);
             let gate = replaces.map_or_else(new_gate, |old| old.gate.clone());
             Ok(LoadShedGuard { gate, tenant, reporter: reporter.clone() })

@@ -216,3 +216,16 @@ async fn errors_open_it_unless_they_are_refusals_or_classified_away() {
     service.oneshot("down").await.unwrap_err();
     assert_eq!(layer.handle().state(), Open);
 }
+
+#[tokio::test]
+async fn a_failure_after_a_handled_refusal_is_counted() {
+    let closed = RateLimitLayer::new(Rate::per_day(0)).errors();
+    let cache = closed.layer(service_fn(|()| async { Ok::<_, &str>(()) }));
+    let lookup = service_fn(move |()| {
+        let cached = cache.clone().oneshot(());
+        async move { cached.await.map_err(|_| "the database is down too") }
+    });
+    let layer = builder().consecutive_failures(1).build().unwrap();
+    layer.clone().errors().layer(lookup).oneshot(()).await.unwrap_err();
+    assert_eq!(layer.handle().state(), Open);
+}

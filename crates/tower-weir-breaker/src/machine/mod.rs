@@ -5,7 +5,7 @@ mod tests;
 mod watched;
 mod window;
 
-use tower_weir_core::table::Worth;
+use tower_weir_core::table::Retention;
 use tower_weir_core::{BreakerState, Nanos, Outcome, nanos};
 
 pub(crate) use self::watched::Timing;
@@ -173,17 +173,21 @@ impl Machine {
         self.enter(State::Closed, "it was reset");
     }
 
-    pub(crate) fn worth(&mut self, rules: &BreakerRules, now: Nanos) -> Worth {
+    pub(crate) fn retention(&mut self, rules: &BreakerRules, now: Nanos) -> Retention {
         self.window.forget(rules.window, now);
         let due = match self.state {
             State::Closed if self.streak == 0 && self.window.total().calls == 0 => {
-                return Worth::Idle;
+                return Retention::Idle;
             }
-            State::Closed => return Worth::Counting,
+            State::Closed => return Retention::Evictable,
             State::Open { since, relapses } => since.saturating_add(rules.open_time(relapses)),
             State::HalfOpen { since, .. } => since,
         };
-        if now.saturating_sub(due) > FORGOTTEN_AFTER { Worth::Counting } else { Worth::Pinned }
+        if now.saturating_sub(due) > FORGOTTEN_AFTER {
+            Retention::Evictable
+        } else {
+            Retention::Pinned
+        }
     }
 
     fn position(&self, pass: Pass) -> Option<usize> {

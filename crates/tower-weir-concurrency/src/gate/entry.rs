@@ -66,6 +66,6 @@ fn conclude<G: Guard<Permit: From<Slot<R>> + Default>, R: Regulator>(
     handle: &Handle<G>,
     answer: Result<Slot<R>, Refusal>,
 ) -> Result<G::Permit, Refusal> {
-    let concluded = handle.conclude(answer.map(Into::into).map_err(Into::into));
+    let concluded = handle.finish_wait(answer.map(Into::into).map_err(Into::into));
     concluded.map(Option::unwrap_or_default).map_err(|denial| denial.refusal.clone())
 }

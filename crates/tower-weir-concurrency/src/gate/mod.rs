@@ -69,7 +69,7 @@ impl<R: Regulator> Gate<R> {
         let caller = caller();
         let entry = self.locked(|locked| locked.join(self, caller));
         if let Entry::Queued(_) = entry {
-            self.reporter.delayed();
+            self.reporter.record_delayed();
         }
         entry
     }
@@ -123,7 +123,7 @@ impl<R: Regulator> Gate<R> {
         drop(state);
         wakers.into_iter().for_each(std::task::Waker::wake);
         if let Some(news) = news {
-            self.reporter.changed(news);
+            self.reporter.emit(news);
         }
         result
     }

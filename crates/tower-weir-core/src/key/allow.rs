@@ -5,12 +5,10 @@ use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
 
-use http::request::Parts;
-
 use super::networks::Networks;
 use super::{ClientIp, Key, KeyId, Source};
-use crate::BuildError;
 use crate::handle::Predicate;
+use crate::{BuildError, RequestHead};
 
 /// Keys or networks for a builder's `allow`, from [`Key::one_of`] or [`ClientIp::within`].
 #[derive(Clone)]
@@ -24,8 +22,8 @@ impl AllowList {
 
     /// Whether the request is listed. A list that fails its check has none.
     #[inline]
-    pub fn contains(&self, request: &Parts) -> bool {
-        self.0.as_ref().is_ok_and(|listed| listed(request))
+    pub fn contains<'a>(&self, request: impl Into<RequestHead<'a>>) -> bool {
+        self.0.as_ref().is_ok_and(|listed| listed(&request.into()))
     }
 }
 

@@ -6,13 +6,12 @@ use std::net::{IpAddr, SocketAddr};
 #[cfg(feature = "axum")]
 use axum::extract::connect_info::{ConnectInfo, MockConnectInfo};
 use http::HeaderName;
-use http::request::Parts;
 #[cfg(feature = "tonic")]
 use tonic::transport::server::TcpConnectInfo;
 
 use super::networks::Networks;
 use super::{Key, forwarded, header_name};
-use crate::BuildError;
+use crate::{BuildError, RequestHead};
 
 /// The client's address: the socket's peer, unless that is a proxy listed in
 /// [`behind`](ClientIp::behind). IPv6 clients are grouped by /64.
@@ -80,14 +79,15 @@ impl ClientIp {
 
     /// The client's whole address, or `None` if the request does not say who its peer is.
     #[inline]
-    pub fn find(&self, request: &Parts) -> Option<IpAddr> {
+    pub fn find<'a>(&self, request: impl Into<RequestHead<'a>>) -> Option<IpAddr> {
+        let request = &request.into();
         let peer = peer_ip(request)?;
         Some(if self.trusts(peer) { self.first_untrusted(request, peer) } else { peer })
     }
 
     /// The key's value. With no proxies it is read where it lies, as an address is slow to copy.
-    #[inline(always)]
-    pub(super) fn group(&self, request: &Parts) -> Option<u64> {
+    #[inline]
+    pub(super) fn group(&self, request: &RequestHead<'_>) -> Option<u64> {
         if self.proxies.is_empty() {
             return peer(request).map(|peer| group(peer.ip()));
         }
@@ -95,11 +95,11 @@ impl ClientIp {
     }
 
     /// Walks back from the nearest hop. Past an unreadable entry nothing can be believed.
-    fn first_untrusted(&self, request: &Parts, peer: IpAddr) -> IpAddr {
+    fn first_untrusted(&self, request: &RequestHead<'_>, peer: IpAddr) -> IpAddr {
         static DEFAULT_HEADER: HeaderName = HeaderName::from_static("x-forwarded-for");
         let header = self.header.as_ref().unwrap_or(&DEFAULT_HEADER);
         let mut client = peer;
-        for hop in forwarded::hops(&request.headers, header).map_while(|hop| hop) {
+        for hop in forwarded::hops(request.headers, header).map_while(|hop| hop) {
             client = hop;
             if !self.trusts(hop) {
                 break;
@@ -111,13 +111,13 @@ impl ClientIp {
 
 /// The address at the other end of the request's socket, with IPv4 in its plain form.
 #[inline]
-pub fn peer_ip(request: &Parts) -> Option<IpAddr> {
-    Some(peer(request)?.ip().to_canonical())
+pub fn peer_ip<'a>(request: impl Into<RequestHead<'a>>) -> Option<IpAddr> {
+    Some(peer(&request.into())?.ip().to_canonical())
 }
 
-#[inline(always)]
-fn peer(request: &Parts) -> Option<&SocketAddr> {
-    let extensions = &request.extensions;
+#[inline]
+fn peer<'a>(request: &RequestHead<'a>) -> Option<&'a SocketAddr> {
+    let extensions = request.extensions;
     #[cfg(feature = "axum")]
     if let Some(ConnectInfo(peer)) = extensions.get() {
         return Some(peer);
@@ -139,7 +139,7 @@ pub fn group_of(address: IpAddr) -> impl Hash + Copy + Send + Sync {
     group(address)
 }
 
-#[inline(always)]
+#[inline]
 fn group(address: IpAddr) -> u64 {
     // IPv4 goes in ffff::/32, which is multicast and so no client's /64.
     let of_v4 = |bits: u32| 0xffff_0000 << 32 | u64::from(bits);

@@ -22,7 +22,7 @@ impl KeyId {
     pub const EVERYONE: Self = Self(0);
 
     /// The id of a value.
-    #[inline(always)]
+    #[inline]
     pub fn of(value: &(impl Hash + ?Sized)) -> Self {
         let mut hasher = Self::hasher();
         value.hash(&mut hasher);

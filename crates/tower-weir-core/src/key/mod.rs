@@ -20,13 +20,13 @@ pub use self::client_ip::{ClientIp, PeerAddr, client_ip, group_of, peer_ip};
 pub use self::id::KeyId;
 pub use self::networks::parse_network;
 pub use self::values::{RouteName, endpoint_of};
-use crate::{BuildError, Reason, Refusal};
+use crate::{BuildError, Reason, Refusal, RequestHead};
 
 /// How a layer finds a request's key. A closure `Fn(&Parts) -> Option<impl Hash>` converts to one.
 #[derive(Clone)]
 pub struct Key(Source);
 
-type Custom = Arc<dyn Fn(&Parts, &mut dyn Hasher) -> Option<()> + Send + Sync>;
+type Custom = Arc<dyn Fn(&RequestHead<'_>, &mut dyn Hasher) -> Option<()> + Send + Sync>;
 
 #[derive(Clone)]
 enum Source {
@@ -34,7 +34,7 @@ enum Source {
     Header(HeaderName),
     Cookie(Box<str>),
     Query(Box<str>),
-    Text(fn(&Parts) -> Option<&str>),
+    Text(for<'a> fn(&RequestHead<'a>) -> Option<&'a str>),
     Custom(Custom),
     Both(Box<[Key; 2]>),
     Either(Box<[Key; 2]>),
@@ -60,7 +60,7 @@ pub fn query(name: impl AsRef<str>) -> Key {
 ///
 /// axum knows the route only inside the router: in `Router::layer` or `route_layer`.
 pub fn route() -> Key {
-    Key(Source::Text(endpoint_of))
+    Key(Source::Text(|request| endpoint_of(request)))
 }
 
 /// The method of a gRPC call, such as `/shop.Stock/Reserve`.
@@ -73,12 +73,28 @@ pub fn extension<T: Hash + Send + Sync + 'static>() -> Key {
     custom(|request, hasher| request.extensions.get::<T>().map(|value| feed(value, hasher)))
 }
 
-/// Whatever the closure gives.
+/// Whatever the closure gives. If it returns a reference into the request, use [`from_ref`].
 pub fn from_fn<K: Hash>(key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static) -> Key {
-    custom(move |request, hasher| key(request).map(|value| feed(&value, hasher)))
+    custom(move |request, hasher| key(&request.parts()).map(|value| feed(&value, hasher)))
 }
 
-fn custom(write: impl Fn(&Parts, &mut dyn Hasher) -> Option<()> + Send + Sync + 'static) -> Key {
+/// Whatever the closure borrows from the request.
+///
+/// ```
+/// # use tower_weir_core::key;
+/// let token = key::from_ref(|request| {
+///     request.headers.get("authorization")?.to_str().ok()?.strip_prefix("Bearer ")
+/// });
+/// ```
+pub fn from_ref<K: Hash + ?Sized>(
+    key: impl Fn(&Parts) -> Option<&K> + Send + Sync + 'static,
+) -> Key {
+    custom(move |request, hasher| key(&request.parts()).map(|value| feed(&value, hasher)))
+}
+
+fn custom(
+    write: impl Fn(&RequestHead<'_>, &mut dyn Hasher) -> Option<()> + Send + Sync + 'static,
+) -> Key {
     Key(Source::Custom(Arc::new(write)))
 }
 
@@ -129,8 +145,9 @@ impl Key {
     }
 
     /// The hash of this request's key. It fails only for want of a peer address.
-    #[inline(always)]
-    pub fn id(&self, request: &Parts) -> Result<KeyId, Refusal> {
+    #[inline]
+    pub fn id<'a>(&self, request: impl Into<RequestHead<'a>>) -> Result<KeyId, Refusal> {
+        let request = &request.into();
         // The usual key is spelled out here, where its hasher stays in registers.
         if let Source::ClientIp(client) = &self.0 {
             return client
@@ -141,18 +158,19 @@ impl Key {
         self.id_by_writing(request).ok_or_else(no_peer_address)
     }
 
-    fn id_by_writing(&self, request: &Parts) -> Option<KeyId> {
+    fn id_by_writing(&self, request: &RequestHead<'_>) -> Option<KeyId> {
         let mut hasher = KeyId::hasher();
         self.write(request, &mut hasher).ok()?;
         Some(KeyId::from_hasher(&hasher))
     }
 
     /// Feeds the key's value to `hasher`, as `Hash` would, and says whether the request has it.
-    pub fn write<H: Hasher + Clone>(
+    pub fn write<'a, H: Hasher + Clone>(
         &self,
-        request: &Parts,
+        request: impl Into<RequestHead<'a>>,
         hasher: &mut H,
     ) -> Result<bool, Refusal> {
+        let request = &request.into();
         let found = match &self.0 {
             Source::ClientIp(client) => {
                 client.group(request).ok_or_else(no_peer_address)?.hash(hasher);

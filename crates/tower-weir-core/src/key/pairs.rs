@@ -3,12 +3,12 @@
 use std::hash::Hasher;
 
 use http::header::COOKIE;
-use http::request::Parts;
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
 use super::values::{agreed, unquote};
 use super::write_text;
+use crate::RequestHead;
 
 /// Text as it was sent, which is decoded only if it is needed.
 #[derive(Clone, Copy)]
@@ -18,7 +18,7 @@ pub(super) struct Encoded<'a> {
     in_query: bool,
 }
 
-pub(super) fn cookie<'a>(request: &'a Parts, name: &str) -> Option<Encoded<'a>> {
+pub(super) fn cookie<'a>(request: &RequestHead<'a>, name: &str) -> Option<Encoded<'a>> {
     let lines = request.headers.get_all(COOKIE).iter();
     let values =
         lines.flat_map(|line| pairs(line.as_bytes(), b';')).filter_map(|(found, value)| {
@@ -29,7 +29,7 @@ pub(super) fn cookie<'a>(request: &'a Parts, name: &str) -> Option<Encoded<'a>> 
     agreed(values).filter(|value| !value.sent.is_empty())
 }
 
-pub(super) fn query<'a>(request: &'a Parts, name: &str) -> Option<Encoded<'a>> {
+pub(super) fn query<'a>(request: &RequestHead<'a>, name: &str) -> Option<Encoded<'a>> {
     let values = pairs(request.uri.query()?.as_bytes(), b'&').filter_map(|(found, value)| {
         let encoded = |sent| Encoded { sent, in_query: true };
         encoded(found).is(name).then(|| encoded(value.unwrap_or_default()))

@@ -1,11 +1,10 @@
 //! Finding a key's text in a request.
 
-use http::request::Parts;
 use http::{HeaderName, HeaderValue};
 
-use crate::grpc;
+use crate::{RequestHead, grpc};
 
-pub(super) fn header<'a>(request: &'a Parts, name: &HeaderName) -> Option<&'a [u8]> {
+pub(super) fn header<'a>(request: &RequestHead<'a>, name: &HeaderName) -> Option<&'a [u8]> {
     let lines = request.headers.get_all(name).iter().map(HeaderValue::as_bytes);
     agreed(lines.map(<[u8]>::trim_ascii)).filter(|value| !value.is_empty())
 }
@@ -23,8 +22,8 @@ pub(super) fn unquote(text: &[u8]) -> &[u8] {
 /// Any caller can claim gRPC's content type, so the path must also end as `/shop.Stock/Check` does.
 /// Otherwise `/users/1` and `/users/2` could be made to count as two routes.
 #[inline]
-pub(super) fn grpc_method(request: &Parts) -> Option<&str> {
-    grpc::flavor(&request.headers)?;
+pub(super) fn grpc_method<'a>(request: &RequestHead<'a>) -> Option<&'a str> {
+    grpc::flavor(request.headers)?;
     let path = request.uri.path();
     let method = path.bytes().rposition(|byte| byte == b'/')?;
     let is_name = path.as_bytes().get(method + 1).is_some_and(u8::is_ascii_alphabetic);
@@ -40,7 +39,8 @@ fn ends_in_service(path: &str) -> bool {
 
 /// The axum route that matched the request, or the method of a gRPC call.
 #[inline]
-pub fn endpoint_of(request: &Parts) -> Option<&str> {
+pub fn endpoint_of<'a>(request: impl Into<RequestHead<'a>>) -> Option<&'a str> {
+    let request = &request.into();
     #[cfg(feature = "axum")]
     if let Some(route) = request.extensions.get::<axum::extract::MatchedPath>() {
         let route = route.as_str();

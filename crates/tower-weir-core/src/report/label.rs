@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use crate::{BuildError, Reason};
 
-const LONGEST_NAME: usize = 128;
+const MAX_NAME_LEN: usize = 128;
 
 pub(crate) struct Label {
     pub(crate) name: Arc<str>,
@@ -18,9 +18,9 @@ impl Label {
     /// Names are limited to what JSON and HTTP's structured fields take between quotes as it is.
     pub(crate) fn new(name: &str) -> Result<Self, BuildError> {
         let plain = |byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\';
-        if !(1..=LONGEST_NAME).contains(&name.len()) || !name.bytes().all(plain) {
+        if !(1..=MAX_NAME_LEN).contains(&name.len()) || !name.bytes().all(plain) {
             let problem = format!(
-                "{name:?} goes into response headers, so it must be 1 to {LONGEST_NAME} printable \
+                "{name:?} goes into response headers, so it must be 1 to {MAX_NAME_LEN} printable \
                  ASCII characters with no quote or backslash"
             );
             return Err(BuildError::new("name", problem));

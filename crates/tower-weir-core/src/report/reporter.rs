@@ -9,8 +9,8 @@ use arc_swap::ArcSwap;
 use super::stats::Counters;
 use super::{Event, EventKind, Gauges, Label, Stats};
 use crate::chores::announce;
-use crate::lever::Lever;
-use crate::{BuildError, Clock, Nanos, Reason, Refusal};
+use crate::drop_ratio::DropRatio;
+use crate::{BuildError, Clock, LayerKind, Nanos, Reason, Refusal};
 
 /// Refusals are logged at most this often.
 const LOG_INTERVAL: Nanos = 10_000_000_000;
@@ -22,42 +22,65 @@ pub(crate) type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
 pub(crate) enum Switch {
     Off = 1,
     Shadow = 2,
-    Lever = 4,
+    /// The share of requests to refuse at random is above zero.
+    Dropping = 4,
     Timed = 8,
+    /// See [`RequestHead::parts`](crate::RequestHead::parts).
+    NeedsParts = 16,
+}
+
+/// The part of a builder's settings that is kept in the reporter.
+pub(crate) struct Controls {
+    pub(crate) shadow: bool,
+    pub(crate) disabled: bool,
+    pub(crate) refuse_share: f64,
+    pub(crate) listeners: Vec<Listener>,
+}
+
+#[derive(Clone, Default)]
+struct Listeners {
+    /// A replacement that brings listeners of its own replaces these.
+    from_builder: Vec<Listener>,
+    from_handles: Vec<Listener>,
+    changes_only: Vec<Listener>,
+}
+
+impl Listeners {
+    fn of_every_event(&self) -> impl Iterator<Item = &Listener> {
+        self.from_builder.iter().chain(&self.from_handles)
+    }
 }
 
 /// A layer's name, clock, switches, counts and listeners.
 pub struct Reporter {
-    kind: &'static str,
+    kind: LayerKind,
     label: Arc<Label>,
     clock: Clock,
     switches: AtomicU8,
-    pub(crate) lever: Lever,
+    pub(crate) drop_ratio: DropRatio,
     counters: Counters,
-    listeners: ArcSwap<Vec<Listener>>,
-    change_listeners: ArcSwap<Vec<Listener>>,
+    listeners: ArcSwap<Listeners>,
     timed_one_in: AtomicU32,
     next_log: AtomicU64,
 }
 
 impl Reporter {
-    pub(crate) fn new(kind: &'static str, label: Label, clock: Clock) -> Self {
+    pub(crate) fn new(kind: LayerKind, label: Label, clock: Clock) -> Self {
         Self {
             kind,
             label: Arc::new(label),
             clock,
             switches: AtomicU8::new(0),
-            lever: Lever::default(),
+            drop_ratio: DropRatio::default(),
             counters: Counters::default(),
             listeners: ArcSwap::default(),
-            change_listeners: ArcSwap::default(),
             timed_one_in: AtomicU32::new(1),
             next_log: AtomicU64::new(0),
         }
     }
 
-    /// The kind of layer, such as `rate_limit`.
-    pub fn kind(&self) -> &'static str {
+    /// The kind of layer.
+    pub fn kind(&self) -> LayerKind {
         self.kind
     }
 
@@ -97,20 +120,64 @@ impl Reporter {
         }
     }
 
-    pub(crate) fn set_refuse_share(&self, share: f64) -> Result<(), BuildError> {
-        self.lever.set(BuildError::check_share("refuse_share", share)?);
-        self.set(Switch::Lever, share > 0.0);
-        Ok(())
+    pub(crate) fn apply(&self, controls: &Controls) {
+        let Controls { shadow, disabled, refuse_share, listeners } = controls;
+        self.set_shadow(*shadow);
+        self.set_enabled(!disabled);
+        self.store_refuse_share(*refuse_share);
+        if !listeners.is_empty() {
+            self.edit_listeners(|all| all.from_builder.clone_from(listeners));
+        }
     }
 
-    pub(crate) fn listen(&self, listener: &Listener) {
-        self.listeners.rcu(|listeners| [listeners, std::slice::from_ref(listener)].concat());
+    /// Turns shadow mode on or off.
+    pub fn set_shadow(&self, shadow: bool) {
+        self.set(Switch::Shadow, shadow);
     }
 
-    /// Adds a listener for changes of state alone, which costs refusals and delays nothing.
+    /// Turns the layer on or off.
+    pub fn set_enabled(&self, enabled: bool) {
+        self.set(Switch::Off, !enabled);
+    }
+
+    /// The share of requests being refused at random.
+    pub fn refuse_share(&self) -> f64 {
+        self.drop_ratio.share()
+    }
+
+    /// Refuses this share of requests, from 0 to 1, at random.
+    pub fn set_refuse_share(&self, share: f64) -> Result<(), BuildError> {
+        BuildError::check_share("refuse_share", share).map(|share| self.store_refuse_share(share))
+    }
+
+    fn store_refuse_share(&self, share: f64) {
+        self.drop_ratio.set(share);
+        self.set(Switch::Dropping, share > 0.0);
+    }
+
+    /// Adds a listener for every event.
+    pub fn on_event(&self, listener: impl Fn(&Event) + Send + Sync + 'static) {
+        let listener: Listener = Arc::new(listener);
+        self.edit_listeners(|all| all.from_handles.push(listener.clone()));
+    }
+
+    /// Adds a listener for changes of state alone, so that refusals and delays cost no more.
     pub fn on_change(&self, listener: impl Fn(&Event) + Send + Sync + 'static) {
-        let added = [Arc::new(listener) as Listener];
-        self.change_listeners.rcu(|listeners| [&listeners[..], &added].concat());
+        let listener: Listener = Arc::new(listener);
+        self.edit_listeners(|all| all.changes_only.push(listener.clone()));
+    }
+
+    fn edit_listeners(&self, edit: impl Fn(&mut Listeners)) {
+        self.listeners.rcu(|listeners| {
+            let mut listeners = Listeners::clone(listeners);
+            edit(&mut listeners);
+            listeners
+        });
+    }
+
+    /// Measures latencies from now on.
+    pub fn measure_latency(&self) {
+        self.set(Switch::Timed, true);
     }
 
     /// Measures the latency of one request in `n`, picked at random, and counts it `n` times.
@@ -133,12 +200,12 @@ impl Reporter {
 
     /// Counts a request that goes on to the inner service.
     #[inline]
-    pub fn admitted(&self) {
+    pub fn record_admitted(&self) {
         self.counters.local().admitted.add(1);
     }
 
     /// Counts and announces a request that has to wait. Call it outside any lock.
-    pub fn delayed(&self) {
+    pub fn record_delayed(&self) {
         self.counters.local().delayed.add(1);
         self.tell_listeners(|| EventKind::Delayed);
     }
@@ -148,9 +215,9 @@ impl Reporter {
     }
 
     /// Logs and announces a change of state. Call it outside any lock.
-    pub fn changed(&self, change: EventKind) {
+    pub fn emit(&self, change: EventKind) {
         let event = Event { layer: self.label.name.clone(), kind: change };
-        let listeners = [self.listeners.load_full(), self.change_listeners.load_full()];
+        let listeners = self.listeners.load_full();
         announce(move || {
             let (layer, change) = (&*event.layer, &event.kind);
             if change.is_trouble() {
@@ -158,17 +225,17 @@ impl Reporter {
             } else {
                 tracing::info!(target: "tower_weir", layer, "{change}");
             }
-            listeners.iter().flat_map(|list| list.iter()).for_each(|listener| listener(&event));
+            for listener in listeners.of_every_event().chain(&listeners.changes_only) {
+                listener(&event);
+            }
         });
     }
 
-    /// Signs, counts and announces a refusal. Returns whether it stands: in shadow mode it does not.
-    pub(crate) fn refused(&self, refusal: &mut Refusal) -> bool {
+    /// Puts the layer's name on a refusal, counts it and tells the listeners.
+    pub(crate) fn record_refusal(&self, refusal: &mut Refusal, shadow: bool) {
         // A policy passes on the refusals of its rules, which have logged them.
         let is_own = refusal.layer.is_none();
         refusal.layer.get_or_insert_with(|| self.label.clone());
-        // A request that was waiting when the layer was switched off is not refused either.
-        let shadow = self.is_shadow() || !self.is_enabled();
         let local = self.counters.local();
         if shadow {
             local.would_refuse.add(1);
@@ -184,7 +251,6 @@ impl Reporter {
         {
             self.log_refusals(refusal.reason(), shadow);
         }
-        !shadow
     }
 
     #[cold]
@@ -208,9 +274,9 @@ impl Reporter {
 
     fn tell_listeners(&self, kind: impl FnOnce() -> EventKind) {
         let listeners = self.listeners.load();
-        if !listeners.is_empty() {
+        if listeners.of_every_event().next().is_some() {
             let event = Event { layer: self.label.name.clone(), kind: kind() };
-            listeners.iter().for_each(|listener| listener(&event));
+            listeners.of_every_event().for_each(|listener| listener(&event));
         }
     }
 }

@@ -8,46 +8,47 @@ use crate::{Nanos, Reporter};
 #[derive(Debug)]
 pub struct Stopwatch {
     reporter: Arc<Reporter>,
-    lap: Lap,
+    sample: Sample,
 }
 
-/// The start of a timing. As it has nothing to drop, it can stay in registers across a call.
+/// A request that was picked for timing. It is `Copy`, so it is cheaper to hold than a stopwatch.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Lap {
+pub(crate) struct Sample {
     started: Nanos,
-    stands_for: u32,
+    /// How many requests this one stands for.
+    weight: u32,
 }
 
 impl Reporter {
     /// A running stopwatch, if the next request is one to time.
     #[inline]
     pub fn stopwatch(self: &Arc<Self>) -> Option<Stopwatch> {
-        self.lap().map(|lap| lap.on(self))
+        self.sample().map(|sample| sample.stopwatch(self))
     }
 
-    #[inline(always)]
-    pub(crate) fn lap(&self) -> Option<Lap> {
-        let stands_for = self.pick_for_timing()?;
-        Some(Lap { started: self.clock().now(), stands_for })
+    #[inline]
+    pub(crate) fn sample(&self) -> Option<Sample> {
+        let weight = self.pick_for_timing()?;
+        Some(Sample { started: self.clock().now(), weight })
     }
 }
 
-impl Lap {
-    #[inline(always)]
-    pub(crate) fn on(self, reporter: &Arc<Reporter>) -> Stopwatch {
-        Stopwatch { reporter: reporter.clone(), lap: self }
+impl Sample {
+    #[inline]
+    pub(crate) fn stopwatch(self, reporter: &Arc<Reporter>) -> Stopwatch {
+        Stopwatch { reporter: reporter.clone(), sample: self }
     }
 }
 
 impl Stopwatch {
     /// Forgets the time so far.
     pub fn restart(&mut self) {
-        self.lap.started = self.reporter.clock().now();
+        self.sample.started = self.reporter.clock().now();
     }
 
     /// Records the time.
     pub fn stop(self) {
-        let latency = self.reporter.clock().now().saturating_sub(self.lap.started);
-        self.reporter.record_latencies(latency, self.lap.stands_for);
+        let latency = self.reporter.clock().now().saturating_sub(self.sample.started);
+        self.reporter.record_latencies(latency, self.sample.weight);
     }
 }

@@ -1,9 +1,9 @@
 //! The bounded table of per-key state, which cleans itself.
 //!
-//! A [`Table`] is many small locked shards, so that growing or sweeping one takes microseconds.
-//! A shard is usually just [`Entries`].
+//! A [`KeyTable`] is many small locked shards, so that growing or sweeping one takes microseconds.
+//! A shard is usually just [`KeyMap`].
 
-mod entries;
+mod key_map;
 mod slots;
 
 use std::fmt;
@@ -13,13 +13,13 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 
-pub use self::entries::{Entries, Retain, Worth};
+pub use self::key_map::{KeyMap, Retain, Retention};
 use crate::key::KeyId;
 use crate::{BuildError, Nanos, do_chore};
 
 /// How many keys a table holds unless told otherwise.
 pub const DEFAULT_MAX_KEYS: usize = 1 << 20;
-const GREATEST_MAX_KEYS: usize = 200_000_000;
+const MAX_KEYS_LIMIT: usize = 200_000_000;
 
 /// So many are moved or swept well within a millisecond.
 const KEYS_PER_SHARD: usize = 3_200;
@@ -27,7 +27,7 @@ const KEYS_PER_SHARD: usize = 3_200;
 const SWEEP_STEP: (usize, Nanos) = (2_000, 5_000_000);
 const PAUSE_BETWEEN_SWEEPS: Nanos = 10_000_000_000;
 
-/// What one lock of a [`Table`] guards.
+/// What one lock of a [`KeyTable`] guards.
 pub trait Shard {
     /// Drops what is idle, and says how many entries it looked at.
     fn sweep(&mut self, now: Nanos) -> usize;
@@ -35,15 +35,15 @@ pub trait Shard {
 
 /// The number of keys in a table, and the most that it may hold.
 #[derive(Debug)]
-pub struct Census {
+pub struct KeyCount {
     keys: AtomicUsize,
     max_keys: AtomicUsize,
 }
 
 /// Per-key state, spread over locked shards.
-pub struct Table<S> {
+pub struct KeyTable<S> {
     shards: Arc<[Locked<S>]>,
-    census: Arc<Census>,
+    count: Arc<KeyCount>,
     next_sweep: AtomicU64,
     next_to_sweep: AtomicUsize,
 }
@@ -56,7 +56,7 @@ struct Locked<S>(Mutex<(Option<Change<S>>, S)>);
 type Change<S> = Arc<dyn Fn(&mut S) + Send + Sync>;
 
 impl<S> Locked<S> {
-    #[inline(always)]
+    #[inline]
     fn lock(&self) -> MutexGuard<'_, (Option<Change<S>>, S)> {
         let mut locked = self.0.lock();
         if locked.0.is_some() {
@@ -73,40 +73,40 @@ impl<S> Locked<S> {
 
 /// Passes a usable `max_keys`.
 pub fn check_max_keys(max_keys: usize) -> Result<usize, BuildError> {
-    if (1..=GREATEST_MAX_KEYS).contains(&max_keys) {
+    if (1..=MAX_KEYS_LIMIT).contains(&max_keys) {
         return Ok(max_keys);
     }
-    Err(BuildError::new("max_keys", format!("{max_keys} is not from 1 to {GREATEST_MAX_KEYS}")))
+    Err(BuildError::new("max_keys", format!("{max_keys} is not from 1 to {MAX_KEYS_LIMIT}")))
 }
 
-impl<S: Shard> Table<S> {
+impl<S: Shard> KeyTable<S> {
     /// A table for at most `max_keys`, with shards made by `shard`.
-    pub fn new(max_keys: usize, shard: impl Fn(&Arc<Census>) -> S) -> Self {
+    pub fn new(max_keys: usize, shard: impl Fn(&Arc<KeyCount>) -> S) -> Self {
         // A small table still has a few shards, for threads' sake, while each has keys to drop.
-        let count = max_keys.div_ceil(KEYS_PER_SHARD).max((max_keys / 256).clamp(1, 32));
-        let census = Arc::new(Census { keys: 0.into(), max_keys: max_keys.into() });
-        let shards = (0..count).map(|_| Locked(Mutex::new((None, shard(&census))))).collect();
-        Self { shards, census, next_sweep: 0.into(), next_to_sweep: 0.into() }
+        let shards = max_keys.div_ceil(KEYS_PER_SHARD).max((max_keys / 256).clamp(1, 32));
+        let count = Arc::new(KeyCount { keys: 0.into(), max_keys: max_keys.into() });
+        let shards = (0..shards).map(|_| Locked(Mutex::new((None, shard(&count))))).collect();
+        Self { shards, count, next_sweep: 0.into(), next_to_sweep: 0.into() }
     }
 
     /// Moves the shards to a new table, and leaves those that `empty` makes in their place.
-    pub fn take(&self, empty: impl Fn(&Arc<Census>) -> S) -> Self {
-        let max_keys = self.census.max_keys.load(Relaxed).into();
-        let leftovers = Arc::new(Census { keys: 0.into(), max_keys });
+    pub fn take(&self, empty: impl Fn(&Arc<KeyCount>) -> S) -> Self {
+        let max_keys = self.count.max_keys.load(Relaxed).into();
+        let leftovers = Arc::new(KeyCount { keys: 0.into(), max_keys });
         let take =
             |each: &Locked<S>| std::mem::replace(&mut *each.lock(), (None, empty(&leftovers)));
         let shards = self.shards.iter().map(|each| Locked(Mutex::new(take(each)))).collect();
-        Self { shards, census: self.census.clone(), next_sweep: 0.into(), next_to_sweep: 0.into() }
+        Self { shards, count: self.count.clone(), next_sweep: 0.into(), next_to_sweep: 0.into() }
     }
 
     /// Runs `use_shard` with the key's shard locked.
-    #[inline(always)]
+    #[inline]
     pub fn with<T>(&self, key: KeyId, now: Nanos, use_shard: impl FnOnce(&mut S) -> T) -> T {
         use_shard(&mut self.lock(key, now))
     }
 
     /// Locks the key's shard, after a step of the sweep if one is due.
-    #[inline(always)]
+    #[inline]
     pub fn lock(&self, key: KeyId, now: Nanos) -> impl DerefMut<Target = S> {
         if now >= self.next_sweep.load(Relaxed) {
             self.sweep_some(now);
@@ -122,7 +122,7 @@ impl<S: Shard> Table<S> {
 
     /// Changes every shard before its next use. The work is a [chore](do_chore), of which a
     /// request that comes sooner does only its own shard's part.
-    pub fn change(&self, change: impl Fn(&mut S) + Send + Sync + 'static)
+    pub fn update_all(&self, change: impl Fn(&mut S) + Send + Sync + 'static)
     where
         S: 'static,
     {
@@ -133,12 +133,12 @@ impl<S: Shard> Table<S> {
 
     /// How many keys the table holds.
     pub fn keys(&self) -> usize {
-        self.census.keys.load(Relaxed)
+        self.count.keys.load(Relaxed)
     }
 
     /// Changes the bound. A table that is over it shrinks as new keys arrive.
     pub fn set_max_keys(&self, max_keys: usize) {
-        self.census.max_keys.store(max_keys, Relaxed);
+        self.count.max_keys.store(max_keys, Relaxed);
     }
 
     #[cold]
@@ -159,9 +159,9 @@ impl<S: Shard> Table<S> {
     }
 }
 
-impl<S> fmt::Debug for Table<S> {
+impl<S> fmt::Debug for KeyTable<S> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Table").field(&self.census).finish()
+        f.debug_tuple("KeyTable").field(&self.count).finish()
     }
 }
 
@@ -178,11 +178,11 @@ mod tests {
 
     #[test]
     fn a_postponed_change_reaches_a_shard_before_its_next_use() {
-        let (table, changes) = (Table::new(1_024, |_| false), Arc::new(AtomicUsize::new(0)));
+        let (table, changes) = (KeyTable::new(1_024, |_| false), Arc::new(AtomicUsize::new(0)));
         table.lock(KeyId::EVERYONE, 0);
         postponing_chores(|| {
             let counted = changes.clone();
-            table.change(move |changed| {
+            table.update_all(move |changed| {
                 *changed = true;
                 counted.fetch_add(1, Relaxed);
             });

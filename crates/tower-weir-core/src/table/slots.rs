@@ -8,7 +8,7 @@ use std::num::NonZeroU64;
 use crate::key::KeyId;
 
 /// The low byte of a tag. Its other bytes are the key's hash.
-const ASKED: u64 = 0xff;
+const HITS: u64 = 0xff;
 
 pub(super) struct Entry<V> {
     tag: NonZeroU64,
@@ -18,17 +18,17 @@ pub(super) struct Entry<V> {
 impl<V> Entry<V> {
     /// A key that has asked once.
     pub(super) fn new(key: KeyId, value: V) -> Self {
-        Self { tag: NonZeroU64::MIN | key.0 & !ASKED, value }
+        Self { tag: NonZeroU64::MIN | key.0 & !HITS, value }
     }
 
     /// How often the key has asked, up to 255.
-    pub(super) fn asked(&self) -> u8 {
+    pub(super) fn hits(&self) -> u8 {
         self.tag.get() as u8
     }
 
     #[inline]
-    pub(super) fn note_asking(&mut self) {
-        if self.asked() < u8::MAX {
+    pub(super) fn record_hit(&mut self) {
+        if self.hits() < u8::MAX {
             self.tag = self.tag.saturating_add(1);
         }
     }
@@ -61,7 +61,7 @@ impl<V> Slots<V> {
         self.slots.len() > 4 * self.len.max(4)
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn get(&mut self, key: KeyId) -> Option<&mut Entry<V>> {
         let place = self.place_of(key.0);
         self.slots.get_mut(place)?.as_mut()
@@ -114,18 +114,18 @@ impl<V> Slots<V> {
     }
 
     /// Where the key is, or would go. The hash's low half has chosen the shard.
-    #[inline(always)]
+    #[inline]
     fn place_of(&self, hash: u64) -> usize {
         let mut place = (((hash >> 32) * self.slots.len() as u64) >> 32) as usize;
         while let Some(Some(entry)) = self.slots.get(place)
-            && (entry.tag.get() ^ hash) & !ASKED != 0
+            && (entry.tag.get() ^ hash) & !HITS != 0
         {
             place = self.after(place);
         }
         place
     }
 
-    #[inline(always)]
+    #[inline]
     fn after(&self, place: usize) -> usize {
         if place + 1 == self.slots.len() { 0 } else { place + 1 }
     }

@@ -92,7 +92,7 @@ impl Forwarding {
 
     /// Turns the client's request into the one for the upstream.
     pub(crate) fn apply(&self, request: &mut Parts) {
-        let peer = key::peer_ip(request);
+        let peer = key::peer_ip(&*request);
         let is_trusted = peer.is_some_and(|peer| self.proxies.trusts(peer));
         let sender = if is_trusted { Sender::Trusted } else { Sender::Stranger };
         if let Some(name) = self.client_header.as_ref().filter(|_| !is_trusted) {

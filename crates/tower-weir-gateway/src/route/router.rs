@@ -45,7 +45,8 @@ impl Router {
         };
         if let Ok(index) = chosen {
             let RouteName(route) = &self.0.names[index];
-            let with_method = endpoint_of(request).map(|method| format!("{route} {method}").into());
+            let with_method =
+                endpoint_of(&*request).map(|method| format!("{route} {method}").into());
             request.extensions.insert(RouteName(with_method.unwrap_or_else(|| route.clone())));
         }
         request.extensions.insert(Chosen(chosen));

@@ -3,14 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::request::Parts;
 use parking_lot::Mutex;
 use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::TryRecvError;
 use tower_weir_core::BreakerState::{self, Closed, HalfOpen, Open};
 use tower_weir_core::{
-    Admission, AnyHandle, EventKind, Gauges, Guard, Handle, Permit, Priority, Reason, Refusal,
-    Settings,
+    Admission, AnyHandle, CommonSettings, EventKind, Gauges, Guard, Handle, Permit, Priority,
+    Reason, Refusal,
 };
 
 use super::{Alert, Subscriber, Webhook, WebhookFormat};
@@ -29,7 +28,7 @@ impl Permit for Pass {}
 impl Guard for Puppet {
     type Permit = Pass;
 
-    fn admit(&self, _: &Parts, _: Priority) -> Admission<Pass> {
+    fn admit(&self, _: &tower_weir_core::RequestHead<'_>, _: Priority) -> Admission<Pass> {
         Admission::Admit(Pass)
     }
 
@@ -49,9 +48,11 @@ impl Scene {
     fn new(webhook: Option<Webhook>) -> Self {
         let mut registry = Registry::default();
         let rules = ["a", "b"].map(|name| {
-            let mut settings = Settings::default();
+            let mut settings = CommonSettings::default();
             settings.name = Some(name.into());
-            settings.build("puppet", |_| Ok(Puppet::default())).unwrap()
+            settings
+                .build(tower_weir_core::LayerKind::Custom("puppet"), |_| Ok(Puppet::default()))
+                .unwrap()
         });
         let file = registry.add_group("weir.toml");
         registry.set_rules(file, rules.clone().map(AnyHandle::from).into());
@@ -77,7 +78,7 @@ impl Scene {
     fn traffic(&self, admitted: usize, refused: usize, reason: Reason) {
         let refusals = (0..refused).map(|_| Err(Refusal::without_retry(reason).into()));
         let answers = (0..admitted).map(|_| Ok(Pass)).chain(refusals);
-        answers.for_each(|answer| drop(self.rules[0].conclude(answer)));
+        answers.for_each(|answer| drop(self.rules[0].finish_wait(answer)));
     }
 
     fn gauges(&self, rule: usize) -> parking_lot::MutexGuard<'_, Gauges> {
@@ -88,7 +89,7 @@ impl Scene {
         self.gauges(0).open_breakers = Some(open_now);
         let route = route.map(Arc::from);
         let event = EventKind::BreakerChanged { route, from: Closed, to, cause: "test" };
-        self.rules[0].reporter().changed(event);
+        self.rules[0].reporter().emit(event);
     }
 }
 
@@ -194,7 +195,7 @@ fn shedding_is_one_alert_though_it_refuses_most_requests() {
     let mut scene = Scene::new(None);
     let started = EventKind::SheddingStarted { limit: 4, baseline: Duration::ZERO, cause: "test" };
     scene.gauges(0).state = Some("shedding");
-    scene.rules[0].reporter().changed(started);
+    scene.rules[0].reporter().emit(started);
     scene.traffic(10, 90, Reason::Overloaded);
     assert_eq!(scene.after(1), ["firing shedding a"]);
     scene.gauges(0).state = Some("healthy");
@@ -214,7 +215,7 @@ fn a_rule_in_shadow_mode_wakes_nobody() {
 fn an_outage_is_one_alert_for_all_the_rules_that_share_the_store() {
     let mut scene = Scene::new(None);
     scene.gauges(1).store_up = Some(false);
-    scene.rules[1].reporter().changed(EventKind::StoreDown { cause: "timed out".into() });
+    scene.rules[1].reporter().emit(EventKind::StoreDown { cause: "timed out".into() });
     assert_eq!(scene.after(1), ["firing store_down b"]);
     scene.gauges(0).store_up = Some(false);
     scene.traffic(0, 100, Reason::StoreUnavailable);

@@ -60,7 +60,7 @@ impl Rule {
     }
 
     pub(crate) fn kind(&self) -> &'static str {
-        self.handle.reporter().kind()
+        self.handle.reporter().kind().as_str()
     }
 
     pub(crate) fn probe(&self) -> Probe {

@@ -46,7 +46,7 @@ impl Table for BreakerRule {
         finish!(builder, site, &table.key, old)
     }
 
-    fn start(&self, earlier: Option<&Self>, handle: &CircuitBreakerHandle) {
+    fn start(&self, earlier: Option<&Self>, handle: &tower_weir_core::Handle<Self::Guard>) {
         match self.force {
             Some(Forced::Open) => handle.force_open(),
             Some(Forced::Closed) => handle.force_closed(),

@@ -16,7 +16,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tower_weir_config::{AlertFormat, Located, Match, PolicyError, PolicyFile, RuleTable};
-use tower_weir_core::{BuildError, Handle};
+use tower_weir_core::{BuildError, Handle, HasHandle};
 use tower_weir_monitor::{Webhook, WebhookFormat};
 
 pub(crate) use self::context::Context;
@@ -29,10 +29,13 @@ const MOST_ALERTS: usize = 32;
 
 /// A table that a layer is built from.
 trait Table: RuleTable + Clone + Send + Sync + 'static {
-    type Guard: Kind;
+    type Guard: Kind + HasHandle;
 
     /// A builder with all the table's settings, which takes over from `old` when it is built.
-    fn builder(site: &Site<'_, Self>, old: Option<&Handle<Self::Guard>>) -> Readied<Self::Guard>;
+    fn builder(
+        site: &Site<'_, Self>,
+        old: Option<&<Self::Guard as HasHandle>::Handle>,
+    ) -> Readied<Self::Guard>;
 
     /// Applies the keys that are no setting of the builder's.
     fn start(&self, _earlier: Option<&Self>, _handle: &Handle<Self::Guard>) {}
@@ -123,7 +126,8 @@ fn plan_change<T: Table>(
 ) -> Result<Finish, PolicyError> {
     // Taking over changes the running rule, so mistakes are found on a rule without a past.
     let fresh = T::builder(site, None)?().map_err(|error| site.blame(&error))?;
-    let take_over = earlier.map(|(old, _)| T::builder(site, Some(old))).transpose()?;
+    let take_over =
+        earlier.map(|(old, _)| T::builder(site, Some(&old.clone().into()))).transpose()?;
     let build = take_over.unwrap_or_else(|| {
         for listener in site.context.listeners.iter().cloned() {
             fresh.on_event(move |event| listener(event));

@@ -44,7 +44,7 @@ macro_rules! finish {
             clock: site.context.clock.clone(),
             replacing: $old,
         );
-        Ok(Box::new(|| builder.build().map(|layer| layer.handle())))
+        Ok(Box::new(|| builder.build().map(|layer| tower_weir_core::Handle::clone(&layer.handle()))))
     }};
 }
 

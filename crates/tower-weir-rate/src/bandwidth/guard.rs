@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use http::{request, response};
+use http::response;
 use tower_weir_core::key::{Key, KeyId};
 use tower_weir_core::{
-    Admission, BuildError, Direction, Gauges, Guard, Outcome, Permit, Priority, Reporter, Throttle,
+    Admission, BuildError, Direction, Gauges, Guard, Outcome, Pacers, Permit, Priority, Reporter,
 };
 
 use super::pacer::{Channel, Pacer};
@@ -52,7 +52,11 @@ pub(super) fn check_speed(
 impl Guard for BandwidthGuard {
     type Permit = BandwidthPermit;
 
-    fn admit(&self, request: &request::Parts, _: Priority) -> Admission<BandwidthPermit> {
+    fn admit(
+        &self,
+        request: &tower_weir_core::RequestHead<'_>,
+        _: Priority,
+    ) -> Admission<BandwidthPermit> {
         let key = self.key.as_ref().map_or(Ok(KeyId::EVERYONE), |key| key.id(request));
         key.map(|key| BandwidthPermit { key, channels: self.channels.clone() }).into()
     }
@@ -77,7 +81,7 @@ pub struct BandwidthPermit {
 }
 
 impl Permit for BandwidthPermit {
-    fn pace(&mut self, direction: Direction, throttle: &mut Throttle) {
+    fn pace(&mut self, direction: Direction, throttle: &mut Pacers) {
         let Channels { upload, download, reporter } = &*self.channels;
         let channel = if direction == Direction::Upload { upload } else { download };
         if channel.is_limited() && !reporter.is_shadow() {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tower_weir_core::key::Key;
 use tower_weir_core::table::{DEFAULT_MAX_KEYS, check_max_keys};
-use tower_weir_core::{BuildError, Guarded, Handle, Settings, guard_layer, shared_settings};
+use tower_weir_core::{BuildError, CommonSettings, common_settings, guard_layer};
 
 pub use self::byte_rate::ByteRate;
 pub use self::guard::{BandwidthGuard, BandwidthPermit};
@@ -32,13 +32,13 @@ guard_layer! {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub struct BandwidthLayer(BandwidthGuard);
+
+    /// A service behind a [`BandwidthLayer`].
+    pub struct Bandwidth<S>;
+
+    /// The live handle of a [`BandwidthLayer`]. See also [`BandwidthGuard`].
+    pub struct BandwidthHandle;
 }
-
-/// A service behind a [`BandwidthLayer`].
-pub type Bandwidth<S> = Guarded<BandwidthGuard, S>;
-
-/// The live handle of a [`BandwidthLayer`]. See also [`BandwidthGuard`].
-pub type BandwidthHandle = Handle<BandwidthGuard>;
 
 impl BandwidthLayer {
     /// A builder, which needs a speed for one direction or both.
@@ -51,7 +51,7 @@ impl BandwidthLayer {
 #[derive(Debug, Default)]
 #[must_use]
 pub struct BandwidthBuilder {
-    settings: Settings,
+    settings: CommonSettings,
     download: Option<ByteRate>,
     upload: Option<ByteRate>,
     key: Option<Key>,
@@ -60,7 +60,7 @@ pub struct BandwidthBuilder {
 }
 
 impl BandwidthBuilder {
-    shared_settings!(without refusals);
+    common_settings!(without refusals);
 
     /// The speed of response bodies, all together.
     pub fn download(self, speed: ByteRate) -> Self {
@@ -101,7 +101,7 @@ impl BandwidthBuilder {
         key.iter().try_for_each(Key::check)?;
         let max_keys = check_max_keys(max_keys.unwrap_or(DEFAULT_MAX_KEYS))?;
         let max_keys = key.as_ref().map(|_| max_keys);
-        let handle = settings.build("bandwidth", |reporter| {
+        let handle = settings.build(tower_weir_core::LayerKind::Bandwidth, |reporter| {
             let (old, clock) = (replaces.as_deref(), reporter.clock());
             let channels = Channels {
                 upload: Channel::new(old.map(|old| &old.upload), upload, max_keys, clock),

@@ -108,7 +108,7 @@ impl Pace for Pacer {
             match self.channel.limiter.take(ask) {
                 Taken::Now(charge) => self.credit = charge,
                 later => {
-                    self.reporter.take().inspect(|reporter| reporter.delayed());
+                    self.reporter.take().inspect(|reporter| reporter.record_delayed());
                     *self.purchase.get_mut() = Some(Box::pin(later.verdict()));
                 }
             }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::{request, response};
 use tower_weir_core::key::Key;
 use tower_weir_core::table::{DEFAULT_MAX_KEYS, check_max_keys};
-use tower_weir_core::{BuildError, Reporter, Settings, shared_settings};
+use tower_weir_core::{BuildError, CommonSettings, Reporter, common_settings};
 
 use super::guard::{ChoosePlan, Cost, RateLimitGuard};
 use super::permit::TrueCost;
@@ -19,7 +19,7 @@ use crate::shared::{Member, Setup, SharedLimiter, Sharing};
 /// Settings for a [`RateLimitLayer`].
 #[must_use]
 pub struct RateLimitBuilder {
-    settings: Settings,
+    settings: CommonSettings,
     limits: Limits,
     key: Option<Key>,
     max_keys: usize,
@@ -38,7 +38,7 @@ pub struct RateLimitBuilder {
 impl RateLimitBuilder {
     pub(super) fn new(limits: Limits) -> Self {
         Self {
-            settings: Settings::default(),
+            settings: CommonSettings::default(),
             limits,
             key: None,
             max_keys: DEFAULT_MAX_KEYS,
@@ -55,7 +55,7 @@ impl RateLimitBuilder {
         }
     }
 
-    shared_settings!();
+    common_settings!();
 
     /// Gives each key its own allowance.
     pub fn key(self, key: impl Into<Key>) -> Self {
@@ -177,7 +177,9 @@ impl RateLimitBuilder {
     /// Limits that are out of range are brought into it.
     pub(super) fn build_unchecked(mut self) -> Result<RateLimitLayer, BuildError> {
         let settings = std::mem::take(&mut self.settings);
-        settings.build("rate_limit", |reporter| Ok(self.guard(reporter))).map(RateLimitLayer)
+        settings
+            .build(tower_weir_core::LayerKind::RateLimit, |reporter| Ok(self.guard(reporter)))
+            .map(RateLimitLayer)
     }
 
     fn guard(mut self, reporter: &Arc<Reporter>) -> RateLimitGuard {
@@ -196,7 +198,7 @@ impl RateLimitBuilder {
             });
             self.make_plan(limits, old, shared, reporter)
         };
-        let own = make_plan(None, &self.limits, old.map(|old| &**old));
+        let own = make_plan(None, &self.limits, old.map(|old| &*old.own));
         let named = self.plans.iter().map(|(name, limits)| {
             let plan = make_plan(Some(name), limits, old.and_then(|old| old.plan(name)));
             (name.as_str().into(), plan)

@@ -9,7 +9,8 @@ use std::time::Duration;
 use http::request::Parts;
 use tower_weir_core::key::{Key, KeyId};
 use tower_weir_core::{
-    Admission, Denial, Gauges, Guard, Nanos, Priority, Reason, Refusal, Reporter, grpc, nanos,
+    Admission, Gauges, Guard, Nanos, Priority, Reason, Refusal, RefusalResponse, Reporter,
+    RequestHead, grpc, nanos,
 };
 
 use super::{Plan, RateLimitPermit};
@@ -78,10 +79,10 @@ impl RateLimitGuard {
 
     /// The request's plan, whether its permit must hold that, and its cost.
     #[inline(always)]
-    pub(super) fn plan_and_cost(&self, request: &Parts) -> (&Arc<Plan>, bool, u64) {
-        let chosen = self.choose_plan.as_ref().and_then(|choose| choose(request, self));
+    pub(super) fn plan_and_cost(&self, request: &RequestHead<'_>) -> (&Arc<Plan>, bool, u64) {
+        let chosen = self.choose_plan.as_ref().and_then(|choose| choose(&request.parts(), self));
         let plan = chosen.map_or(&self.own, |index| &self.named[index].1);
-        let cost = self.cost.as_ref().map_or(1, |cost| cost(request));
+        let cost = self.cost.as_ref().map_or(1, |cost| cost(&request.parts()));
         (plan, self.follows_response || chosen.is_some(), cost)
     }
 
@@ -89,7 +90,7 @@ impl RateLimitGuard {
     fn admit_in_shadow(&self, plan: &Arc<Plan>, ask: Ask) -> Admission<RateLimitPermit> {
         let taken = plan.limiter.take_without_waiting(ask);
         if let Ok((_, true)) = taken {
-            self.reporter.delayed();
+            self.reporter.record_delayed();
         }
         let plan = Some(plan.clone());
         taken.map(|(charge, _)| RateLimitPermit { key: ask.key, charge, plan }).into()
@@ -101,7 +102,7 @@ impl RateLimitGuard {
         plan: &Arc<Plan>,
         ask: Ask,
         turn: Turn,
-        request: &Parts,
+        request: &RequestHead<'_>,
     ) -> Admission<RateLimitPermit> {
         let key = ask.key;
         let place = match plan.limiter.join_if_worth_it(ask, turn) {
@@ -109,11 +110,11 @@ impl RateLimitGuard {
             Err(refusal) => return Admission::Refuse(deny(plan, key, refusal)),
         };
         let wait = place.expected_wait();
-        if grpc::timeout(&request.headers).is_some_and(|timeout| timeout <= wait) {
+        if grpc::timeout(request.headers).is_some_and(|timeout| timeout <= wait) {
             drop(place);
             return Admission::Refuse(deny(plan, key, Refusal::new(Reason::RateLimited, wait)));
         }
-        self.reporter.delayed();
+        self.reporter.record_delayed();
         let plan = plan.clone();
         Admission::Wait(Box::pin(async move {
             match place.turn().await {
@@ -125,8 +126,8 @@ impl RateLimitGuard {
 }
 
 #[inline(never)]
-pub(super) fn deny(plan: &Plan, key: KeyId, refusal: Refusal) -> Denial {
-    let mut denial = Denial::from(refusal);
+pub(super) fn deny(plan: &Plan, key: KeyId, refusal: Refusal) -> RefusalResponse {
+    let mut denial = RefusalResponse::from(refusal);
     plan.write_fields(key, &mut denial.headers);
     denial
 }
@@ -135,7 +136,7 @@ impl Guard for RateLimitGuard {
     type Permit = RateLimitPermit;
 
     #[inline(always)]
-    fn admit(&self, request: &Parts, _: Priority) -> Admission<RateLimitPermit> {
+    fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<RateLimitPermit> {
         if self.is_shared {
             return self.admit_shared(request);
         }

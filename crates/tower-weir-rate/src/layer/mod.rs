@@ -7,7 +7,7 @@ mod permit;
 mod plan;
 mod shared;
 
-use tower_weir_core::{Guarded, Handle, guard_layer};
+use tower_weir_core::guard_layer;
 
 pub use self::builder::RateLimitBuilder;
 pub use self::fields::Fields;
@@ -30,13 +30,13 @@ guard_layer! {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub struct RateLimitLayer(RateLimitGuard);
+
+    /// A service behind a [`RateLimitLayer`].
+    pub struct RateLimit<S>;
+
+    /// The live handle of a [`RateLimitLayer`]. See also [`RateLimitGuard`] and [`Plan`].
+    pub struct RateLimitHandle;
 }
-
-/// A service behind a [`RateLimitLayer`].
-pub type RateLimit<S> = Guarded<RateLimitGuard, S>;
-
-/// The live handle of a [`RateLimitLayer`]. See also [`RateLimitGuard`] and [`Plan`].
-pub type RateLimitHandle = Handle<RateLimitGuard>;
 
 impl RateLimitLayer {
     /// One limit for all requests, which refuses what is over it.

@@ -30,7 +30,7 @@ pub struct RateLimitPermit {
 
 impl Permit for RateLimitPermit {
     #[inline(always)]
-    fn is_spent(&self) -> bool {
+    fn is_noop(&self) -> bool {
         self.plan.is_none()
     }
 

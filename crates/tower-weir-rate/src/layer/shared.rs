@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use http::request::Parts;
 use tower_weir_core::key::KeyId;
-use tower_weir_core::{Admission, Denial, Reason, Refusal};
+use tower_weir_core::{Admission, Reason, Refusal, RefusalResponse, RequestHead};
 
 use super::guard::deny;
 use super::{Plan, RateLimitGuard, RateLimitPermit};
@@ -14,7 +13,7 @@ use crate::shared::Asked;
 impl RateLimitGuard {
     /// The permit's key is the store's digest, which is all that a refund needs.
     #[inline(never)]
-    pub(super) fn admit_shared(&self, request: &Parts) -> Admission<RateLimitPermit> {
+    pub(super) fn admit_shared(&self, request: &RequestHead<'_>) -> Admission<RateLimitPermit> {
         let (plan, follows, cost) = self.plan_and_cost(request);
         let shared = plan.shared.as_ref().expect("a layer shares all of its plans or none");
         let digest = match shared.key_in(request, self.key.as_ref()) {
@@ -42,6 +41,6 @@ impl RateLimitGuard {
 }
 
 /// Only a refusal for the rate says what is left: otherwise that is not known.
-fn denial(plan: &Arc<Plan>, key: KeyId, refusal: Refusal) -> Denial {
+fn denial(plan: &Arc<Plan>, key: KeyId, refusal: Refusal) -> RefusalResponse {
     if refusal.reason() == Reason::RateLimited { deny(plan, key, refusal) } else { refusal.into() }
 }

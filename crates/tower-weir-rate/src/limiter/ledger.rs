@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tower_weir_core::key::KeyId;
-use tower_weir_core::table::{Census, Shard};
+use tower_weir_core::table::{KeyCount, Shard};
 use tower_weir_core::{Nanos, Refusal};
 
 use super::line::{Line, Ticket};
@@ -24,7 +24,7 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn new(meter: Arc<Meter>, census: &Arc<Census>) -> Self {
+    pub(super) fn new(meter: Arc<Meter>, census: &Arc<KeyCount>) -> Self {
         let (states, bucket) = (States::new(&meter, census), priced_bucket(&meter));
         Self { latest: 0, states, bucket, lines: BTreeMap::new(), meter }
     }
@@ -42,7 +42,7 @@ impl Ledger {
         let now = self.catch_up(now);
         if let (Some((bucket, unit)), States::One(states)) = (&self.bucket, &mut self.states)
             && self.lines.is_empty()
-            && let Some([word]) = states.ask(key)
+            && let Some([word]) = states.touch(key)
         {
             let price = if cost == 1 { Some(*unit) } else { bucket.price(cost) };
             return match price.map(|price| price.pour(bucket.empty_at(*word), now)) {

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tower_weir_core::key::KeyId;
-use tower_weir_core::table::Table;
+use tower_weir_core::table::KeyTable;
 use tower_weir_core::{Clock, Nanos, Reason, Refusal};
 
 use self::lane::Lane;
@@ -67,7 +67,7 @@ pub(crate) enum Taken {
 pub(crate) struct Limiter {
     /// Only a limiter without keys has one.
     lane: Option<Lane>,
-    table: Table<Ledger>,
+    table: KeyTable<Ledger>,
     clock: Clock,
     created: Nanos,
     /// Locked while the shards are changed over, so that all end on the same limits.
@@ -83,7 +83,9 @@ impl Limiter {
         let meter = Arc::new(Meter::new(limits, created, clock.unix_start()));
         Arc::new(Self {
             lane: max_keys.is_none().then(Lane::closed),
-            table: Table::new(max_keys.unwrap_or(1), |census| Ledger::new(meter.clone(), census)),
+            table: KeyTable::new(max_keys.unwrap_or(1), |census| {
+                Ledger::new(meter.clone(), census)
+            }),
             clock,
             created,
             meter: Mutex::new(meter),
@@ -211,7 +213,7 @@ impl Limiter {
             self.with_ledger(KeyId::EVERYONE, |ledger, now| ledger.change(meter.clone(), now));
         } else {
             let (meter, now) = (meter.clone(), self.clock.now());
-            self.table.change(move |ledger| ledger.change(meter.clone(), now));
+            self.table.update_all(move |ledger| ledger.change(meter.clone(), now));
         }
     }
 

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use tower_weir_core::Nanos;
 use tower_weir_core::key::KeyId;
-use tower_weir_core::table::{Census, Entries, Worth};
+use tower_weir_core::table::{KeyCount, KeyMap, Retention};
 
 use crate::Meter;
 
 pub(super) enum States {
-    One(Entries<[u64; 1]>),
-    Two(Entries<[u64; 2]>),
-    Many(Entries<Box<[u64]>>),
+    One(KeyMap<[u64; 1]>),
+    Two(KeyMap<[u64; 2]>),
+    Many(KeyMap<Box<[u64]>>),
 }
 
 trait Words: AsRef<[u64]> + AsMut<[u64]> {
@@ -51,8 +51,8 @@ macro_rules! sized_for {
 }
 
 impl States {
-    pub(super) fn new(meter: &Meter, census: &Arc<Census>) -> Self {
-        sized_for!(meter, Entries::new(census))
+    pub(super) fn new(meter: &Meter, census: &Arc<KeyCount>) -> Self {
+        sized_for!(meter, KeyMap::new(census))
     }
 
     pub(super) fn get(&mut self, key: KeyId) -> Option<&mut [u64]> {
@@ -67,7 +67,7 @@ impl States {
         now: Nanos,
         act: impl FnOnce(&mut [u64]) -> T,
     ) -> T {
-        whichever!(self, entries => match entries.ask(key) {
+        whichever!(self, entries => match entries.touch(key) {
             Some(state) => act(state.as_mut()),
             None => insert(entries, key, meter, now, act),
         })
@@ -78,7 +78,7 @@ impl States {
     }
 
     pub(super) fn sweep(&mut self, meter: &Meter, now: Nanos) -> usize {
-        whichever!(self, entries => entries.sweep_by(|state| worth(state, meter, now)))
+        whichever!(self, entries => entries.sweep_by(|state| retention(state, meter, now)))
     }
 
     pub(super) fn convert(&mut self, old: &Meter, new: &Meter, now: Nanos) {
@@ -89,7 +89,7 @@ impl States {
 }
 
 fn insert<W: Words, T>(
-    entries: &mut Entries<W>,
+    entries: &mut KeyMap<W>,
     key: KeyId,
     meter: &Meter,
     now: Nanos,
@@ -98,7 +98,7 @@ fn insert<W: Words, T>(
     let mut state = W::zeroed(meter.words());
     let result = act(state.as_mut());
     // No state is pinned, so there is always room.
-    entries.insert(key, state, |state| worth(state, meter, now));
+    entries.insert(key, state, |state| retention(state, meter, now));
     result
 }
 
@@ -108,6 +108,6 @@ fn inherit<W: Words>(old_state: &impl Words, old: &Meter, new: &Meter, now: Nano
     state
 }
 
-fn worth(state: &impl Words, meter: &Meter, now: Nanos) -> Worth {
-    if meter.is_idle(state.as_ref(), now) { Worth::Idle } else { Worth::Counting }
+fn retention(state: &impl Words, meter: &Meter, now: Nanos) -> Retention {
+    if meter.is_idle(state.as_ref(), now) { Retention::Idle } else { Retention::Evictable }
 }

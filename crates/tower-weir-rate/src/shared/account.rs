@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use tower_weir_core::Nanos;
 use tower_weir_core::key::KeyId;
-use tower_weir_core::table::{Census, Entries, Shard, Worth};
+use tower_weir_core::table::{KeyCount, KeyMap, Retention, Shard};
 
 use super::lease::Lease;
 use super::terms::Terms;
@@ -16,7 +16,7 @@ use crate::{Meter, Standing};
 /// One shard's accounts.
 pub(super) struct Accounts {
     pub(super) terms: Arc<Terms>,
-    entries: Entries<Account>,
+    entries: KeyMap<Account>,
     /// The keys that hold a batch.
     pub(super) lessees: HashSet<u64>,
 }
@@ -40,23 +40,26 @@ pub(super) struct View {
 }
 
 impl Accounts {
-    pub(super) fn new(terms: Arc<Terms>, census: &Arc<Census>) -> Self {
-        Self { terms, entries: Entries::new(census), lessees: HashSet::new() }
+    pub(super) fn new(terms: Arc<Terms>, census: &Arc<KeyCount>) -> Self {
+        Self { terms, entries: KeyMap::new(census), lessees: HashSet::new() }
     }
 
     /// The key's account, if it has one, noting that it asked.
     #[inline]
     pub(super) fn find(&mut self, id: KeyId) -> (&Arc<Terms>, Option<&mut Account>) {
-        (&self.terms, self.entries.ask(id))
+        (&self.terms, self.entries.touch(id))
     }
 
     /// The key's account, which is made if it is new and there is room.
     pub(super) fn open(&mut self, id: KeyId, now: Nanos) -> (&Arc<Terms>, Option<&mut Account>) {
         let Self { terms, entries, .. } = self;
         if entries.get(id).is_some() {
-            return (terms, entries.ask(id));
+            return (terms, entries.touch(id));
         }
-        (terms, entries.insert(id, Account::default(), |account| account.worth(&terms.meter, now)))
+        (
+            terms,
+            entries.insert(id, Account::default(), |account| account.retention(&terms.meter, now)),
+        )
     }
 
     /// Empties the leases that have lapsed by `now` into steps that give them back.
@@ -82,18 +85,18 @@ impl Accounts {
 
 impl Shard for Accounts {
     fn sweep(&mut self, now: Nanos) -> usize {
-        self.entries.sweep_by(|account| account.worth(&self.terms.meter, now))
+        self.entries.sweep_by(|account| account.retention(&self.terms.meter, now))
     }
 }
 
 impl Account {
-    fn worth(&self, meter: &Meter, now: Nanos) -> Worth {
+    fn retention(&self, meter: &Meter, now: Nanos) -> Retention {
         let counts = |view: &View| !meter.is_idle(&view.state, view.time(now));
         match &self.lease {
-            Some(lease) if lease.is_held(now) => Worth::Pinned,
-            Some(lease) if lease.is_in_demand(now) => Worth::Counting,
-            _ if self.view.as_ref().is_some_and(counts) => Worth::Counting,
-            _ => Worth::Idle,
+            Some(lease) if lease.is_held(now) => Retention::Pinned,
+            Some(lease) if lease.is_in_demand(now) => Retention::Evictable,
+            _ if self.view.as_ref().is_some_and(counts) => Retention::Evictable,
+            _ => Retention::Idle,
         }
     }
 

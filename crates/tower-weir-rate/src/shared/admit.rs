@@ -4,9 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use http::request::Parts;
 use tokio::sync::oneshot;
-use tower_weir_core::{Nanos, Reason, Refusal, grpc, nanos};
+use tower_weir_core::{Nanos, Reason, Refusal, RequestHead, grpc, nanos};
 
 use super::account::{Account, View};
 use super::pending::{Asked, Pending, Reply, receipt};
@@ -33,7 +32,7 @@ impl SharedLimiter {
         key: u64,
         cost: u64,
         wait: Option<Nanos>,
-        request: &Parts,
+        request: &RequestHead<'_>,
     ) -> Asked {
         if self.sharing.leased
             && cost > 0
@@ -71,7 +70,7 @@ impl SharedLimiter {
         key: u64,
         cost: u64,
         wait: Option<Nanos>,
-        request: &Parts,
+        request: &RequestHead<'_>,
     ) -> Asked {
         let decided = self.with_accounts(key, |accounts, id, now| {
             let (terms, account) = accounts.find(id);
@@ -166,7 +165,7 @@ impl SharedLimiter {
             (taken, delayed)
         };
         if delayed {
-            reporter.delayed();
+            reporter.record_delayed();
         }
         match taken {
             // The whole limit holds this cost, so a retry can work once the store is back.
@@ -184,7 +183,7 @@ impl SharedLimiter {
 }
 
 /// A wait must end before the request's own deadline.
-fn within_timeout(longest_wait: Nanos, request: &Parts) -> Nanos {
-    let timeout = (longest_wait > 0).then(|| grpc::timeout(&request.headers)).flatten();
+fn within_timeout(longest_wait: Nanos, request: &RequestHead<'_>) -> Nanos {
+    let timeout = (longest_wait > 0).then(|| grpc::timeout(request.headers)).flatten();
     timeout.map_or(longest_wait, |timeout| longest_wait.min(nanos(timeout).saturating_sub(1)))
 }

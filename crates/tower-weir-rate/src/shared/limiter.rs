@@ -5,11 +5,10 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use http::request::Parts;
 use tokio::sync::oneshot;
 use tower_weir_core::key::{Key, KeyId};
-use tower_weir_core::table::Table;
-use tower_weir_core::{BuildError, Clock, Nanos, Refusal};
+use tower_weir_core::table::KeyTable;
+use tower_weir_core::{BuildError, Clock, Nanos, Refusal, RequestHead};
 
 use super::account::{Account, Accounts};
 use super::outage::Share;
@@ -39,7 +38,7 @@ pub(crate) struct SharedLimiter {
     digest: Digest,
     /// The one key, if the layer has no keys.
     everyone: Option<u64>,
-    accounts: Table<Accounts>,
+    accounts: KeyTable<Accounts>,
     share: Share,
     pub(super) clock: Clock,
     pub(super) trust: Nanos,
@@ -71,10 +70,10 @@ impl SharedLimiter {
                 Some((old, former)) => {
                     let accounts = old.accounts.take(|n| Accounts::new(former.clone(), n));
                     accounts.set_max_keys(most_keys);
-                    accounts.change(old.change_to(terms));
+                    accounts.update_all(old.change_to(terms));
                     accounts
                 }
-                None => Table::new(most_keys, |n| Accounts::new(terms.clone(), n)),
+                None => KeyTable::new(most_keys, |n| Accounts::new(terms.clone(), n)),
             };
             Self {
                 sharing: sharing.clone(),
@@ -96,7 +95,11 @@ impl SharedLimiter {
     }
 
     #[inline]
-    pub(crate) fn key_in(&self, request: &Parts, key: Option<&Key>) -> Result<u64, Refusal> {
+    pub(crate) fn key_in(
+        &self,
+        request: &RequestHead<'_>,
+        key: Option<&Key>,
+    ) -> Result<u64, Refusal> {
         let Some(key) = key else { return Ok(self.key_of(&())) };
         let mut digest = self.digest.clone();
         key.write(request, &mut digest)?;
@@ -205,7 +208,7 @@ impl SharedLimiter {
         let (owner, rule) = (Arc::downgrade(self), self.member.rule());
         let former = self.terms();
         let terms = Terms::new(owner, rule, limits.clone(), self.sharing.leased, Some(&former));
-        self.accounts.change(self.change_to(Arc::new(terms)));
+        self.accounts.update_all(self.change_to(Arc::new(terms)));
         self.share.set_limits(limits.clone());
         Ok(())
     }

@@ -75,7 +75,7 @@ impl Member {
     pub fn tend(&self, trouble: Option<&str>) {
         if self.up.swap(trouble.is_none(), Relaxed) != trouble.is_none() {
             let down = |cause: &str| EventKind::StoreDown { cause: cause.into() };
-            self.reporter.changed(trouble.map_or(EventKind::StoreUp, down));
+            self.reporter.emit(trouble.map_or(EventKind::StoreUp, down));
         }
         let lessees: Vec<_> = self.lessees.lock().iter().filter_map(Weak::upgrade).collect();
         lessees.iter().for_each(|lessee| lessee.give_back_lapsed());

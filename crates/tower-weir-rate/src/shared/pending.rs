@@ -104,7 +104,7 @@ impl Pending {
 
     async fn wait_for(&mut self, turn: Turn) {
         let reporter = self.limiter.member().reporter();
-        reporter.delayed();
+        reporter.record_delayed();
         if !reporter.is_shadow() {
             self.awaited = Some(turn);
             tokio::time::sleep(Duration::from_nanos(turn.wait)).await;

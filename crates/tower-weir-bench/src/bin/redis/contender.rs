@@ -91,12 +91,12 @@ impl Contender {
             }
             Self::Alone(handle, request) => {
                 KEY.set(key);
-                match handle.decide(request) {
+                match handle.decide(&**request) {
                     Admission::Admit(_) | Admission::Pass => true,
                     Admission::Refuse(_) => false,
                     Admission::Wait(mut wait) => {
                         let answer = poll_fn(|cx| wait.as_mut().poll_wait(cx, request)).await;
-                        handle.conclude(answer).is_ok()
+                        handle.finish_wait(answer).is_ok()
                     }
                 }
             }

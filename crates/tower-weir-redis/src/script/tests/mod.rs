@@ -145,5 +145,5 @@ impl<'a> Rig<'a> {
 fn ask(layer: &RateLimitHandle, cost: u64) -> Admission<RateLimitPermit> {
     let (mut request, ()) = http::Request::new(()).into_parts();
     request.extensions.insert(cost);
-    layer.admit(&request, Priority::Normal)
+    layer.admit(&(&request).into(), Priority::Normal)
 }

@@ -9,9 +9,9 @@ use http::{HeaderMap, Response};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
-use super::watch::{Seen, Watch};
-use crate::Permit;
+use super::observer::Observer;
 use crate::pace::Paced;
+use crate::{Direction, Pacers, Permit};
 
 pin_project! {
     /// The body of a guarded service's response: the inner service's, or a refusal's.
@@ -24,19 +24,19 @@ pin_project! {
 pin_project! {
     #[project = KindProjection]
     enum Kind<B, P: Permit> {
-        Inner { #[pin] body: Paced<B>, watch: Watch<P> },
-        Local { body: Whole },
+        Inner { #[pin] body: Paced<B>, observer: Observer<P> },
+        Buffered { body: BufferedBody },
     }
 }
 
 /// A body that is all in memory.
 #[derive(Clone, Debug, Default)]
-pub struct Whole {
+pub struct BufferedBody {
     pub(crate) data: Bytes,
     pub(crate) trailers: Option<Box<HeaderMap>>,
 }
 
-impl Whole {
+impl BufferedBody {
     pub(crate) fn new(data: Bytes) -> Self {
         Self { data, trailers: None }
     }
@@ -50,21 +50,21 @@ impl Whole {
 }
 
 impl<B, P: Permit> ResponseBody<B, P> {
-    pub(super) fn local(body: Whole) -> Self {
-        Self { kind: Kind::Local { body } }
+    pub(super) fn buffered(body: BufferedBody) -> Self {
+        Self { kind: Kind::Buffered { body } }
     }
 
-    /// Leaves the permit, if it has stayed, with the response's body.
-    #[inline(always)]
-    pub(super) fn follow(
-        response: Response<B>,
-        seen: Seen,
-        permit: &mut Option<P>,
-    ) -> Response<Self> {
-        let (head, body) = response.into_parts();
-        let (watch, throttle) = seen.into_watch(permit.take());
-        let body = Paced::new(body, throttle);
-        Response::from_parts(head, Self { kind: Kind::Inner { body, watch } })
+    /// Shows the permit the response, and moves it into the body unless that settles it.
+    #[inline]
+    pub(super) fn wrap(response: Response<B>, permit: &mut Option<P>) -> Response<Self>
+    where
+        B: Body,
+    {
+        let (mut head, body) = response.into_parts();
+        let pacers = permit.as_mut().map(|permit| Pacers::of(permit, Direction::Download));
+        let observer = Observer::new(&mut head, body.is_end_stream(), permit);
+        let body = Paced::new(body, pacers.unwrap_or_default());
+        Response::from_parts(head, Self { kind: Kind::Inner { body, observer } })
     }
 }
 
@@ -76,21 +76,21 @@ impl<B: Body<Data = Bytes>, P: Permit> Body for ResponseBody<B, P> {
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, B::Error>>> {
-        let (mut body, watch) = match self.project().kind.project() {
-            KindProjection::Inner { body, watch } => (body, watch),
-            KindProjection::Local { body } => return Poll::Ready(body.next_frame().map(Ok)),
+        let (mut body, observer) = match self.project().kind.project() {
+            KindProjection::Inner { body, observer } => (body, observer),
+            KindProjection::Buffered { body } => return Poll::Ready(body.next_frame().map(Ok)),
         };
-        watch.reading();
+        observer.before_poll();
         let frame = ready!(body.as_mut().poll_frame(cx));
         match &frame {
-            None => watch.end(None),
-            Some(Err(_)) => watch.fail(),
+            None => observer.on_end(None),
+            Some(Err(_)) => observer.on_error(),
             Some(Ok(frame)) => {
                 if let Some(data) = frame.data_ref() {
-                    watch.data(data.len());
+                    observer.on_data(data.len());
                 }
                 if frame.is_trailers() || body.is_end_stream() {
-                    watch.end(frame.trailers_ref());
+                    observer.on_end(frame.trailers_ref());
                 }
             }
         }
@@ -101,7 +101,7 @@ impl<B: Body<Data = Bytes>, P: Permit> Body for ResponseBody<B, P> {
     fn is_end_stream(&self) -> bool {
         match &self.kind {
             Kind::Inner { body, .. } => body.is_end_stream(),
-            Kind::Local { body } => body.data.is_empty() && body.trailers.is_none(),
+            Kind::Buffered { body } => body.data.is_empty() && body.trailers.is_none(),
         }
     }
 
@@ -110,15 +110,15 @@ impl<B: Body<Data = Bytes>, P: Permit> Body for ResponseBody<B, P> {
         match &self.kind {
             Kind::Inner { body, .. } => body.size_hint(),
             // An exact size becomes `Content-Length`, after which HTTP/1.1 cannot send trailers.
-            Kind::Local { body } if body.trailers.is_some() => SizeHint::new(),
-            Kind::Local { body } => SizeHint::with_exact(body.data.len() as u64),
+            Kind::Buffered { body } if body.trailers.is_some() => SizeHint::new(),
+            Kind::Buffered { body } => SizeHint::with_exact(body.data.len() as u64),
         }
     }
 }
 
 impl<B, P: Permit> Default for ResponseBody<B, P> {
     fn default() -> Self {
-        Self::local(Whole::default())
+        Self::buffered(BufferedBody::default())
     }
 }
 

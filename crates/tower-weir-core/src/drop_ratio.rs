@@ -5,18 +5,18 @@ use parking_lot::Mutex;
 use crate::Priority;
 
 /// The mix of priorities is estimated from about this many recent requests.
-const MEMORY: f64 = 1000.0;
+const WINDOW: f64 = 1000.0;
 
 #[derive(Debug, Default)]
-pub(crate) struct Lever(Mutex<Setting>);
+pub(crate) struct DropRatio(Mutex<State>);
 
 #[derive(Debug, Default)]
-struct Setting {
+struct State {
     share: f64,
     recent: [f64; Priority::ALL.len()],
 }
 
-impl Lever {
+impl DropRatio {
     pub(crate) fn set(&self, share: f64) {
         self.0.lock().share = share;
     }
@@ -25,16 +25,16 @@ impl Lever {
         self.0.lock().share
     }
 
-    pub(crate) fn refuses(&self, priority: Priority) -> bool {
+    pub(crate) fn drops(&self, priority: Priority) -> bool {
         fastrand::f64() < self.0.lock().chance(priority)
     }
 }
 
-impl Setting {
+impl State {
     /// Notes a request, and gives the part of its priority that must go once all lower ones have.
     fn chance(&mut self, priority: Priority) -> f64 {
         let level = priority as usize;
-        self.recent.iter_mut().for_each(|count| *count *= 1.0 - 1.0 / MEMORY);
+        self.recent.iter_mut().for_each(|count| *count *= 1.0 - 1.0 / WINDOW);
         self.recent[level] += 1.0;
         let to_refuse = self.share * self.recent.iter().sum::<f64>();
         (to_refuse - self.recent[..level].iter().sum::<f64>()) / self.recent[level]
@@ -48,11 +48,11 @@ mod tests {
     #[test]
     fn the_share_is_taken_from_the_lowest_priorities() {
         fastrand::seed(1);
-        let lever = Lever::default();
-        lever.set(0.375);
+        let ratio = DropRatio::default();
+        ratio.set(0.375);
         let mut refused = [0; 4];
         for priority in Priority::ALL.into_iter().cycle().take(40_000) {
-            refused[priority as usize] += u32::from(lever.refuses(priority));
+            refused[priority as usize] += u32::from(ratio.drops(priority));
         }
         let [low, normal, high, critical] = refused;
         assert!(low > 9_950 && normal.abs_diff(5_000) < 200, "{refused:?}");

@@ -6,37 +6,37 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::slots::{Entry, Slots};
-use super::{Census, Shard};
+use super::{KeyCount, Shard};
 use crate::Nanos;
 use crate::key::KeyId;
 
 /// What would be lost by dropping an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Worth {
+pub enum Retention {
     /// Nothing: it is as good as new.
     Idle,
     /// A count. It goes only from a full table.
-    Counting,
+    Evictable,
     /// A held slot or an open breaker. It never goes.
     Pinned,
 }
 
-/// A value that knows its own [`Worth`], which makes its [`Entries`] a [`Shard`].
+/// A value that knows its own [`Retention`], which makes its [`KeyMap`] a [`Shard`].
 pub trait Retain {
     /// What would be lost by dropping it now.
-    fn worth(&self, now: Nanos) -> Worth;
+    fn retention(&self, now: Nanos) -> Retention;
 }
 
 /// Values by key, within the bound of their table.
-pub struct Entries<V> {
+pub struct KeyMap<V> {
     slots: Slots<V>,
-    census: Arc<Census>,
+    count: Arc<KeyCount>,
 }
 
-impl<V> Entries<V> {
-    /// No keys yet, counted in `census`.
-    pub fn new(census: &Arc<Census>) -> Self {
-        Self { slots: Slots::with_room_for(0), census: census.clone() }
+impl<V> KeyMap<V> {
+    /// No keys yet, counted in `count`.
+    pub fn new(count: &Arc<KeyCount>) -> Self {
+        Self { slots: Slots::with_room_for(0), count: count.clone() }
     }
 
     /// The key's value, without noting that it asked.
@@ -46,34 +46,39 @@ impl<V> Entries<V> {
     }
 
     /// The key's value, noting that it asked: keys that ask most are the last to be dropped.
-    #[inline(always)]
-    pub fn ask(&mut self, key: KeyId) -> Option<&mut V> {
+    #[inline]
+    pub fn touch(&mut self, key: KeyId) -> Option<&mut V> {
         let entry = self.slots.get(key)?;
-        entry.note_asking();
+        entry.record_hit();
         Some(&mut entry.value)
     }
 
     /// Adds a key that is not here. It fails only if the table is full and this shard all pinned.
-    pub fn insert(&mut self, key: KeyId, value: V, worth: impl Fn(&V) -> Worth) -> Option<&mut V> {
-        if self.census.keys.load(Relaxed) >= self.census.max_keys.load(Relaxed) {
+    pub fn insert(
+        &mut self,
+        key: KeyId,
+        value: V,
+        retention: impl Fn(&V) -> Retention,
+    ) -> Option<&mut V> {
+        if self.count.keys.load(Relaxed) >= self.count.max_keys.load(Relaxed) {
             let held = self.slots.len();
-            self.evict(&worth);
+            self.evict(&retention);
             if held > 0 && self.slots.len() == held {
                 return None;
             }
         }
         if self.slots.is_crowded() {
-            self.drop_idle(&worth);
+            self.drop_idle(&retention);
             self.slots = self.slots.refit(identity);
         }
-        self.census.keys.fetch_add(1, Relaxed);
+        self.count.keys.fetch_add(1, Relaxed);
         Some(&mut self.slots.insert(Entry::new(key, value)).value)
     }
 
     /// Forgets a key.
     pub fn remove(&mut self, key: KeyId) -> Option<V> {
         let removed = self.slots.remove(key)?;
-        self.census.keys.fetch_sub(1, Relaxed);
+        self.count.keys.fetch_sub(1, Relaxed);
         Some(removed.value)
     }
 
@@ -83,51 +88,51 @@ impl<V> Entries<V> {
     }
 
     /// Moves every key into new entries, with its value converted.
-    pub fn convert<W>(&mut self, convert: impl FnMut(V) -> W) -> Entries<W> {
-        Entries { slots: self.slots.refit(convert), census: self.census.clone() }
+    pub fn convert<W>(&mut self, convert: impl FnMut(V) -> W) -> KeyMap<W> {
+        KeyMap { slots: self.slots.refit(convert), count: self.count.clone() }
     }
 
     /// Drops what is idle and gives its memory back. Says how many entries it looked at.
-    pub fn sweep_by(&mut self, worth: impl Fn(&V) -> Worth) -> usize {
+    pub fn sweep_by(&mut self, retention: impl Fn(&V) -> Retention) -> usize {
         let seen = self.slots.len();
-        self.drop_idle(&worth);
+        self.drop_idle(&retention);
         if self.slots.is_sparse() {
             self.slots = self.slots.refit(identity);
         }
         seen
     }
 
-    fn drop_idle(&mut self, worth: &impl Fn(&V) -> Worth) {
-        self.retain(|entry| worth(&entry.value) != Worth::Idle);
+    fn drop_idle(&mut self, retention: &impl Fn(&V) -> Retention) {
+        self.retain(|entry| retention(&entry.value) != Retention::Idle);
     }
 
     /// Frees an eighth of the shard, so that the next many inserts find room: idle keys first,
     /// then those that have asked least.
-    fn evict(&mut self, worth: &impl Fn(&V) -> Worth) {
+    fn evict(&mut self, retention: &impl Fn(&V) -> Retention) {
         let mut to_drop = self.slots.len().div_ceil(8);
         let mut cohorts = [Cohort::default(); 256];
         for entry in self.slots.iter_mut() {
-            match worth(&entry.value) {
-                Worth::Idle => to_drop = to_drop.saturating_sub(1),
-                Worth::Counting => cohorts[usize::from(entry.asked())].size += 1,
-                Worth::Pinned => {}
+            match retention(&entry.value) {
+                Retention::Idle => to_drop = to_drop.saturating_sub(1),
+                Retention::Evictable => cohorts[usize::from(entry.hits())].size += 1,
+                Retention::Pinned => {}
             }
         }
         for cohort in &mut cohorts {
             cohort.to_drop = to_drop.min(cohort.size);
             to_drop -= cohort.to_drop;
         }
-        self.retain(|entry| match worth(&entry.value) {
-            Worth::Idle => false,
-            Worth::Counting => cohorts[usize::from(entry.asked())].keeps_next(),
-            Worth::Pinned => true,
+        self.retain(|entry| match retention(&entry.value) {
+            Retention::Idle => false,
+            Retention::Evictable => cohorts[usize::from(entry.hits())].keeps_next(),
+            Retention::Pinned => true,
         });
     }
 
     fn retain(&mut self, keep: impl FnMut(&Entry<V>) -> bool) {
         let held = self.slots.len();
         self.slots.retain(keep);
-        self.census.keys.fetch_sub(held - self.slots.len(), Relaxed);
+        self.count.keys.fetch_sub(held - self.slots.len(), Relaxed);
     }
 }
 
@@ -151,51 +156,52 @@ impl Cohort {
     }
 }
 
-impl<V: Retain> Shard for Entries<V> {
+impl<V: Retain> Shard for KeyMap<V> {
     fn sweep(&mut self, now: Nanos) -> usize {
-        self.sweep_by(|value| value.worth(now))
+        self.sweep_by(|value| value.retention(now))
     }
 }
 
-impl<V> fmt::Debug for Entries<V> {
+impl<V> fmt::Debug for KeyMap<V> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Entries").field("len", &self.slots.len()).finish()
+        f.debug_struct("KeyMap").field("len", &self.slots.len()).finish()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::Table;
+    use super::super::KeyTable;
     use super::*;
 
-    /// Counting until the given time, or pinned.
+    /// Evictable until the given time, or pinned.
     struct Until(Option<Nanos>);
 
     impl Retain for Until {
-        fn worth(&self, now: Nanos) -> Worth {
+        fn retention(&self, now: Nanos) -> Retention {
             match self.0 {
-                None => Worth::Pinned,
-                Some(end) if now < end => Worth::Counting,
-                Some(_) => Worth::Idle,
+                None => Retention::Pinned,
+                Some(end) if now < end => Retention::Evictable,
+                Some(_) => Retention::Idle,
             }
         }
     }
 
-    fn ask(table: &Table<Entries<Until>>, key: u64, until: Option<Nanos>, now: Nanos) -> bool {
+    fn ask(table: &KeyTable<KeyMap<Until>>, key: u64, until: Option<Nanos>, now: Nanos) -> bool {
         let key = KeyId::of(&key);
         table.with(key, now, |shard| {
-            shard.ask(key).is_some() || shard.insert(key, Until(until), |v| v.worth(now)).is_some()
+            shard.touch(key).is_some()
+                || shard.insert(key, Until(until), |v| v.retention(now)).is_some()
         })
     }
 
-    fn holds(table: &Table<Entries<Until>>, key: u64) -> bool {
+    fn holds(table: &KeyTable<KeyMap<Until>>, key: u64) -> bool {
         let key = KeyId::of(&key);
         table.with(key, 0, |shard| shard.get(key).is_some())
     }
 
     #[test]
     fn a_flood_drops_neither_pinned_keys_nor_those_that_ask_most() {
-        let table = Table::new(1_000, Entries::new);
+        let table = KeyTable::new(1_000, KeyMap::new);
         ask(&table, 0, None, 0);
         ask(&table, 1, Some(Nanos::MAX), 0);
         ask(&table, 1, Some(Nanos::MAX), 0);
@@ -208,20 +214,20 @@ mod tests {
 
     #[test]
     fn nothing_that_counts_is_dropped_below_the_bound() {
-        let table = Table::new(10_000, Entries::new);
+        let table = KeyTable::new(10_000, KeyMap::new);
         (0..10_000).for_each(|key| assert!(ask(&table, key, Some(Nanos::MAX), 0)));
         assert!((0..10_000).all(|key| holds(&table, key)));
     }
 
     #[test]
     fn a_table_full_of_pinned_keys_takes_no_more() {
-        let table = Table::new(10, Entries::new);
+        let table = KeyTable::new(10, KeyMap::new);
         assert_eq!((0..20).filter(|&key| ask(&table, key, None, 0)).count(), 10);
     }
 
     #[test]
     fn idle_keys_go_while_one_other_key_is_in_use() {
-        let table = Table::new(1 << 20, Entries::new);
+        let table = KeyTable::new(1 << 20, KeyMap::new);
         (1..=50_000).for_each(|key| assert!(ask(&table, key, Some(1), 0)));
         (100..200).for_each(|second| assert!(ask(&table, 0, None, second * 1_000_000_000)));
         assert_eq!(table.keys(), 1);

@@ -1,0 +1,38 @@
+//! The kinds of layer.
+
+/// What kind of layer a handle belongs to.
+///
+/// The monitor matches on this without a wildcard, so a new kind does not compile until the monitor
+/// knows how to show it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum LayerKind {
+    /// A `RateLimitLayer`.
+    RateLimit,
+    /// A `BandwidthLayer`.
+    Bandwidth,
+    /// A `ConcurrencyLayer`.
+    Concurrency,
+    /// A `LoadShedLayer`.
+    LoadShed,
+    /// A `CircuitBreakerLayer`.
+    CircuitBreaker,
+    /// A `PolicyLayer` as a whole.
+    Policy,
+    /// Any other layer, with a name for its kind in `snake_case`.
+    Custom(&'static str),
+}
+
+impl LayerKind {
+    /// The `kind` label of the layer's metrics, such as `rate_limit`. It is also its default name.
+    pub const fn as_str(self) -> &'static str {
+        match self {
+            Self::RateLimit => "rate_limit",
+            Self::Bandwidth => "bandwidth",
+            Self::Concurrency => "concurrency",
+            Self::LoadShed => "load_shed",
+            Self::CircuitBreaker => "circuit_breaker",
+            Self::Policy => "policy",
+            Self::Custom(name) => name,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The service that puts a guard in front of another service.
+
+use std::fmt;
+use std::task::{Context, Poll};
+
+use tower_service::Service;
+
+use super::future::Start;
+use super::{AsResponses, Mode, ResponseFuture};
+use crate::{Admission, Guard, Handle};
+
+/// A service behind a [`Guard`], in one of the [modes](Mode).
+///
+/// A layer's own service, such as `RateLimit<S>`, wraps one. `.errors()` and `.http_errors()` give
+/// one directly.
+pub struct Guarded<G, S, M = AsResponses> {
+    handle: Handle<G>,
+    inner: S,
+    mode: M,
+}
+
+impl<G, S, M> Guarded<G, S, M> {
+    /// Puts the handle's guard in front of `inner`.
+    #[inline]
+    pub fn new(handle: Handle<G>, inner: S, mode: M) -> Self {
+        Self { handle, inner, mode }
+    }
+
+    /// A reference to the inner service.
+    pub fn get_ref(&self) -> &S {
+        &self.inner
+    }
+
+    /// A mutable reference to the inner service.
+    pub fn get_mut(&mut self) -> &mut S {
+        &mut self.inner
+    }
+
+    /// The inner service.
+    pub fn into_inner(self) -> S {
+        self.inner
+    }
+}
+
+impl<G, S: Clone, M> Guarded<G, S, M> {
+    /// Takes the inner service along with whatever its `poll_ready` reserved, and leaves a clone.
+    fn take_ready_service(&mut self) -> S {
+        let clone = self.inner.clone();
+        std::mem::replace(&mut self.inner, clone)
+    }
+}
+
+impl<G, S, M, Req> Service<Req> for Guarded<G, S, M>
+where
+    G: Guard,
+    S: Service<Req> + Clone,
+    M: Mode<Req, S::Response, S::Error, G::Permit>,
+{
+    type Response = M::Response;
+    type Error = M::Error;
+    type Future = ResponseFuture<G, S, M, Req, S::Future>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), M::Error>> {
+        self.inner.poll_ready(cx).map_err(M::wrap_error)
+    }
+
+    // The request and the permit are large, so the admitted path moves each of them only once.
+    #[inline]
+    fn call(&mut self, mut request: Req) -> Self::Future {
+        let mut admission;
+        if self.handle.needs_parts() {
+            (request, admission) = M::with_parts(request, |parts| self.handle.ask(parts.into()));
+        } else {
+            admission = self.handle.ask(M::head(&request));
+        }
+        self.handle.record(&mut admission);
+        let mode = self.mode.clone();
+        let reporter = self.handle.reporter();
+        let start = match &mut admission {
+            Admission::Admit(permit) => {
+                M::wrap_upload(&mut request, permit, reporter.clock());
+                Start::new(permit, reporter)
+            }
+            Admission::Pass => Start::default(),
+            Admission::Wait(_) | Admission::Refuse(_) => {
+                let service = self.take_ready_service();
+                return ResponseFuture::new(admission, &self.handle, mode, service, request);
+            }
+        };
+        let future = self.inner.call(request);
+        let permit = match admission {
+            Admission::Admit(permit) if start.keeps_permit => Some(permit),
+            _ => None,
+        };
+        ResponseFuture::running(future, permit, mode, start, reporter)
+    }
+}
+
+impl<G, S: Clone, M: Clone> Clone for Guarded<G, S, M> {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::new(self.handle.clone(), self.inner.clone(), self.mode.clone())
+    }
+}
+
+impl<G, S: fmt::Debug, M> fmt::Debug for Guarded<G, S, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guarded").field("by", &self.handle).field("inner", &self.inner).finish()
+    }
+}
+
+#[cfg(feature = "tonic")]
+impl<G, S: tonic::server::NamedService, M> tonic::server::NamedService for Guarded<G, S, M> {
+    const NAME: &'static str = S::NAME;
+}

@@ -1,0 +1,127 @@
+//! Turning a refusal into an HTTP or gRPC response.
+
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::header::{CONTENT_TYPE, RETRY_AFTER};
+use http::{HeaderValue, Request, Response};
+
+use super::BufferedBody;
+use crate::{Reason, Refusal, RefusalParts, RefusalResponse, grpc, whole_seconds};
+
+/// A refusal on its way to the caller.
+#[expect(missing_debug_implementations, reason = "it is not exported, which seals `Mode`")]
+pub enum Refusing {
+    /// `None` once it has been returned.
+    Plain(Option<RefusalResponse>),
+    Fallback(Pin<Box<dyn Future<Output = Response<BufferedBody>> + Send>>),
+}
+
+impl Refusing {
+    /// Starts to answer `request`, with the fallback if there is one for it.
+    pub(super) fn start<B: 'static>(request: Request<B>, mut refused: RefusalResponse) -> Self {
+        let headers = request.headers();
+        if let Some(content_type) = grpc::flavor(headers).and(headers.get(CONTENT_TYPE)) {
+            refused.headers.insert(CONTENT_TYPE, content_type.clone());
+        }
+        let fallback = refused.fallback.take();
+        let Some(attempt) = fallback.and_then(|it| it.attempt(request, &refused.refusal)) else {
+            return Self::Plain(Some(refused));
+        };
+        Self::Fallback(Box::pin(async move {
+            // A gRPC client cannot read a plain HTTP answer, and the other way round.
+            let is_grpc = refused.headers.contains_key(CONTENT_TYPE);
+            match attempt.await {
+                Some(response) if grpc::flavor(response.headers()).is_some() == is_grpc => {
+                    fallback_response(response, refused)
+                }
+                _ => plain_response(refused),
+            }
+        }))
+    }
+
+    pub(super) fn poll_response(&mut self, cx: &mut Context<'_>) -> Poll<Response<BufferedBody>> {
+        match self {
+            Self::Plain(refused) => {
+                refused.take().map_or(Poll::Pending, |it| plain_response(it).into())
+            }
+            Self::Fallback(response) => response.as_mut().poll(cx),
+        }
+    }
+
+    /// The bare refusal, for the modes that return it as an error and so start no fallback.
+    pub(super) fn take_refusal(&mut self) -> Option<Refusal> {
+        match self {
+            Self::Plain(refused) => Some(refused.take()?.0.refusal),
+            Self::Fallback(_) => None,
+        }
+    }
+}
+
+/// Adds the refusal and its headers to a fallback's response.
+fn fallback_response(
+    mut response: Response<BufferedBody>,
+    refused: RefusalResponse,
+) -> Response<BufferedBody> {
+    let RefusalParts { refusal, mut headers, .. } = *refused.0;
+    headers.remove(CONTENT_TYPE);
+    if let Some(wait) = refusal.retry_after()
+        && response.status() == refusal.reason().status()
+    {
+        response.headers_mut().entry(RETRY_AFTER).or_insert_with(|| retry_after_value(wait));
+    }
+    response.headers_mut().extend(headers);
+    response.extensions_mut().insert(refusal);
+    response
+}
+
+/// The default response. If `refused` has a content type already, it is for a gRPC call.
+fn plain_response(refused: RefusalResponse) -> Response<BufferedBody> {
+    let RefusalParts { refusal, mut headers, .. } = *refused.0;
+    let reason = refusal.reason();
+    let mut response = Response::new(BufferedBody::default());
+    if headers.contains_key(CONTENT_TYPE) {
+        // An empty body makes it trailers-only: one HEADERS frame that ends the stream.
+        headers.insert(grpc::STATUS, HeaderValue::from_static(grpc_status(reason)));
+        headers.insert(grpc::MESSAGE, HeaderValue::from_static(reason.describe()));
+        // A mistake in the set-up gets no pushback, so that callers count it as a failure.
+        if reason != Reason::NoPeerAddress {
+            headers.insert(grpc::PUSHBACK, pushback(refusal.retry_after()));
+        }
+    } else {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        if let Some(wait) = refusal.retry_after() {
+            headers.insert(RETRY_AFTER, retry_after_value(wait));
+        }
+        *response.status_mut() = reason.status();
+        if let Some(layer) = &refusal.layer {
+            *response.body_mut() = BufferedBody::new(layer.problem(reason));
+        }
+    }
+    *response.headers_mut() = headers;
+    response.extensions_mut().insert(refusal);
+    response
+}
+
+fn grpc_status(reason: Reason) -> &'static str {
+    match reason {
+        Reason::RateLimited => "8",
+        Reason::NoPeerAddress => "13",
+        _ => "14",
+    }
+}
+
+/// Rounded up and never 0, so that a client that obeys is not refused again.
+fn retry_after_value(wait: Duration) -> HeaderValue {
+    match whole_seconds(wait) {
+        0 | 1 => HeaderValue::from_static("1"),
+        seconds => seconds.into(),
+    }
+}
+
+/// Milliseconds as a signed 32-bit number, where a negative one means "do not retry".
+fn pushback(wait: Option<Duration>) -> HeaderValue {
+    let millis = |wait: Duration| wait.as_nanos().div_ceil(1_000_000).max(1);
+    wait.map_or(-1, |wait| i32::try_from(millis(wait)).unwrap_or(i32::MAX)).into()
+}
