@@ -1,50 +1,67 @@
 //! `${NAME}` in strings.
 
+use std::collections::HashMap;
 use std::env::{self, VarError};
-use std::ops::Range;
 
-use toml::Spanned;
 use toml::de::DeValue;
 
 use crate::source::Value;
 
-/// Expands every string under `value`, or gives the place and cause of the first that cannot be.
-pub(crate) fn expand_all(value: &mut Value<'_>) -> Result<(), (Range<usize>, String)> {
-    let span = value.span();
+/// A string of the file in which variables were replaced.
+pub(crate) struct Expansion {
+    pub(crate) offset: usize,
+    /// The keys that lead to it, joined by dots.
+    pub(crate) path: String,
+    pub(crate) text: String,
+}
+
+/// Replaces the variables in every string under `value`, or gives the offset and cause of the first
+/// that fails. A string whose offset is in `unquoted` becomes the number or switch spelled there.
+pub(crate) fn expand_all<'a>(
+    value: &mut Value<'a>,
+    path: &str,
+    unquoted: &'a HashMap<usize, String>,
+    expansions: &mut Vec<Expansion>,
+) -> Result<(), (usize, String)> {
+    let offset = value.span().start;
     match value.get_mut() {
         DeValue::String(text) if text.contains("${") => {
-            *text = expand(text, |name| env::var(name)).map_err(|cause| (span, cause))?.into();
+            let text = expand(text, |name| env::var(name)).map_err(|cause| (offset, cause))?;
+            let bare = unquoted.get(&offset).and_then(|text| bare_value(text));
+            *value.get_mut() = bare.unwrap_or_else(|| DeValue::String(text.clone().into()));
+            expansions.push(Expansion { offset, path: path.to_owned(), text });
             Ok(())
         }
-        DeValue::Array(values) => values.iter_mut().try_for_each(expand_all),
-        DeValue::Table(table) => table.iter_mut().try_for_each(|(_, value)| expand_all(value)),
+        DeValue::Array(items) => {
+            items.iter_mut().try_for_each(|item| expand_all(item, path, unquoted, expansions))
+        }
+        DeValue::Table(table) => table.iter_mut().try_for_each(|(key, value)| {
+            expand_all(value, &format!("{path}.{}", key.get_ref()), unquoted, expansions)
+        }),
         _ => Ok(()),
     }
 }
 
-/// A copy in which the text at each of `paths` is a number, `true` or `false` if it spells one.
-/// A path is the keys that lead from `value` to the text, through any lists.
-pub(crate) fn unquote<'a>(value: &'a Value<'a>, paths: &[&[&str]]) -> Value<'a> {
-    let bare = |text: &'a str| {
-        let value = DeValue::parse(text.trim()).ok()?.into_inner();
-        (value.is_integer() || value.is_float() || value.is_bool()).then_some(value)
-    };
-    let copy = match value.get_ref() {
-        _ if paths.is_empty() => None,
-        DeValue::String(text) if paths.iter().any(|path| path.is_empty()) => bare(text),
-        DeValue::Array(items) => {
-            Some(DeValue::Array(items.iter().map(|item| unquote(item, paths)).collect()))
+/// The number, `true` or `false` that `text` spells.
+fn bare_value(text: &str) -> Option<DeValue<'_>> {
+    let value = DeValue::parse(text.trim()).ok()?.into_inner();
+    (value.is_integer() || value.is_float() || value.is_bool()).then_some(value)
+}
+
+/// `cause` with the value of each variable that `line` names put back as `${NAME}`, since secrets
+/// are what variables mostly hold. A short value stays: it is no secret, and shows the mistake.
+pub(crate) fn hide_values(mut cause: String, line: &str) -> String {
+    const MIN_SECRET_LENGTH: usize = 8;
+    for after in line.split("${").skip(1) {
+        let name = after.split(['}', ':']).next().unwrap_or_default().trim();
+        let Ok(value) = env::var(name) else { continue };
+        if value.trim().len() >= MIN_SECRET_LENGTH {
+            let placeholder = format!("${{{name}}}");
+            let escaped = value.trim().escape_debug().to_string();
+            cause = cause.replace(value.trim(), &placeholder).replace(&escaped, &placeholder);
         }
-        DeValue::Table(table) => {
-            let entries = table.iter().map(|(key, value)| {
-                let inside = paths.iter().filter_map(|path| path.strip_prefix(&[&**key.get_ref()]));
-                (key.clone(), unquote(value, &inside.collect::<Vec<_>>()))
-            });
-            Some(DeValue::Table(entries.collect()))
-        }
-        _ => None,
-    };
-    copy.map_or_else(|| value.clone(), |copy| Spanned::new(value.span(), copy))
+    }
+    cause
 }
 
 fn expand(text: &str, read: impl Fn(&str) -> Result<String, VarError>) -> Result<String, String> {

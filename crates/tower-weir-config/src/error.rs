@@ -2,32 +2,34 @@
 
 use std::fmt;
 
-/// A mistake in a policy, shown as `weir.toml:7:1: unknown key `brust`; did you mean `burst`?`.
+use crate::{SourceFile, redact};
+
+/// A mistake in a policy, shown as ``weir.toml:7:1: unknown key `brust`; did you mean `burst`?``.
 ///
-/// The message leaves out the line's own text, which may hold a secret.
+/// It is one line, and holds no password, token or other secret of the file, so it can be logged.
+///
+/// ```
+/// # use tower_weir_config::PolicyFile;
+/// let error = "[[rate_limit]]\nbrust = 5".parse::<PolicyFile>().unwrap_err();
+/// assert_eq!(error.line(), Some(2));
+/// assert_eq!(error.cause(), "unknown key `brust`; did you mean `burst`?");
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 pub struct PolicyError {
-    pub(crate) file: String,
-    pub(crate) place: Option<Place>,
-    pub(crate) cause: String,
-}
-
-#[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Place {
-    pub(crate) line: usize,
-    pub(crate) column: usize,
-    pub(crate) text: String,
+    file: String,
+    /// The text, and the byte offset of the mistake in it.
+    place: Option<(SourceFile, usize)>,
+    cause: String,
 }
 
 impl PolicyError {
     /// A mistake in `file` as a whole.
     pub fn new(file: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        // A cause may quote the file, and has to stay on one line of a log.
-        let mut escaped = String::new();
-        for c in cause.to_string().chars() {
-            if c.is_control() { escaped.extend(c.escape_debug()) } else { escaped.push(c) }
-        }
-        Self { file: file.to_string(), place: None, cause: escaped }
+        Self { file: file.to_string(), place: None, cause: redact::cause(&cause.to_string()) }
+    }
+
+    pub(crate) fn at(self, source: &SourceFile, offset: Option<usize>) -> Self {
+        Self { place: offset.map(|offset| (source.clone(), offset)), ..self }
     }
 
     /// The file's path as it was given, or `policy` for one parsed from a string.
@@ -37,7 +39,7 @@ impl PolicyError {
 
     /// The line, counted from 1, unless the mistake is in the file as a whole.
     pub fn line(&self) -> Option<usize> {
-        self.place.as_ref().map(|place| place.line)
+        self.place.as_ref().map(|(source, offset)| source.line_at(*offset).number)
     }
 
     /// What is wrong, and how to mend it.
@@ -45,25 +47,31 @@ impl PolicyError {
         &self.cause
     }
 
-    /// The line's text with a mark under the mistake, for a terminal and not for a log.
+    /// The text around the mistake, with a `^` under it. Values that could be secrets are shown
+    /// as `…`.
     pub fn excerpt(&self) -> Option<String> {
-        let Place { line, column, text } = self.place.as_ref()?;
-        let margin = " ".repeat(line.to_string().len());
-        Some(format!("{line} | {text}\n{margin} | {}^", " ".repeat(column - 1)))
+        let (source, offset) = self.place.as_ref()?;
+        let line = source.line_at(*offset);
+        let (before, after) = redact::excerpt(source.text(), &line.span, *offset, &self.cause);
+        let margin = " ".repeat(line.number.to_string().len());
+        let indent = " ".repeat(before.chars().count());
+        Some(format!("{} | {before}{after}\n{margin} | {indent}^", line.number))
     }
 }
 
 impl fmt::Display for PolicyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.file)?;
-        if let Some(Place { line, column, .. }) = &self.place {
-            write!(f, ":{line}:{column}")?;
+        if let Some((source, offset)) = &self.place {
+            let line = source.line_at(*offset);
+            let before = source.text().get(line.span.start..*offset).unwrap_or_default();
+            write!(f, ":{}:{}", line.number, before.chars().count() + 1)?;
         }
         write!(f, ": {}", self.cause)
     }
 }
 
-// This is what `main` and `unwrap` print.
+// `Debug` is what `unwrap` prints, and what `main` prints when it returns an error.
 impl fmt::Debug for PolicyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(self, f)

@@ -3,16 +3,15 @@
 use std::path::Path;
 use std::str::FromStr;
 
+use crate::source::MAX_POLICY_SIZE;
 use crate::{
     BandwidthRule, BreakerRule, ConcurrencyRule, FilePath, Gateway, HeaderName, List, Located,
-    MockRule, Network, OneOrMore, PolicyError, RateRule, Route, Secret, Share, ShedRule, Source,
-    Time,
+    MockRule, Network, OneOrMore, PolicyError, RateRule, Route, Secret, Share, ShedRule,
+    SourceFile, Time,
 };
 
-/// The keys that TOML would put in the last table if they were written below it.
-pub(crate) const BARE_KEYS: [&str; 3] = ["trusted_proxies", "client_ip_header", "exempt"];
-/// The tables that are not lists.
-pub(crate) const SINGLE_TABLES: [&str; 2] = ["redis", "gateway"];
+/// The keys that must stand above the first table: below it, TOML makes them keys of that table.
+pub(crate) const TOP_LEVEL_KEYS: [&str; 3] = ["trusted_proxies", "client_ip_header", "exempt"];
 
 table! {
     /// A tower-weir policy.
@@ -47,34 +46,37 @@ table! {
         pub mock: Vec<Located<MockRule>>,
         /// The text that this was read from.
         #[serde(skip)]
-        pub source: Source,
+        pub source: SourceFile,
     }
 }
 
 impl PolicyFile {
-    /// Reads a file and checks its keys and their values, each by itself.
+    /// Reads a file, and checks each key and value by itself. `PolicyLayer::check` finds the rest.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
-        Self::parse(Source::read(path)?)
+        Self::parse(SourceFile::read(path.as_ref(), MAX_POLICY_SIZE)?)
     }
 
-    /// Reads a file that has changed. A blank one is a mistake now: it is about to be written.
-    pub fn read_again(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
-        Self::replacement(Source::read(path)?)
+    /// Like [`read`](Self::read), but a blank file is a mistake. A reload uses this, since an
+    /// editor empties a file before it writes it.
+    pub fn read_non_empty(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
+        Self::non_empty(SourceFile::read(path.as_ref(), MAX_POLICY_SIZE)?)
     }
 
     /// Parses text that is to replace a running policy. Blank text is a mistake.
-    pub fn parse_again(text: &str) -> Result<Self, PolicyError> {
-        Self::replacement(Source::new(text))
+    pub fn parse_non_empty(text: &str) -> Result<Self, PolicyError> {
+        Self::non_empty(SourceFile::new(text))
     }
 
-    fn replacement(source: Source) -> Result<Self, PolicyError> {
+    fn non_empty(source: SourceFile) -> Result<Self, PolicyError> {
         if source.is_blank() {
-            return Err(source.error_overall("is empty; to lift every rule, leave a comment in it"));
+            return Err(
+                source.error_overall("is empty; for a policy with no rules, leave a comment in it")
+            );
         }
         Self::parse(source)
     }
 
-    fn parse(source: Source) -> Result<Self, PolicyError> {
+    fn parse(source: SourceFile) -> Result<Self, PolicyError> {
         let file = source.parse()?;
         Ok(Self { source, ..file })
     }
@@ -84,7 +86,7 @@ impl FromStr for PolicyFile {
     type Err = PolicyError;
 
     fn from_str(text: &str) -> Result<Self, PolicyError> {
-        Self::parse(Source::new(text))
+        Self::parse(SourceFile::new(text))
     }
 }
 

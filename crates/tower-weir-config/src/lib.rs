@@ -1,6 +1,6 @@
 //! The policy file of [tower-weir](https://docs.rs/tower-weir). Apps depend on `tower-weir`.
 //!
-//! A [`Source`] is parsed into a [`PolicyFile`], or into a [`PolicyError`] that names the line.
+//! A [`SourceFile`] is parsed into a [`PolicyFile`], or into a [`PolicyError`] that names the line.
 //! A [`Matcher`] finds the tables that apply to a request. A [`WatchList`] says when to read the
 //! file again, and [`Live`] puts the result into effect.
 
@@ -15,6 +15,7 @@ mod gateway;
 mod live;
 mod matching;
 mod mock;
+mod redact;
 mod rules;
 #[cfg(test)]
 mod schema;
@@ -32,6 +33,6 @@ pub use matching::{
 };
 pub use mock::*;
 pub use rules::*;
-pub use source::Source;
+pub use source::SourceFile;
 pub use value::*;
 pub use watch::{WatchList, Watcher};

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use tower_weir_core::postponing_chores;
 
 /// A reader that takes longer than this is stuck, or is itself the one that replaces.
-const LONGEST_READ: Duration = Duration::from_millis(250);
+const MAX_READ: Duration = Duration::from_millis(250);
 
 /// A value that is read without a lock, and replaced while no one is reading it.
 ///
@@ -49,7 +49,7 @@ impl<T> Live<T> {
         let mut slot = PutBack { into: &self.current, value: self.current.swap(None) };
         let started = Instant::now();
         while slot.value.as_ref().is_some_and(|old| Arc::strong_count(old) > 1)
-            && started.elapsed() < LONGEST_READ
+            && started.elapsed() < MAX_READ
         {
             std::thread::yield_now();
         }

@@ -7,10 +7,30 @@
 macro_rules! table {
     ($(#[$attribute:meta])* pub struct $name:ident { $($fields:tt)* }) => {
         #[derive(Clone, Debug, PartialEq, serde::Deserialize)]
-        #[cfg_attr(test, derive(schemars::JsonSchema))]
-        #[serde(deny_unknown_fields, expecting = "a table")]
+        #[cfg_attr(test, derive(schemars::JsonSchema), schemars(!remote))]
+        #[serde(deny_unknown_fields, remote = "Self")]
         $(#[$attribute])*
         pub struct $name { $($fields)* }
+
+        // serde's derived code would also take a list, as the fields in order. `remote = "Self"`
+        // makes that code an inherent function, which is only ever given a table.
+        impl<'de> serde::Deserialize<'de> for $name {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                struct Visitor;
+                impl<'de> serde::de::Visitor<'de> for Visitor {
+                    type Value = $name;
+
+                    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                        f.write_str("a table")
+                    }
+
+                    fn visit_map<A: serde::de::MapAccess<'de>>(self, map: A) -> Result<$name, A::Error> {
+                        $name::deserialize(serde::de::value::MapAccessDeserializer::new(map))
+                    }
+                }
+                input.deserialize_map(Visitor)
+            }
+        }
     };
     ($(#[$attribute:meta])* pub struct $name:ident: Match { $($fields:tt)* }) => {
         table! {

@@ -1,67 +1,87 @@
-//! A file's text, and places in it.
+//! The text of a TOML file: reading it within limits, and pointing at places in it.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use serde::de::DeserializeOwned;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
+use toml_parser::lexer::TokenKind;
 
-use crate::error::Place;
 use crate::{FilePath, Located, PolicyError, environment, explain};
 
-const LARGEST_FILE: usize = 8 << 20;
-/// Each takes one more pass over the text.
-const MOST_UNQUOTED_KEYS: usize = 32;
+pub(crate) const MAX_POLICY_SIZE: usize = 8 << 20;
+
+// The TOML parser takes about 50 bytes for each token and 100 for each value, so 8 MiB of `1,1,1`
+// would need a gigabyte. Real files of that size stay below these limits.
+const MAX_TOKENS: usize = 2_500_000;
+const MAX_VALUES: usize = 750_000;
 
 pub(crate) type Value<'a> = Spanned<DeValue<'a>>;
 
 /// The text of a TOML file and where it came from. It is cheap to clone.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct Source {
-    path: Option<Arc<Path>>,
-    text: Arc<str>,
+#[derive(Clone, Default)]
+pub struct SourceFile(Arc<Contents>);
+
+#[derive(Default)]
+struct Contents {
+    path: Option<PathBuf>,
+    text: String,
+    /// The offset of each line break, found when a line is first asked for.
+    line_breaks: OnceLock<Vec<usize>>,
 }
 
-impl Source {
-    /// Reads a file of up to 8 MiB.
-    pub(crate) fn read(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
-        let path = path.as_ref();
+pub(crate) struct Line {
+    /// Counted from 1.
+    pub(crate) number: usize,
+    pub(crate) span: Range<usize>,
+}
+
+impl SourceFile {
+    /// Reads a UTF-8 file of up to `max_size` bytes.
+    pub(crate) fn read(path: &Path, max_size: usize) -> Result<Self, PolicyError> {
         let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(LARGEST_FILE as u64 + 1).read_to_end(&mut bytes))
-            .map_err(|error| {
-                PolicyError::new(path.display(), format!("cannot be read: {error}"))
-            })?;
-        let source =
-            Self { path: Some(path.into()), ..Self::new(&String::from_utf8_lossy(&bytes)) };
-        if bytes.len() > LARGEST_FILE {
-            return Err(source.too_large());
+        let read = File::open(path)
+            .and_then(|file| file.take(max_size as u64 + 1).read_to_end(&mut bytes));
+        read.map_err(|error| PolicyError::new(path.display(), format!("cannot be read: {error}")))?;
+        if bytes.len() > max_size {
+            return Err(PolicyError::new(path.display(), too_large(max_size)));
         }
-        if str::from_utf8(&bytes).is_err() {
-            let offset = source.text.find(char::REPLACEMENT_CHARACTER);
-            return Err(source.error_at(offset, "this is not UTF-8; save the file as UTF-8"));
-        }
-        Ok(source)
+        let with_text = |text| Self::with_path(Some(path.into()), text);
+        String::from_utf8(bytes).map(with_text).map_err(|error| {
+            let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            let source = with_text(String::from_utf8_lossy(valid).into_owned());
+            source.error_at(Some(source.text().len()), "this is not UTF-8; save the file as UTF-8")
+        })
     }
 
     /// Text that has no file. Paths in it are relative to the working directory.
     pub(crate) fn new(text: &str) -> Self {
-        Self { path: None, text: text.trim_start_matches('\u{feff}').into() }
+        Self::with_path(None, text.to_owned())
+    }
+
+    fn with_path(path: Option<PathBuf>, mut text: String) -> Self {
+        text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+        Self(Arc::new(Contents { path, text, line_breaks: OnceLock::new() }))
     }
 
     /// The file that the text came from.
     pub fn path(&self) -> Option<&Path> {
-        self.path.as_deref()
+        self.0.path.as_deref()
     }
 
-    /// Whether there is nothing but white space, as in a file about to be written.
-    pub(crate) fn is_blank(&self) -> bool {
-        self.text.trim().is_empty()
+    pub(crate) fn text(&self) -> &str {
+        &self.0.text
+    }
+
+    /// Whether there is nothing but white space, as in a file that is about to be written.
+    pub fn is_blank(&self) -> bool {
+        self.text().trim().is_empty()
     }
 
     /// Where a path in the file leads.
@@ -70,34 +90,59 @@ impl Source {
     }
 
     /// Reads the text as `T`, with each `${NAME}` replaced from the environment.
+    ///
+    /// TOML makes a variable stand in quotes even where its key takes a number or a switch, and
+    /// only serde knows which keys those are. So when serde refuses a variable's text, the file is
+    /// read again with the values of that key unquoted.
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, PolicyError> {
-        let mut root = self.tree()?;
-        environment::expand_all(&mut root)
-            .map_err(|(span, cause)| self.error_at(Some(span.start), cause))?;
-        // A variable must stand in quotes, and only serde knows which keys take none.
-        let mut unquoted = Vec::new();
+        const MAX_PASSES: usize = 33;
+        if self.text().len() > MAX_POLICY_SIZE {
+            return Err(self.error_overall(too_large(MAX_POLICY_SIZE)));
+        }
+        let mut unquoted = HashMap::new();
+        let mut passes = 1;
         loop {
-            let paths: Vec<_> = unquoted.iter().map(Vec::as_slice).collect();
-            let input = ValueDeserializer::from(environment::unquote(&root, &paths));
-            let error = match T::deserialize(input) {
+            let mut expansions = Vec::new();
+            let error = match self.deserialize(&unquoted, &mut expansions)? {
                 Ok(parsed) => return Ok(parsed),
                 Err(error) => error,
             };
-            let span = error.span();
-            let path = span.as_ref().and_then(|span| path_to(&root, span)).unwrap_or_default();
-            let written = span.clone().and_then(|span| self.text.get(span)).unwrap_or_default();
-            let may_unquote = written.contains("${") && unquoted.len() < MOST_UNQUOTED_KEYS;
-            if !may_unquote || unquoted.contains(&path) {
-                let cause = explain::reword(error.message(), path.last().copied());
-                return Err(self.error_at(span.map(|span| span.start), cause));
-            }
-            unquoted.push(path);
+            let offset = error.span().map(|span| span.start);
+            let refused = expansions.iter().find(|expansion| Some(expansion.offset) == offset);
+            let refused = refused.filter(|refused| !unquoted.contains_key(&refused.offset));
+            let Some(refused) = refused.filter(|_| passes < MAX_PASSES) else {
+                return Err(self.explain(&error));
+            };
+            let same_key = expansions.iter().filter(|other| other.path == refused.path);
+            unquoted.extend(same_key.map(|other| (other.offset, other.text.clone())));
+            passes += 1;
         }
+    }
+
+    /// One pass of [`parse`](Self::parse). Only the inner error may be cured by another.
+    fn deserialize<T: DeserializeOwned>(
+        &self,
+        unquoted: &HashMap<usize, String>,
+        expansions: &mut Vec<environment::Expansion>,
+    ) -> Result<Result<T, toml::de::Error>, PolicyError> {
+        let mut root = self.tree()?;
+        environment::expand_all(&mut root, "", unquoted, expansions)
+            .map_err(|(offset, cause)| self.error_at(Some(offset), cause))?;
+        Ok(T::deserialize(ValueDeserializer::from(root)))
+    }
+
+    fn explain(&self, error: &toml::de::Error) -> PolicyError {
+        let (Some(span), Ok(root)) = (error.span(), self.tree()) else {
+            return self.error_overall(error.message());
+        };
+        let path = path_to(&root, &span).unwrap_or_default();
+        let written = self.text().get(span.clone()).unwrap_or_default();
+        self.error_at(Some(span.start), explain::reword(error.message(), &path, written))
     }
 
     /// The line, from 1, on which a value or table starts.
     pub fn line<T>(&self, value: &Located<T>) -> usize {
-        self.place(value.span.start).map_or(1, |place| place.line)
+        self.line_at(value.span.start).number
     }
 
     /// A mistake in a value, or in a table as a whole.
@@ -106,6 +151,8 @@ impl Source {
     }
 
     /// A mistake in one key of a table. It points at the table if the key is not written there.
+    ///
+    /// This parses the file again, so it is for the one mistake that ends a load.
     pub fn error_in<T>(
         &self,
         table: &Located<T>,
@@ -121,56 +168,88 @@ impl Source {
         self.error_at(None, cause)
     }
 
+    pub(crate) fn error_at(&self, offset: Option<usize>, cause: impl fmt::Display) -> PolicyError {
+        let file = self.path().unwrap_or(Path::new("policy")).display();
+        let line = offset.map_or("", |offset| &self.text()[self.line_at(offset).span]);
+        PolicyError::new(file, environment::hide_values(cause.to_string(), line)).at(self, offset)
+    }
+
     fn tree(&self) -> Result<Value<'_>, PolicyError> {
-        if self.text.len() > LARGEST_FILE {
-            return Err(self.too_large());
-        }
-        let root = DeTable::parse(&self.text).map_err(|error| {
-            let offset = error.span().map(|span| span.start);
-            self.error_at(offset, format!("{}{}", error.message(), self.typing_hint(offset)))
-        })?;
+        let root = self.parse_part(0..self.text().len())?;
         Ok(Spanned::new(root.span(), DeValue::Table(root.into_inner())))
     }
 
-    /// Names what pasting from a word processor or a web page left in the line.
-    fn typing_hint(&self, offset: Option<usize>) -> &'static str {
-        let line = offset.and_then(|offset| self.place(offset)).map(|place| place.text);
-        match line.unwrap_or_default() {
-            line if line.contains(['“', '”', '‘', '’']) => {
-                "; replace the curly quotes with \""
-            }
-            line if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) => {
-                "; the line has a no-break or zero-width space"
-            }
-            line if line.starts_with("```") => "; remove the Markdown fence",
-            _ => "",
+    /// Parses some whole lines of the file. The result's spans count from the start of `part`.
+    pub(crate) fn parse_part(
+        &self,
+        part: Range<usize>,
+    ) -> Result<Spanned<DeTable<'_>>, PolicyError> {
+        let text = &self.text()[part.clone()];
+        if let Some(offset) = first_excess_token(text) {
+            let cause = format!("a file has at most {MAX_VALUES} values and {MAX_TOKENS} tokens");
+            return Err(self.error_at(Some(part.start + offset), cause));
         }
-    }
-
-    fn too_large(&self) -> PolicyError {
-        self.error_overall(format!("is larger than {} MiB", LARGEST_FILE >> 20))
-    }
-
-    fn error_at(&self, offset: Option<usize>, cause: impl fmt::Display) -> PolicyError {
-        let file = self.path().unwrap_or(Path::new("policy")).display();
-        PolicyError { place: offset.and_then(|at| self.place(at)), ..PolicyError::new(file, cause) }
-    }
-
-    fn place(&self, offset: usize) -> Option<Place> {
-        let before = self.text.get(..offset)?;
-        let line_start = before.rfind('\n').map_or(0, |newline| newline + 1);
-        let text = self.text[line_start..].lines().next().unwrap_or_default();
-        Some(Place {
-            line: before.matches('\n').count() + 1,
-            column: before[line_start..].chars().count() + 1,
-            text: text.replace(char::is_control, " "),
+        DeTable::parse(text).map_err(|error| {
+            let offset = error.span().map(|span| part.start + span.start);
+            let hint = offset.map_or("", |at| pasting_hint(&self.text()[self.line_at(at).span]));
+            self.error_at(offset, format!("{}{hint}", error.message()))
         })
+    }
+
+    pub(crate) fn line_at(&self, offset: usize) -> Line {
+        let find_breaks = || self.text().match_indices('\n').map(|(at, _)| at).collect();
+        let breaks = self.0.line_breaks.get_or_init(find_breaks);
+        let index = breaks.partition_point(|&at| at < offset);
+        let start = index.checked_sub(1).map_or(0, |previous| breaks[previous] + 1);
+        let end = breaks.get(index).copied().unwrap_or(self.text().len());
+        Line { number: index + 1, span: start..end }
     }
 }
 
-impl fmt::Debug for Source {
+impl PartialEq for SourceFile {
+    fn eq(&self, other: &Self) -> bool {
+        self.path() == other.path() && self.text() == other.text()
+    }
+}
+
+impl Eq for SourceFile {}
+
+impl fmt::Debug for SourceFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Source").field("path", &self.path).finish_non_exhaustive()
+        f.debug_struct("SourceFile").field("path", &self.path()).finish_non_exhaustive()
+    }
+}
+
+fn too_large(max_size: usize) -> String {
+    format!("is larger than {} MiB", max_size >> 20)
+}
+
+/// Where `text` passes [`MAX_TOKENS`] or [`MAX_VALUES`]. The lexer allocates nothing.
+fn first_excess_token(text: &str) -> Option<usize> {
+    use TokenKind::{Comma, Dot, Equals, LeftCurlyBracket, LeftSquareBracket};
+    // Each token takes at least a byte.
+    if text.len() < MAX_VALUES {
+        return None;
+    }
+    let mut values = 0;
+    toml_parser::Source::new(text).lex().enumerate().find_map(|(tokens, token)| {
+        let starts_value =
+            matches!(token.kind(), Equals | Comma | Dot | LeftSquareBracket | LeftCurlyBracket);
+        values += usize::from(starts_value);
+        (tokens > MAX_TOKENS || values > MAX_VALUES).then(|| token.span().start())
+    })
+}
+
+/// Names what pasting from a word processor or a web page left in a line that does not parse.
+fn pasting_hint(line: &str) -> &'static str {
+    if line.contains(['“', '”', '‘', '’']) {
+        "; replace the curly quotes with \""
+    } else if line.contains(['\u{a0}', '\u{200b}', '\u{feff}']) {
+        "; the line has a no-break or zero-width space"
+    } else if line.starts_with("```") {
+        "; remove the Markdown fence"
+    } else {
+        ""
     }
 }
 

@@ -38,11 +38,7 @@ pub fn check(file: &PolicyFile) -> Result<Findings, PolicyError> {
 
 impl Plan {
     pub(crate) fn new(file: &PolicyFile, mut upstreams: Registry) -> Result<Self, PolicyError> {
-        const MOST_THREADS: u16 = 1024;
         let (settings, source) = (&file.gateway, &file.source);
-        if settings.threads.is_some_and(|threads| threads.get() > MOST_THREADS) {
-            return Err(source.error_in(settings, "threads", format!("at most {MOST_THREADS}")));
-        }
         if settings.admin.is_some_and(|admin| admin.0.port() != 0 && Some(admin) == settings.listen)
         {
             return Err(source.error_in(settings, "admin", "it needs an address of its own"));

@@ -42,7 +42,7 @@ impl Reloader {
     }
 
     pub(crate) fn reload(&mut self, path: &Path, files: &mut WatchList) {
-        let read = PolicyFile::read_again(path);
+        let read = PolicyFile::read_non_empty(path);
         if files.is_being_written() {
             return;
         }

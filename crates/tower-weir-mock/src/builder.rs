@@ -127,7 +127,7 @@ impl MockBuilder {
         }
         for path in &self.rules_files {
             on_read(path);
-            read.push(PolicyFile::read_again(path)?);
+            read.push(PolicyFile::read_non_empty(path)?);
         }
         let policies: Vec<_> = read.iter().chain(self.policy.as_deref()).collect();
         let rules = Rules::new(&policies, &mut on_read)?;

@@ -91,7 +91,7 @@ impl PolicyBuilder {
         let layer = self.load(&PolicyFile::read(given)?)?;
         let running = layer.0.running.clone();
         let watcher = files.watch(move |files| {
-            let file = PolicyFile::read_again(&path);
+            let file = PolicyFile::read_non_empty(&path);
             if !files.is_being_written() {
                 // A failure has been logged and alerted, and there is no caller to tell.
                 drop(running.reload(file));

@@ -150,7 +150,7 @@ pub struct PolicyGuard {
 impl PolicyGuard {
     /// Puts the policy in `text` into effect, as a changed file would be.
     pub fn reload(&self, text: &str) -> Result<(), PolicyError> {
-        self.running.reload(PolicyFile::parse_again(text))
+        self.running.reload(PolicyFile::parse_non_empty(text))
     }
 
     /// Every rule, in the order in which they apply.

@@ -83,6 +83,13 @@ fn a_mistake_elsewhere_is_given_its_line_and_its_remedy() {
         ("[[breaker]]".into(), "did you mean `circuit_breaker`?"),
         ("\n[load_shed]".into(), "write `[[load_shed]]`"),
         ("\n[[redis]]".into(), "write `[redis]`"),
+        ("\n[[gateway.tls]]".into(), "write `[gateway.tls]`"),
+        ("gateway.tls = ['a.pem', 'b.pem']".into(), "`tls` takes a table, not a list"),
+        ("gateway.tls = [{ cert = 'a', key = 'b' }]".into(), "`tls` takes a table, not a list"),
+        ("gateway.threads = 10000000".into(), "from 1 to 1024"),
+        ("gateway.max_connections = 99999999999".into(), "from 1 to 4294967295"),
+        ("gateway.max_body_size = 5".into(), "`max_body_size`; expected one of"),
+        (table("rate_limit", "deny = ['192.0.2.1']"), "`deny`; expected one of"),
         ("\n[[concurrency]]".into(), "needs the key `max`"),
         ("trusted_proxies = ['10.0.0.0/33']".into(), "not an address or a network"),
         ("[redis]\nurl = 'redis://db'\ntimeout = '0s'".into(), "invalid `timeout`"),
@@ -108,9 +115,38 @@ fn secrets_stay_out_of_errors() {
         "redis = 'redis://:SECRET@db'",
         "[redis]\nurl = 'rdis://:SECRET@db'",
         "[[rate_limit]]\nrate = '1/s'\nallow = 'SECRET'",
+        "[redis]\nurl = redis://:SECRET@db",
+        "[redis]\nurl = 'rdis://:SECRET/#@db' # was SECRET",
+        "redis = { url = 'redis://:SECRET@db', timeout = 'soon' }",
+        "gateway.listen = 'redis://:SECRET@db'",
+        "gateway.tls = { cert = 'a', key = '-----BEGIN PRIVATE KEY-----SECRET' }",
+        "gateway.admin = \"\"\"\nSECRET=\nSECRET=\u{1}\n\"\"\"",
+        "[[rate_limit]]\nkey = 'sk-SECRET-7'",
+        "[[rate_limit]]\nkey = 'header:authorization Bearer SECRET'",
+        "[[rate_limit]]\n'sk-SECRET-7' = 'paid'",
+        "[[route]]\nrequest_headers.remove = 'Authorization: SECRET'",
+        "SECRET",
     ] {
         let error = mistake(text);
-        assert!(!format!("{error} {error:?}").contains("SECRET"), "{error}");
+        let printed = format!("{error} {error:?} {:?}", error.excerpt());
+        assert!(!printed.contains("SECRET"), "{printed}");
+    }
+    let error = mistake(&table("load_shed", "wait = '${CARGO_PKG_NAME}'"));
+    assert!(error.cause().contains("\"${CARGO_PKG_NAME}\" is not a time"), "{error}");
+}
+
+#[test]
+fn a_huge_line_gets_a_short_error() {
+    for text in [
+        format!("a=[{}", "1,".repeat(4_000_000)),
+        format!("a=[{}}}", "1,".repeat(10_000)),
+        table("load_shed", &format!("wait = '{}'", "x".repeat(100_000))),
+    ] {
+        let mut error = None;
+        let memory = allocation_counter::measure(|| error = Some(mistake(&text)));
+        assert!(memory.bytes_max < 50 << 20, "{memory:?}");
+        let error = error.unwrap();
+        assert!(format!("{error}{}", error.excerpt().unwrap()).len() < 1_000, "{error}");
     }
 }
 

@@ -5,9 +5,19 @@ mod values;
 
 use std::num::{NonZeroU16, NonZeroU32};
 
+use serde::{Deserialize, Deserializer, de};
+
 pub use self::route::{HeaderEdits, Health, Protocol, Route, RouteFallback};
 pub use self::values::{Address, HeaderSize, Timeout, UpstreamUrl};
 use crate::{FilePath, Located, Time};
+
+const MAX_THREADS: u16 = 1024;
+
+fn thread_count<'de, D: Deserializer<'de>>(input: D) -> Result<Option<NonZeroU16>, D::Error> {
+    let count = u16::deserialize(input).ok().filter(|&count| count <= MAX_THREADS);
+    let problem = || de::Error::custom(format!("give a whole number from 1 to {MAX_THREADS}"));
+    count.and_then(NonZeroU16::new).map(Some).ok_or_else(problem)
+}
 
 table! {
     /// How the gateway listens, and what it allows its clients.
@@ -18,6 +28,8 @@ table! {
         /// The address of the admin page, `/metrics` and `/healthz`. Default: none.
         pub admin: Option<Address>,
         /// The threads that serve. Default: the cores that the process may use.
+        #[serde(default, deserialize_with = "thread_count")]
+        #[cfg_attr(test, schemars(range(max = MAX_THREADS)))]
         pub threads: Option<NonZeroU16>,
         /// Serves HTTPS with this certificate.
         pub tls: Option<Located<Tls>>,

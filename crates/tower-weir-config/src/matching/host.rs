@@ -116,8 +116,8 @@ impl<'a> Host<'a> {
 
     /// The names under which a pattern that matches it can be filed: `a.b.c`, `.b.c` and `.c`.
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
-        const LONGEST_DOMAIN: usize = 255;
-        let dots = self.name.bytes().enumerate().rev().take(LONGEST_DOMAIN);
+        const MAX_DOMAIN_LENGTH: usize = 255;
+        let dots = self.name.bytes().enumerate().rev().take(MAX_DOMAIN_LENGTH);
         let domains = dots.filter(|&(_, byte)| byte == b'.').map(|(dot, _)| &self.name[dot..]);
         domains.chain([&*self.name])
     }

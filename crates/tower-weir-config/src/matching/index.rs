@@ -52,12 +52,12 @@ pub(super) type Filing<'a> = Option<&'a (HeaderName, HeaderTest)>;
 impl PathIndex {
     pub(super) fn insert(&mut self, id: Id, rule: &Match, header: Filing<'_>) {
         // Many paths times many hosts or values would make the index outgrow the file.
-        const MOST_COPIES: usize = 16;
+        const MAX_COPIES: usize = 16;
         let copies = rule.paths.len().max(1);
-        let by_host = copies.min(rule.hosts.len()) <= MOST_COPIES;
+        let by_host = copies.min(rule.hosts.len()) <= MAX_COPIES;
         let copies = if by_host { copies * rule.hosts.len().max(1) } else { copies };
         let header = header.filter(|(_, test)| match test {
-            HeaderTest::OneOf(values) => copies.min(values.len()) <= MOST_COPIES,
+            HeaderTest::OneOf(values) => copies.min(values.len()) <= MAX_COPIES,
             HeaderTest::Present(_) => true,
         });
         let file = |slot: &mut Option<Box<HostIndex>>| {

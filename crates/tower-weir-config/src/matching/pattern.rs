@@ -6,7 +6,7 @@ use std::str::FromStr;
 use super::spelling::decode_unreserved;
 
 /// Matching recurses once for each segment of a pattern.
-const MOST_SEGMENTS: usize = 64;
+const MAX_SEGMENTS: usize = 64;
 
 /// A path in axum's syntax: `/users/{id}`, `/files/{*rest}`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -189,8 +189,8 @@ impl FromStr for PathPattern {
             ));
         };
         let mut pieces: Vec<_> = rest.split('/').collect();
-        if pieces.len() > MOST_SEGMENTS {
-            return Err(format!("a path has at most {MOST_SEGMENTS} segments"));
+        if pieces.len() > MAX_SEGMENTS {
+            return Err(format!("a path has at most {MAX_SEGMENTS} segments"));
         }
         let last = pieces.last().copied().unwrap_or_default();
         let end = match last.strip_prefix("{*").and_then(|name| name.strip_suffix('}')) {

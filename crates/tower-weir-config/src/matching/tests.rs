@@ -2,10 +2,10 @@ use http::Request;
 use http::request::Parts;
 
 use super::*;
-use crate::{Exemption, Source};
+use crate::{Exemption, SourceFile};
 
 fn rule(keys: &str) -> Match {
-    Source::new(&keys.replace("; ", "\n")).parse::<Exemption>().unwrap().matching()
+    SourceFile::new(&keys.replace("; ", "\n")).parse::<Exemption>().unwrap().matching()
 }
 
 fn request(method: &str, target: &str, headers: &[(&str, &str)]) -> Parts {

@@ -1,6 +1,6 @@
 //! `[[circuit_breaker]]`.
 
-use crate::{KeyChoice, List, OneOrMore, Replies, Share, Time};
+use crate::{KeyChoice, List, OneOrMore, Share, StatusPattern, Time};
 
 rule! {
     refusing
@@ -48,13 +48,13 @@ table! {
     pub struct Classify {
         /// Responses that count against the service.
         #[serde(default)]
-        pub failure: List<Replies>,
+        pub failure: List<StatusPattern>,
         /// Responses that count for it.
         #[serde(default)]
-        pub success: List<Replies>,
+        pub success: List<StatusPattern>,
         /// Responses that do not count.
         #[serde(default)]
-        pub neither: List<Replies>,
+        pub neither: List<StatusPattern>,
     }
 }
 

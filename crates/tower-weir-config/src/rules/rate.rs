@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, de};
 use crate::value::plain_word;
 use crate::{
     HeaderName, HeaderTest, Headers, KeyChoice, List, Located, Match, Network, OneOrMore, Quantity,
-    Replies, Secret, Time,
+    Secret, StatusPattern, Time,
 };
 
 /// Declares, with `$declare!`, a table that has the keys of a limit.
@@ -88,7 +88,7 @@ with_limit! {
         pub cost: List<Cost>,
         /// Counts only requests with these responses, such as `[401, 403]`.
         #[serde(default)]
-        pub count_if: OneOrMore<Replies>,
+        pub count_if: OneOrMore<StatusPattern>,
         /// The response header that gives a request's true cost, as `header:NAME`.
         pub settle: Option<CostHeader>,
         /// Makes the unit a byte of response body.

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use super::{HeaderName, plain_word};
-use crate::explain;
+use crate::{explain, redact};
 
 /// One thing that a key can be made from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,9 +44,9 @@ impl FromStr for KeyChoice {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const MOST_CHOICES: usize = 8;
-        if text.split('|').count() > MOST_CHOICES {
-            return Err(format!("a key has at most {MOST_CHOICES} choices"));
+        const MAX_CHOICES: usize = 8;
+        if text.split('|').count() > MAX_CHOICES {
+            return Err(format!("a key has at most {MAX_CHOICES} choices"));
         }
         text.split('|').map(str::parse).collect::<Result<_, _>>().map(Self)
     }
@@ -61,7 +61,7 @@ impl FromStr for KeyPart {
         let (kind, name) = text.split_once(':').unwrap_or((text, ""));
         let (kind, name) = (plain_word(kind), name.trim());
         if name.contains([',', ' ']) {
-            return Err(format!("{text:?} is several keys: write [\"a\", \"b\"] or \"a | b\""));
+            return Err("for several keys, write [\"a\", \"b\"] or \"a | b\"".into());
         }
         Ok(match (&*kind, name) {
             ("client-ip", "") => Self::ClientIp,
@@ -78,7 +78,7 @@ impl FromStr for KeyPart {
             ("cookie", name) => Self::Cookie(name.into()),
             ("param", name) => Self::Param(name.into()),
             _ => {
-                let name = if name.is_empty() { "NAME" } else { name };
+                let name = if redact::is_name(name) && !name.is_empty() { name } else { "NAME" };
                 let named = NAMED.map(|kind| format!("{kind}:{name}"));
                 let known: Vec<_> = named.iter().map(String::as_str).chain(BARE).collect();
                 return Err(explain::unknown("key", text.trim(), &known));

@@ -5,7 +5,7 @@ use std::ops::{Deref, Range};
 
 use serde::{Deserialize, Deserializer};
 
-/// A value or table that a [`Source`](crate::Source) can point at. Equality ignores the place.
+/// A value or table that a [`SourceFile`](crate::SourceFile) can point at. Equality ignores the place.
 ///
 /// It cannot be the item of a [`List`](crate::List): put the list inside it.
 #[derive(Clone, Default)]

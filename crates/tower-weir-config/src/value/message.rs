@@ -51,7 +51,11 @@ impl FromStr for HeaderName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        text.trim().parse().map(Self).map_err(|_| format!("{text:?} is not a header name"))
+        text.trim().parse().map(Self).map_err(|_| match text.split_once([':', '=']) {
+            // The value may be a credential.
+            Some((name, _)) => format!("give the header's name alone, as in {:?}", name.trim()),
+            None => format!("{text:?} is not a header name"),
+        })
     }
 }
 
@@ -104,14 +108,14 @@ impl<'de, V: Deserialize<'de>> de::Visitor<'de> for Fields<V> {
     }
 
     fn visit_map<A: de::MapAccess<'de>>(self, mut table: A) -> Result<Headers<V>, A::Error> {
-        const MOST_HEADERS: usize = 100;
+        const MAX_HEADERS: usize = 100;
         let mut fields = Vec::new();
         while let Some((HeaderName(name), value)) = table.next_entry()? {
             if fields.iter().any(|(earlier, _)| *earlier == name) {
                 return Err(de::Error::custom(format!("`{name}` is given twice")));
             }
-            if fields.len() == MOST_HEADERS {
-                return Err(de::Error::custom(format!("more than {MOST_HEADERS} headers")));
+            if fields.len() == MAX_HEADERS {
+                return Err(de::Error::custom(format!("more than {MAX_HEADERS} headers")));
             }
             fields.push((name, value));
         }

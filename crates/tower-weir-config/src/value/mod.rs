@@ -4,8 +4,8 @@ mod key;
 mod list;
 mod located;
 mod message;
-mod replies;
 mod scalar;
+mod status;
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -17,8 +17,8 @@ pub use self::key::{KeyChoice, KeyPart};
 pub use self::list::{List, OneOrMore};
 pub use self::located::Located;
 pub use self::message::{FixedResponse, HeaderName, HeaderValue, Headers, Method, Status};
-pub use self::replies::Replies;
 pub use self::scalar::{FilePath, Network, Quantity, Secret, Share, Time};
+pub use self::status::StatusPattern;
 
 /// Hands a string to `T::from_str`, and a bare number too, so that `T` can say what it lacks.
 pub(crate) struct Text<T> {

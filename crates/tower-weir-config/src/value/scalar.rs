@@ -66,7 +66,7 @@ impl FromStr for Quantity {
     }
 }
 
-/// A path relative to the file it is written in. [`Source::resolve`](crate::Source::resolve) says
+/// A path relative to the file it is written in. [`SourceFile::resolve`](crate::SourceFile::resolve) says
 /// where it leads.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct FilePath(pub(crate) PathBuf);
@@ -77,7 +77,14 @@ impl FromStr for FilePath {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, &'static str> {
-        if text.trim().is_empty() { Err("the path is empty") } else { Ok(Self(text.into())) }
+        if text.trim().is_empty() {
+            return Err("the path is empty");
+        }
+        // Errors quote paths, and this may be a private key.
+        if text.contains("-----BEGIN") || text.trim().contains('\n') {
+            return Err("give the path of a file, not its contents");
+        }
+        Ok(Self(text.into()))
     }
 }
 

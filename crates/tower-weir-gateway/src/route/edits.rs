@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
-use tower_weir_config::{HeaderEdits, Located, PolicyError, Source};
+use tower_weir_config::{HeaderEdits, Located, PolicyError, SourceFile};
 
 /// [`HeaderEdits`] that leave a message's framing alone.
 #[derive(Debug)]
@@ -12,7 +12,7 @@ impl Edits {
     /// `None` if there are none.
     pub(crate) fn new(
         edits: &Located<HeaderEdits>,
-        source: &Source,
+        source: &SourceFile,
     ) -> Result<Option<Self>, PolicyError> {
         let frames =
             |name| matches!(name, &CONNECTION | &CONTENT_LENGTH | &TRANSFER_ENCODING | &UPGRADE);

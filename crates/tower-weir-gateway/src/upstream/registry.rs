@@ -11,7 +11,7 @@ use http::uri::Scheme;
 use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use tower_weir::{AnyHandle, CircuitBreakerLayer};
-use tower_weir_config::{Health, Protocol, Route, Source, Timeout, UpstreamUrl};
+use tower_weir_config::{Health, Protocol, Route, SourceFile, Timeout, UpstreamUrl};
 
 use super::Upstream;
 use super::dial::Dialer;
@@ -51,7 +51,7 @@ impl Registry {
         &mut self,
         url: &UpstreamUrl,
         route: &Route,
-        source: &Source,
+        source: &SourceFile,
     ) -> Result<Arc<Upstream>, String> {
         let ca = route.ca.as_ref().map(|ca| source.resolve(ca));
         let recipe = Recipe {

@@ -5,7 +5,7 @@ use std::path::Path;
 use bytes::Bytes;
 use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TRANSFER_ENCODING};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
-use tower_weir_config::{Delay, JsonValue, Match, MockAnswer, Source};
+use tower_weir_config::{Delay, JsonValue, Match, MockAnswer, SourceFile};
 
 use super::condition::from_toml;
 use super::context::Context;
@@ -37,7 +37,7 @@ impl Answer {
         written: &MockAnswer,
         usual_status: StatusCode,
         head: &Match,
-        source: &Source,
+        source: &SourceFile,
         on_read: OnRead<'_>,
     ) -> Result<Self, String> {
         let template = |text: &str, context| match written.quote {
@@ -117,7 +117,7 @@ pub(super) async fn pause(delay: Option<Delay>) {
 /// The body, and the media type that it seems to have.
 fn body(
     written: &MockAnswer,
-    source: &Source,
+    source: &SourceFile,
     on_read: OnRead<'_>,
 ) -> Result<(Bytes, Option<&'static str>), String> {
     let (body, known_type) = match (&written.body, &written.json, &written.file) {

@@ -14,7 +14,7 @@ use http::{HeaderValue, StatusCode, header};
 use http_body::Body;
 use tower_weir_concurrency::{ConcurrencyLayer, ConcurrencyLimiter, ConcurrencyPermit};
 use tower_weir_config::{
-    Delay, Located, Matcher, MockRule, PolicyError, PolicyFile, Share, Source,
+    Delay, Located, Matcher, MockRule, PolicyError, PolicyFile, Share, SourceFile,
 };
 
 use self::answer::Answer;
@@ -133,7 +133,7 @@ impl Rules {
 impl Rule {
     fn new(
         table: &Located<MockRule>,
-        source: &Source,
+        source: &SourceFile,
         on_read: OnRead<'_>,
     ) -> Result<Self, PolicyError> {
         let invalid = |key: &str, problem: &str| source.error_in(table, key, problem);

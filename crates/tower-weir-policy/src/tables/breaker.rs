@@ -1,7 +1,7 @@
 //! `[[circuit_breaker]]`.
 
 use tower_weir_breaker::{CircuitBreakerGuard, CircuitBreakerHandle, CircuitBreakerLayer};
-use tower_weir_config::{BreakerRule, Classify, Forced, KeyChoice, KeyPart, Replies};
+use tower_weir_config::{BreakerRule, Classify, Forced, KeyChoice, KeyPart, StatusPattern};
 use tower_weir_core::{Outcome, Reply};
 
 use super::{Readied, Site, Table};
@@ -64,21 +64,21 @@ fn classifier(
         (&table.success, Outcome::Success),
         (&table.neither, Outcome::Neither),
     ];
-    let mut listed: Vec<(Replies, Outcome)> = Vec::new();
+    let mut listed: Vec<(StatusPattern, Outcome)> = Vec::new();
     for (list, outcome) in lists {
-        for &replies in list.iter() {
-            match listed.iter().find(|(earlier, _)| *earlier == replies) {
-                None => listed.push((replies, outcome)),
+        for &pattern in list.iter() {
+            match listed.iter().find(|(earlier, _)| *earlier == pattern) {
+                None => listed.push((pattern, outcome)),
                 Some(&(_, earlier)) if earlier == outcome => {}
                 Some(_) => return Err("a status is listed under two outcomes"),
             }
         }
     }
-    listed.sort_by_key(|(replies, _)| matches!(replies, Replies::Class(_)));
+    listed.sort_by_key(|(pattern, _)| matches!(pattern, StatusPattern::Class(_)));
     Ok(move |reply: Reply<'_>| {
-        let found = listed.iter().find(|(replies, _)| match reply {
-            Reply::Head(head) => replies.has_status(head.status),
-            Reply::GrpcStatus(code) => *replies == Replies::Grpc(code),
+        let found = listed.iter().find(|(pattern, _)| match reply {
+            Reply::Head(head) => pattern.has_status(head.status),
+            Reply::GrpcStatus(code) => *pattern == StatusPattern::Grpc(code),
             _ => false,
         });
         found.map(|&(_, outcome)| outcome)

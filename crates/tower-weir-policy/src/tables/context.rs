@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use tower_weir_config::{HeaderName, List, Located, Network, PolicyError, PolicyFile, Source};
+use tower_weir_config::{HeaderName, List, Located, Network, PolicyError, PolicyFile, SourceFile};
 use tower_weir_core::key::{self, ClientIp};
 use tower_weir_core::{BuildError, Clock};
 
@@ -13,7 +13,7 @@ use crate::builder::Listener;
 /// The parts of a policy that all its rules depend on.
 pub(crate) struct Context {
     pub(crate) client: ClientIp,
-    pub(super) source: Source,
+    pub(super) source: SourceFile,
     pub(super) clock: Option<Clock>,
     pub(super) listeners: Vec<Listener>,
     pub(super) store: Option<Store>,

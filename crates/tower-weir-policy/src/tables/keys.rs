@@ -9,7 +9,7 @@ use tower_weir_core::key::{self, AllowList, Key};
 
 use super::Site;
 
-const MOST_PARTS: usize = 16;
+const MAX_PARTS: usize = 16;
 
 /// Hashes as a `str` does, and seldom allocates.
 struct Text(SmallVec<[u8; 64]>);
@@ -34,8 +34,8 @@ impl<T: RuleTable> Site<'_, T> {
         setting: &str,
         parts: &[KeyChoice],
     ) -> Result<Option<Key>, PolicyError> {
-        if parts.len() > MOST_PARTS {
-            return Err(self.error(setting, format!("a key has at most {MOST_PARTS} parts")));
+        if parts.len() > MAX_PARTS {
+            return Err(self.error(setting, format!("a key has at most {MAX_PARTS} parts")));
         }
         let choose = |choice: &KeyChoice| {
             let keys = choice.0.iter().filter_map(|part| self.part(part).transpose());

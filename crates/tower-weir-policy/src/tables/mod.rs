@@ -24,8 +24,8 @@ use self::context::Site;
 use crate::reload::Version;
 use crate::rule::{AnyRule, Kind, Stage};
 
-const MOST_RULES: usize = 10_000;
-const MOST_ALERTS: usize = 32;
+const MAX_RULES: usize = 10_000;
+const MAX_ALERTS: usize = 32;
 
 /// A table that a layer is built from.
 trait Table: RuleTable + Clone + Send + Sync + 'static {
@@ -91,8 +91,8 @@ fn plan_kind<T: Table>(
     old: &Version,
     planned: &mut Vec<Planned>,
 ) -> Result<(), PolicyError> {
-    if let Some(one_too_many) = tables.get(MOST_RULES - planned.len()) {
-        let cause = format!("a policy has at most {MOST_RULES} rules");
+    if let Some(one_too_many) = tables.get(MAX_RULES - planned.len()) {
+        let cause = format!("a policy has at most {MAX_RULES} rules");
         return Err(context.source.error(one_too_many, cause));
     }
     let earlier = old.set.rules.iter().zip(&old.origins).filter_map(|(rule, origin)| {
@@ -179,10 +179,10 @@ fn names<'a, T: Table>(
 }
 
 pub(crate) fn webhooks(file: &PolicyFile) -> Result<Vec<Webhook>, PolicyError> {
-    if let Some(one_too_many) = file.alert.get(MOST_ALERTS) {
+    if let Some(one_too_many) = file.alert.get(MAX_ALERTS) {
         return Err(file
             .source
-            .error(one_too_many, format!("a policy has at most {MOST_ALERTS} alerts")));
+            .error(one_too_many, format!("a policy has at most {MAX_ALERTS} alerts")));
     }
     let webhooks = file.alert.iter().map(|alert| {
         let format = match alert.format {

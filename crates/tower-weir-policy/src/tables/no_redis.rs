@@ -1,6 +1,6 @@
 //! `[redis]` in a build without Redis, where it is a mistake only once a rule needs it.
 
-use tower_weir_config::{Located, PolicyError, Redis, Source};
+use tower_weir_config::{Located, PolicyError, Redis, SourceFile};
 use tower_weir_rate::shared::Sharing;
 
 #[derive(PartialEq)]
@@ -9,7 +9,7 @@ pub(super) struct Store;
 impl Store {
     pub(super) fn new(
         _: &Located<Redis>,
-        _: &Source,
+        _: &SourceFile,
         _: Option<&Self>,
     ) -> Result<Self, PolicyError> {
         Ok(Self)

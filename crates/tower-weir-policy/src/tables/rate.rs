@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::{request, response};
 use tower_weir_config::{
     Algorithm, Cost, CostHeader, FieldStyle, HeadersOrSwitch, LimitTable, Located, Match, Matcher,
-    PlanTable, PolicyError, RateRule, Replies, Sharing,
+    PlanTable, PolicyError, RateRule, Sharing, StatusPattern,
 };
 use tower_weir_core::key::AllowList;
 use tower_weir_core::{BuildError, grpc};
@@ -19,7 +19,7 @@ use tower_weir_rate::{
 use super::redis::Store;
 use super::{Readied, Site, Table};
 
-const MOST_PLANS: usize = 100;
+const MAX_PLANS: usize = 100;
 
 impl Table for RateRule {
     type Guard = RateLimitGuard;
@@ -115,8 +115,8 @@ impl Site<'_, RateRule> {
         let mut audiences: Vec<Audience> = Vec::new();
         for plan in &self.table.plan {
             let source = &self.context.source;
-            if audiences.len() == MOST_PLANS {
-                return Err(source.error(plan, format!("a rule has at most {MOST_PLANS} plans")));
+            if audiences.len() == MAX_PLANS {
+                return Err(source.error(plan, format!("a rule has at most {MAX_PLANS} plans")));
             }
             if audiences.iter().any(|earlier| *earlier.plan == plan.name) {
                 return Err(source.error_in(
@@ -234,12 +234,12 @@ fn cost(entries: &[Cost]) -> Option<impl Fn(&request::Parts) -> u64 + Send + Syn
 }
 
 fn count_if(
-    listed: &[Replies],
+    listed: &[StatusPattern],
 ) -> Option<impl Fn(&response::Parts) -> bool + Send + Sync + 'static> {
     let listed = listed.to_vec();
     (!listed.is_empty()).then_some(move |head: &response::Parts| {
-        let code = grpc::status(&head.headers).map(Replies::Grpc);
-        listed.iter().any(|&replies| replies.has_status(head.status) || Some(replies) == code)
+        let code = grpc::status(&head.headers).map(StatusPattern::Grpc);
+        listed.iter().any(|&pattern| pattern.has_status(head.status) || Some(pattern) == code)
     })
 }
 

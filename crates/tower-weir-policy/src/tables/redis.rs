@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use tower_weir_config::{FilePath, Located, PolicyError, Redis, Secret, Source};
+use tower_weir_config::{FilePath, Located, PolicyError, Redis, Secret, SourceFile};
 use tower_weir_rate::shared::Sharing;
 use tower_weir_redis::{RedisStore, RedisStoreBuilder};
 
@@ -16,7 +16,7 @@ pub(super) struct Store {
 impl Store {
     pub(super) fn new(
         table: &Located<Redis>,
-        source: &Source,
+        source: &SourceFile,
         old: Option<&Self>,
     ) -> Result<Self, PolicyError> {
         let settings = settings(table, source)?;
@@ -44,7 +44,7 @@ impl PartialEq for Store {
     }
 }
 
-fn settings(table: &Located<Redis>, source: &Source) -> Result<RedisStoreBuilder, PolicyError> {
+fn settings(table: &Located<Redis>, source: &SourceFile) -> Result<RedisStoreBuilder, PolicyError> {
     let read = |key, path: &Option<FilePath>| {
         let read = path.as_ref().map(|path| source.resolve(path)).map(|path| {
             fs::read(&path).map_err(|error| format!("{} cannot be read: {error}", path.display()))

@@ -10,7 +10,7 @@ pub(crate) fn run(path: &Path) -> Result<(), Failure> {
     let extension = path.extension().unwrap_or_default();
     let is_description =
         ["yaml", "yml", "json"].iter().any(|it| extension.eq_ignore_ascii_case(it));
-    let file = PolicyFile::read(path).inspect_err(|_| {
+    let file = PolicyFile::read_non_empty(path).inspect_err(|_| {
         if is_description {
             eprintln!("note: `check` reads TOML policies; `weir mock` serves an API description");
         }

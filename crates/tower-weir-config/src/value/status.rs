@@ -28,7 +28,7 @@ const GRPC_CODES: [&str; 17] = [
 
 /// The responses with one status, one class of status, or one gRPC status.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Replies {
+pub enum StatusPattern {
     /// `404`
     Status(u16),
     /// `"4xx"`, as its first digit.
@@ -37,19 +37,19 @@ pub enum Replies {
     Grpc(u8),
 }
 
-from_text!(Replies, "a status such as 404, \"5xx\" or \"unavailable\"", {
+from_text!(StatusPattern, "a status such as 404, \"5xx\" or \"unavailable\"", {
     "type": ["integer", "string"], "minimum": 100, "maximum": 599,
     "examples": [404, "5xx", "unavailable"]
 });
 
-impl Replies {
+impl StatusPattern {
     /// Whether a response with this HTTP status is one of them.
     pub fn has_status(self, status: http::StatusCode) -> bool {
         self == Self::Status(status.as_u16()) || self == Self::Class(status.as_u16() / 100)
     }
 }
 
-impl FromStr for Replies {
+impl FromStr for StatusPattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
