@@ -1,4 +1,4 @@
-//! `headers`.
+//! The conditions of `headers`.
 
 use std::fmt;
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 use crate::{HeaderValue, OneOrMore};
 
 /// What a request's header must be.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum HeaderTest {
     /// One of its lines is exactly one of these.
     OneOf(OneOrMore<HeaderValue>),
@@ -34,6 +34,15 @@ impl HeaderTest {
         }
     }
 
+    /// A value that passes, or `None` if the header must be absent.
+    pub(super) fn example(&self) -> Option<http::HeaderValue> {
+        match self {
+            Self::OneOf(values) => values.first().map(|value| value.0.clone()),
+            Self::Present(wanted) => wanted.then(|| http::HeaderValue::from_static("")),
+        }
+    }
+
+    /// Whether every request that passes `other` passes this too.
     pub(super) fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::OneOf(ours), Self::OneOf(theirs)) => theirs.iter().all(|v| ours.contains(v)),

@@ -1,4 +1,4 @@
-//! `host`.
+//! The patterns of `host`, and the hosts that a request names.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -10,7 +10,7 @@ use http::uri::Authority;
 
 /// A host in any letter case, or `*.` and a domain for all hosts below it. Without a port it
 /// matches on every port.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HostPattern {
     /// In lower case. For a wildcard it starts with the dot.
     pub(super) name: String,
@@ -33,9 +33,14 @@ impl HostPattern {
                 .is_none_or(|port| host.port.map_or(port == 80 || port == 443, |sent| sent == port))
     }
 
+    /// Whether every host that `other` matches is matched by this too.
     pub(super) fn covers(&self, other: &Self) -> bool {
-        self.matches(&Host { name: (&other.name).into(), port: self.port })
-            && (self.port.is_none() || self.port == other.port)
+        self.matches(&other.example()) && (self.port.is_none() || self.port == other.port)
+    }
+
+    /// A host that it matches.
+    pub(super) fn example(&self) -> Host<'_> {
+        Host { name: (&self.name).into(), port: self.port }
     }
 }
 
@@ -97,7 +102,7 @@ impl<'a> Host<'a> {
         Self { name: if upper { name.to_ascii_lowercase().into() } else { name.into() }, port }
     }
 
-    /// The one that outranks the others.
+    /// The request's host by RFC 9112, section 3.2.2: the target's authority, or else `Host`.
     pub(super) fn of(request: &'a Parts) -> Self {
         Self::all(request).next().unwrap_or_default()
     }
@@ -114,7 +119,7 @@ impl<'a> Host<'a> {
             .map(Self::new)
     }
 
-    /// The names under which a pattern that matches it can be filed: `a.b.c`, `.b.c` and `.c`.
+    /// The names under which a pattern that matches it can be indexed: `a.b.c`, `.b.c` and `.c`.
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
         const MAX_DOMAIN_LENGTH: usize = 255;
         let dots = self.name.bytes().enumerate().rev().take(MAX_DOMAIN_LENGTH);

@@ -1,10 +1,12 @@
-//! Rules filed by path, then host, then one header, so that a request meets only likely ones.
+//! An index of rules: a trie of path segments, whose nodes are indexed by host and then by one
+//! header. A lookup gives candidates, which the caller checks in full.
 
 use foldhash::HashMap;
 use http::{HeaderMap, HeaderName};
 
+use super::case::fold;
 use super::host::Host;
-use super::pattern::{Affixes, End, Segment, next_segment};
+use super::pattern::{End, Segment, next_segment, split_affixes};
 use super::{HeaderTest, Match};
 
 /// A rule's place in the list that the index was made from.
@@ -14,18 +16,29 @@ pub(super) type Id = u32;
 pub(super) struct Query<'a> {
     pub(super) host: &'a Host<'a>,
     pub(super) headers: &'a HeaderMap,
-    pub(super) ignore_last_slash: bool,
+    pub(super) ignore_trailing_slash: bool,
 }
 
-/// A tree of path segments.
+/// A node of the trie. Its keys are in lower case, so that one lookup serves both kinds of server.
 #[derive(Debug, Default)]
 pub(super) struct PathIndex {
     literals: HashMap<Box<str>, PathIndex>,
-    params: Vec<(Affixes, PathIndex)>,
+    /// The child for a parameter that is a whole segment.
+    param: Option<Box<PathIndex>>,
+    /// The children for parameters with text around them, as in `v{n}.json`.
+    affixed: Vec<AffixGroup>,
+    // The rules whose patterns end at this node, by their `End`.
     here: Option<Box<HostIndex>>,
     with_slash: Option<Box<HostIndex>>,
     below: Option<Box<HostIndex>>,
     here_or_below: Option<Box<HostIndex>>,
+}
+
+/// Parameters whose affixes have the same lengths, so that a segment splits in only one way.
+#[derive(Debug, Default)]
+struct AffixGroup {
+    lengths: (usize, usize),
+    by_prefix_then_suffix: HashMap<Box<str>, HashMap<Box<str>, PathIndex>>,
 }
 
 #[derive(Debug, Default)]
@@ -46,11 +59,11 @@ struct ValueIndex {
     exact: HashMap<Box<[u8]>, Vec<Id>>,
 }
 
-/// The header that a rule is filed under, if it needs one.
-pub(super) type Filing<'a> = Option<&'a (HeaderName, HeaderTest)>;
+/// The header condition under which a rule is indexed, if it has one.
+type IndexedHeader<'a> = Option<&'a (HeaderName, HeaderTest)>;
 
 impl PathIndex {
-    pub(super) fn insert(&mut self, id: Id, rule: &Match, header: Filing<'_>) {
+    pub(super) fn insert(&mut self, id: Id, rule: &Match, header: IndexedHeader<'_>) {
         // Many paths times many hosts or values would make the index outgrow the file.
         const MAX_COPIES: usize = 16;
         let copies = rule.paths.len().max(1);
@@ -60,7 +73,7 @@ impl PathIndex {
             HeaderTest::OneOf(values) => copies.min(values.len()) <= MAX_COPIES,
             HeaderTest::Present(_) => true,
         });
-        let file = |slot: &mut Option<Box<HostIndex>>| {
+        let add_to = |slot: &mut Option<Box<HostIndex>>| {
             let index = slot.get_or_insert_default();
             if rule.hosts.is_empty() || !by_host {
                 return index.any.insert(id, header);
@@ -70,11 +83,11 @@ impl PathIndex {
             }
         };
         if rule.paths.is_empty() {
-            file(&mut self.here_or_below);
+            add_to(&mut self.here_or_below);
         }
         for pattern in &rule.paths {
             let node = pattern.segments.iter().fold(&mut *self, Self::child);
-            file(match pattern.end {
+            add_to(match pattern.end {
                 End::Nothing => &mut node.here,
                 End::Slash => &mut node.with_slash,
                 End::Rest(_) => &mut node.below,
@@ -84,20 +97,26 @@ impl PathIndex {
     }
 
     fn child(&mut self, segment: &Segment) -> &mut Self {
-        match segment {
-            Segment::Literal(text) => self.literals.entry(text.as_str().into()).or_default(),
-            Segment::Param { around, .. } => {
-                let known = self.params.iter().position(|(known, _)| known == around);
-                let at = known.unwrap_or_else(|| {
-                    self.params.push((around.clone(), Self::default()));
-                    self.params.len() - 1
-                });
-                &mut self.params[at].1
-            }
+        let key = |text: &str| fold(text, |folded| Box::<str>::from(folded));
+        let around = match segment {
+            Segment::Literal(text) => return self.literals.entry(key(text)).or_default(),
+            Segment::Param { around, .. } => around,
+        };
+        let lengths = (around.prefix.len(), around.suffix.len());
+        if lengths == (0, 0) {
+            return self.param.get_or_insert_default();
         }
+        let at = self.affixed.iter().position(|group| group.lengths == lengths);
+        let at = at.unwrap_or_else(|| {
+            self.affixed.push(AffixGroup { lengths, ..AffixGroup::default() });
+            self.affixed.len() - 1
+        });
+        let by_suffix = self.affixed[at].by_prefix_then_suffix.entry(key(&around.prefix));
+        by_suffix.or_default().entry(key(&around.suffix)).or_default()
     }
 
-    /// Gives every rule whose path matches and whose other conditions may, perhaps more than once.
+    /// Gives every rule that matches `path`, which is in lower case, and whose other conditions
+    /// may. Each slice is in order, and a rule may be in several.
     pub(super) fn find(&self, path: &str, query: &Query<'_>, found: &mut impl FnMut(&[Id])) {
         let mut look_in = |index: &Option<Box<HostIndex>>, applies: bool| {
             if applies && let Some(index) = index {
@@ -106,22 +125,30 @@ impl PathIndex {
         };
         look_in(&self.here_or_below, true);
         if path.len() <= 1 {
-            look_in(&self.here, query.ignore_last_slash || path.is_empty());
-            return look_in(&self.with_slash, query.ignore_last_slash || path == "/");
+            look_in(&self.here, query.ignore_trailing_slash || path.is_empty());
+            return look_in(&self.with_slash, query.ignore_trailing_slash || path == "/");
         }
         look_in(&self.below, true);
-        if self.literals.is_empty() && self.params.is_empty() {
+        if self.literals.is_empty() && self.param.is_none() && self.affixed.is_empty() {
             return;
         }
         let Some((segment, rest)) = next_segment(path) else { return };
         if let Some(child) = self.literals.get(segment) {
             child.find(rest, query, found);
         }
-        for (around, child) in &self.params {
-            if around.strip(segment).is_some() {
-                child.find(rest, query, found);
-            }
+        if let Some(child) = self.param.as_ref().filter(|_| !segment.is_empty()) {
+            child.find(rest, query, found);
         }
+        for child in self.affixed.iter().filter_map(|group| group.child(segment)) {
+            child.find(rest, query, found);
+        }
+    }
+}
+
+impl AffixGroup {
+    fn child(&self, segment: &str) -> Option<&PathIndex> {
+        let (prefix, _, suffix) = split_affixes(segment, self.lengths.0, self.lengths.1)?;
+        self.by_prefix_then_suffix.get(prefix)?.get(suffix)
     }
 }
 
@@ -137,7 +164,7 @@ impl HostIndex {
 }
 
 impl HeaderIndex {
-    fn insert(&mut self, id: Id, header: Filing<'_>) {
+    fn insert(&mut self, id: Id, header: IndexedHeader<'_>) {
         let Some((name, test)) = header else { return self.any.push(id) };
         let index = self.named.entry(name.clone()).or_default();
         let HeaderTest::OneOf(values) = test else { return index.any.push(id) };
@@ -165,7 +192,9 @@ impl HeaderIndex {
             }
         } else {
             for (name, line) in headers {
-                self.named.get(name).into_iter().for_each(|index| look_in(index, line));
+                if let Some(index) = self.named.get(name) {
+                    look_in(index, line);
+                }
             }
         }
     }

@@ -5,27 +5,30 @@ use http::HeaderName;
 use http::request::Parts;
 use smallvec::SmallVec;
 
+use super::case::{self, Case};
 use super::host::Host;
 use super::index::{Id, PathIndex, Query};
-use super::pattern::End;
-use super::spelling::{each_reading, normalize};
-use super::{HeaderTest, Match};
+use super::pattern::{End, PathPattern};
+use super::readings::{each_reading, normalize};
+use super::{HeaderTest, HostPattern, Match, Strictness, has_small_letters};
 
 /// A list of [`Match`]es, ready to be searched. Collect one from an iterator.
 ///
-/// Servers disagree on what `//login` or `/x/../login` means, so there are three questions to ask.
+/// Servers disagree on what `//login`, `/Login` or `/x/../login` means, so there are three questions to ask.
 /// A limit applies if a request [`possibly`](Self::possibly) matches, a privilege only if it
 /// [`surely`](Self::surely) does, and a route if it does [`exactly`](Self::exactly).
 #[derive(Debug, Default)]
 pub struct Matcher {
     rules: Vec<Match>,
     index: PathIndex,
-    reads_path: bool,
-    reads_last_slash: bool,
-    reads_host: bool,
+    // What any rule has, so that a lookup can skip what no rule asks about.
+    has_paths: bool,
+    has_hosts: bool,
+    has_trailing_slashes: bool,
+    has_capitals: bool,
 }
 
-/// Places in the list that a [`Matcher`] was made from, in order.
+/// The indexes of the rules that match, in the order of the list that made the [`Matcher`].
 #[derive(Clone, Debug, Default)]
 pub struct Matches {
     ids: SmallVec<[Id; 8]>,
@@ -33,7 +36,7 @@ pub struct Matches {
 }
 
 impl Matches {
-    /// The next place, without taking it.
+    /// The next index, without taking it.
     #[inline]
     pub fn peek(&self) -> Option<usize> {
         self.ids.get(self.taken).map(|&id| id as usize)
@@ -54,32 +57,38 @@ impl Iterator for Matches {
 
     #[inline]
     fn next(&mut self) -> Option<usize> {
-        self.peek().inspect(|_| self.taken += 1)
+        let next = self.peek()?;
+        self.taken += 1;
+        Some(next)
     }
 }
 
 impl FromIterator<Match> for Matcher {
     fn from_iter<I: IntoIterator<Item = Match>>(rules: I) -> Self {
         let rules: Vec<_> = rules.into_iter().collect();
-        let mut sharers = HashMap::<_, usize>::default();
+        let mut counts = HashMap::<_, usize>::default();
         for header in rules.iter().flat_map(|rule| &rule.headers) {
-            *sharers.entry(identity(header)).or_default() += 1;
+            *counts.entry(identity(header)).or_default() += 1;
         }
         let mut index = PathIndex::default();
         for (id, rule) in (0..).zip(&rules) {
             let needed =
                 rule.headers.iter().filter(|(_, test)| *test != HeaderTest::Present(false));
-            index.insert(id, rule, needed.min_by_key(|header| sharers[&identity(header)]));
+            index.insert(id, rule, needed.min_by_key(|header| counts[&identity(header)]));
         }
-        let reads_path = rules.iter().any(|rule| !rule.paths.is_empty());
-        let reads_host = rules.iter().any(|rule| !rule.hosts.is_empty());
-        let reads_last_slash =
-            rules.iter().flat_map(|rule| &rule.paths).any(|path| path.end == End::Slash);
-        Self { rules, index, reads_path, reads_last_slash, reads_host }
+        let paths = || rules.iter().flat_map(|rule| &rule.paths);
+        Self {
+            index,
+            has_paths: paths().next().is_some(),
+            has_hosts: rules.iter().any(|rule| !rule.hosts.is_empty()),
+            has_trailing_slashes: paths().any(|path| path.end == End::Slash),
+            has_capitals: paths().any(|path| case::may_have_capitals(&path.example())),
+            rules,
+        }
     }
 }
 
-/// Enough of a condition to count the rules that share it. Each is filed under its rarest.
+/// Enough of a header condition to count the rules that share it. A rule is indexed by its rarest.
 fn identity((name, test): &(HeaderName, HeaderTest)) -> (&HeaderName, Option<&[u8]>) {
     let HeaderTest::OneOf(values) = test else { return (name, None) };
     (name, values.first().map(|value| value.0.as_bytes()))
@@ -91,11 +100,14 @@ impl Matcher {
         &self.rules
     }
 
-    /// The rules that match in any reading of the path and host, with or without a last slash.
+    /// The rules that match in any reading of the path and host, in any letter case, and with or
+    /// without a trailing slash.
     #[inline]
     pub fn possibly(&self, request: &Parts) -> Matches {
         let mut matches = Matches::default();
-        self.each_reading(request, |path, host| self.find(request, path, host, true, &mut matches));
+        self.each_reading(request, |path, host| {
+            self.find(request, path, host, Strictness::LOOSE, &mut matches);
+        });
         matches
     }
 
@@ -103,8 +115,8 @@ impl Matcher {
     #[inline]
     pub fn exactly(&self, request: &Parts) -> Matches {
         let mut matches = Matches::default();
-        let host = if self.reads_host { Host::of(request) } else { Host::default() };
-        self.find(request, &normalize(request.uri.path()), &host, false, &mut matches);
+        let host = if self.has_hosts { Host::of(request) } else { Host::default() };
+        self.find(request, &normalize(request.uri.path()), &host, Strictness::STRICT, &mut matches);
         matches
     }
 
@@ -120,23 +132,55 @@ impl Matcher {
     pub fn least<T: Ord + Copy>(&self, request: &Parts, rank: impl Fn(Option<usize>) -> T) -> T {
         let mut least = None;
         self.each_reading(request, |path, host| {
-            let slash_matters = self.reads_last_slash || path.ends_with('/');
-            for ignore_last_slash in [false, true].into_iter().take(1 + usize::from(slash_matters))
-            {
-                let mut matches = Matches::default();
-                self.find(request, path, host, ignore_last_slash, &mut matches);
-                let rank = rank(matches.next());
-                least = Some(least.map_or(rank, |least: T| least.min(rank)));
+            let slash_matters = self.has_trailing_slashes || path.ends_with('/');
+            let case_matters = self.has_capitals
+                || case::may_have_capitals(path)
+                || has_small_letters(request.method.as_str());
+            for &case in &[Case::Sensitive, Case::Insensitive][..=usize::from(case_matters)] {
+                for &ignore_trailing_slash in &[false, true][..=usize::from(slash_matters)] {
+                    let mut matches = Matches::default();
+                    let strictness = Strictness { case, ignore_trailing_slash };
+                    self.find(request, path, host, strictness, &mut matches);
+                    let rank = rank(matches.next());
+                    least = Some(least.map_or(rank, |least: T| least.min(rank)));
+                }
             }
         });
         least.unwrap_or_else(|| rank(None))
     }
 
+    /// Where the first match wins: each rule that can never win, with an earlier one that matches
+    /// all its requests. Only rules for which `always_wins` is true can shadow another.
+    pub fn shadowed(
+        &self,
+        always_wins: impl Fn(usize) -> bool,
+    ) -> impl Iterator<Item = (usize, usize)> {
+        self.rules.iter().enumerate().filter_map(move |(at, rule)| {
+            // A rule that matches all of its requests matches any one, so the index can find it.
+            let path = rule.paths.first().map(PathPattern::example).unwrap_or_default();
+            let host = rule.hosts.first().map(HostPattern::example).unwrap_or_default();
+            let headers = rule.headers.iter();
+            let headers = headers.filter_map(|(name, test)| Some((name.clone(), test.example()?)));
+            let query =
+                Query { host: &host, headers: &headers.collect(), ignore_trailing_slash: false };
+            let mut first = at;
+            case::fold(&path, |path| {
+                self.index.find(path, &query, &mut |ids| {
+                    let mut earlier =
+                        ids.iter().map(|&id| id as usize).take_while(|&id| id < first);
+                    let found = earlier.find(|&id| always_wins(id) && self.rules[id].covers(rule));
+                    first = found.unwrap_or(first);
+                });
+            });
+            (first < at).then_some((at, first))
+        })
+    }
+
     #[inline]
     fn each_reading(&self, request: &Parts, mut visit: impl FnMut(&str, &Host<'_>)) {
-        let path = if self.reads_path { request.uri.path() } else { "" };
+        let path = if self.has_paths { request.uri.path() } else { "" };
         let mut visit_host = |host: Host<'_>| each_reading(path, |path| visit(path, &host));
-        if !self.reads_host || Host::all(request).map(&mut visit_host).count() == 0 {
+        if !self.has_hosts || Host::all(request).map(&mut visit_host).count() == 0 {
             visit_host(Host::default());
         }
     }
@@ -147,14 +191,25 @@ impl Matcher {
         request: &Parts,
         path: &str,
         host: &Host<'_>,
-        loosely: bool,
+        strictness: Strictness,
         matches: &mut Matches,
     ) {
-        let query = Query { host, headers: &request.headers, ignore_last_slash: loosely };
-        self.index.find(path, &query, &mut |ids| {
-            let taken =
-                ids.iter().filter(|&&id| self.rules[id as usize].takes(request, host, loosely));
-            taken.for_each(|&id| matches.add(id));
+        let Strictness { case, ignore_trailing_slash } = strictness;
+        let query = Query { host, headers: &request.headers, ignore_trailing_slash };
+        // The index ignores letter case.
+        let recheck_path =
+            case == Case::Sensitive && (self.has_capitals || case::may_have_capitals(path));
+        case::fold(path, |folded| {
+            self.index.find(folded, &query, &mut |ids| {
+                for &id in ids {
+                    let rule = &self.rules[id as usize];
+                    if rule.matches_all_but_path(request, host, case)
+                        && (!recheck_path || rule.matches_path(path, strictness))
+                    {
+                        matches.add(id);
+                    }
+                }
+            });
         });
     }
 }

@@ -1,11 +1,12 @@
 //! Which requests a rule, a route or an exemption is about.
 
+mod case;
 mod header;
 mod host;
 mod index;
 mod matcher;
 mod pattern;
-mod spelling;
+mod readings;
 #[cfg(test)]
 mod tests;
 
@@ -17,12 +18,13 @@ use http::request::Parts;
 use percent_encoding::percent_decode_str;
 use tower_weir_core::BuildError;
 
+use self::case::Case;
 pub use self::header::HeaderTest;
 use self::host::Host;
 pub use self::host::HostPattern;
 pub use self::matcher::{Matcher, Matches};
 pub use self::pattern::{PathPattern, Prefix};
-pub use self::spelling::normalize;
+pub use self::readings::normalize;
 use crate::{HeaderName, Method};
 
 /// Conditions on a request. It must meet each kind that is given, and any one value of that kind.
@@ -33,12 +35,27 @@ use crate::{HeaderName, Method};
 /// let writes = Match::any().prefix("/api")?.method("POST")?.method("PUT")?;
 /// # Ok::<(), tower_weir_core::BuildError>(())
 /// ```
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Match {
     paths: Vec<PathPattern>,
     methods: Vec<http::Method>,
     hosts: Vec<HostPattern>,
     headers: Vec<(http::HeaderName, HeaderTest)>,
+}
+
+/// The differences between a request and a rule that a server may overlook.
+#[derive(Clone, Copy)]
+struct Strictness {
+    /// In the path and in the method.
+    case: Case,
+    ignore_trailing_slash: bool,
+}
+
+impl Strictness {
+    /// As axum routes.
+    const STRICT: Self = Self { case: Case::Sensitive, ignore_trailing_slash: false };
+    /// As Express routes.
+    const LOOSE: Self = Self { case: Case::Insensitive, ignore_trailing_slash: true };
 }
 
 fn parse<T: FromStr<Err: Display>>(setting: &'static str, text: &str) -> Result<T, BuildError> {
@@ -113,8 +130,9 @@ impl Match {
     #[doc(hidden)]
     pub fn pattern_of(&self, path: &str) -> Option<&PathPattern> {
         let mut found = None;
-        spelling::each_reading(path, |reading| {
-            found = found.or_else(|| self.paths.iter().find(|ours| ours.matches_loosely(reading)));
+        readings::each_reading(path, |reading| {
+            let matches = |ours: &&PathPattern| ours.matches(reading, Strictness::LOOSE);
+            found = found.or_else(|| self.paths.iter().find(matches));
         });
         found
     }
@@ -124,7 +142,7 @@ impl Match {
     pub fn param<'a>(&self, path: &'a str, name: &str) -> Option<Cow<'a, str>> {
         self.param_as_read(path, name).or_else(|| {
             let mut found = None;
-            spelling::each_reading(path, |reading| {
+            readings::each_reading(path, |reading| {
                 let value = || self.param_as_read(reading, name).map(Cow::into_owned);
                 found = found.take().or_else(value);
             });
@@ -142,7 +160,7 @@ impl Match {
     pub fn agreed_param<'a>(&self, path: &'a str, name: &str) -> Option<Cow<'a, str>> {
         let value = self.param(path, name)?;
         let mut agreed = true;
-        spelling::each_reading(path, |reading| {
+        readings::each_reading(path, |reading| {
             agreed &= self.param_as_read(reading, name).is_none_or(|other| other == value);
         });
         agreed.then_some(value)
@@ -164,13 +182,13 @@ impl Match {
         }
         let path = normalize(request.uri.path());
         let mut misses = Vec::new();
-        if !any_or_none(&self.paths, |pattern| pattern.strip(&path).is_some()) {
+        if !self.matches_path(&path, Strictness::STRICT) {
             misses.push(one_of("path", &self.paths));
         }
-        if !self.takes_method(&request.method) {
+        if !self.matches_method(&request.method) {
             misses.push(one_of("method", &self.methods));
         }
-        if !self.takes_host(&Host::of(request)) {
+        if !self.matches_host(&Host::of(request)) {
             misses.push(one_of("host", &self.hosts));
         }
         // The wanted values stay out, as they may be secrets.
@@ -180,7 +198,7 @@ impl Match {
         misses
     }
 
-    /// Whether this matches every request that `other` does, so that `other` after it is never first.
+    /// Whether this matches every request that `other` does.
     #[doc(hidden)]
     pub fn covers(&self, other: &Self) -> bool {
         fn each<T>(ours: &[T], theirs: &[T], covered: impl FnMut(&T) -> bool) -> bool {
@@ -193,38 +211,50 @@ impl Match {
         let path = |theirs: &_| self.paths.iter().any(|ours| ours.covers(theirs));
         let host = |theirs: &_| self.hosts.iter().any(|ours| ours.covers(theirs));
         (any_path || each(&self.paths, &other.paths, path))
-            && each(&self.methods, &other.methods, |theirs| self.takes_method(theirs))
+            && each(&self.methods, &other.methods, |theirs| self.matches_method(theirs))
             && each(&self.hosts, &other.hosts, host)
             && self.headers.iter().all(|(name, ours)| {
                 other.headers.iter().any(|(same, theirs)| same == name && ours.covers(theirs))
             })
     }
 
+    fn matches_path(&self, path: &str, strictness: Strictness) -> bool {
+        any_or_none(&self.paths, |pattern| pattern.matches(path, strictness))
+    }
+
     #[inline]
-    fn takes_method(&self, method: &http::Method) -> bool {
+    fn matches_method(&self, method: &http::Method) -> bool {
         any_or_none(&self.methods, |listed| {
             listed == method || (listed, method) == (&http::Method::GET, &http::Method::HEAD)
         })
     }
 
     #[inline]
-    fn takes_host(&self, host: &Host<'_>) -> bool {
+    fn matches_host(&self, host: &Host<'_>) -> bool {
         any_or_none(&self.hosts, |pattern| pattern.matches(host))
     }
 
-    /// Checks everything but the path. Read `loosely`, `post` is `POST`, as some frameworks have it.
+    /// Checks everything but the path. Some frameworks take `post` for `POST`.
     #[inline]
-    fn takes(&self, request: &Parts, host: &Host<'_>, loosely: bool) -> bool {
+    fn matches_all_but_path(&self, request: &Parts, host: &Host<'_>, case: Case) -> bool {
         let sent = request.method.as_str();
         let in_capitals = || {
-            let respelled = loosely && sent.bytes().any(|byte| byte.is_ascii_lowercase());
+            let respelled = case == Case::Insensitive && has_small_letters(sent);
             respelled
-                && sent.to_ascii_uppercase().parse().is_ok_and(|method| self.takes_method(&method))
+                && sent
+                    .to_ascii_uppercase()
+                    .parse()
+                    .is_ok_and(|method| self.matches_method(&method))
         };
-        (self.takes_method(&request.method) || in_capitals())
-            && self.takes_host(host)
+        (self.matches_method(&request.method) || in_capitals())
+            && self.matches_host(host)
             && self.headers.iter().all(|(name, test)| test.passes(name, &request.headers))
     }
+}
+
+#[inline]
+fn has_small_letters(method: &str) -> bool {
+    method.bytes().any(|byte| byte.is_ascii_lowercase())
 }
 
 #[inline]

@@ -1,15 +1,17 @@
-//! `path` and `prefix`.
+//! The patterns of `path` and `prefix`: parsing them, and matching a path against one.
 
 use std::fmt;
 use std::str::FromStr;
 
-use super::spelling::decode_unreserved;
+use super::Strictness;
+use super::case::Case;
+use super::readings::decode_unreserved;
 
 /// Matching recurses once for each segment of a pattern.
 const MAX_SEGMENTS: usize = 64;
 
 /// A path in axum's syntax: `/users/{id}`, `/files/{*rest}`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct PathPattern {
     text: String,
     pub(super) segments: Vec<Segment>,
@@ -17,21 +19,24 @@ pub struct PathPattern {
 }
 
 /// A path that stands for itself and everything below it, by whole segments.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Prefix(pub PathPattern);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Segment {
     Literal(String),
     Param { name: String, around: Affixes },
 }
 
 /// The text on either side of a parameter within its segment, as in `v{version}.json`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Affixes(String, String);
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Affixes {
+    pub(super) prefix: String,
+    pub(super) suffix: String,
+}
 
 /// What may follow a pattern's segments.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) enum End {
     Nothing,
     Slash,
@@ -45,13 +50,22 @@ from_text!(Prefix, "a prefix such as \"/api\"");
 
 impl Affixes {
     /// The parameter's value in this segment.
-    #[inline]
-    pub(super) fn strip<'a>(&self, segment: &'a str) -> Option<&'a str> {
-        let bare = self.0.is_empty() && self.1.is_empty();
-        let value =
-            if bare { segment } else { segment.strip_prefix(&self.0)?.strip_suffix(&self.1)? };
-        (!value.is_empty()).then_some(value)
+    fn strip<'a>(&self, segment: &'a str, case: Case) -> Option<&'a str> {
+        let (prefix, value, suffix) = split_affixes(segment, self.prefix.len(), self.suffix.len())?;
+        (case.equal(prefix, &self.prefix) && case.equal(suffix, &self.suffix)).then_some(value)
     }
+}
+
+/// Splits a segment into a prefix and a suffix of these lengths, around a value that is not empty.
+#[inline]
+pub(super) fn split_affixes(
+    segment: &str,
+    prefix: usize,
+    suffix: usize,
+) -> Option<(&str, &str, &str)> {
+    let (prefix, rest) = segment.split_at_checked(prefix)?;
+    let (value, suffix) = rest.split_at_checked(rest.len().checked_sub(suffix)?)?;
+    (!value.is_empty()).then_some((prefix, value, suffix))
 }
 
 /// Splits `/a/b` into `a` and `/b`.
@@ -90,38 +104,60 @@ impl PathPattern {
 
     /// What follows the pattern's segments in a [normalised](super::normalize) path that matches.
     pub fn strip<'a>(&self, path: &'a str) -> Option<&'a str> {
-        self.walk(path, |_, _| {}).filter(|rest| self.end.accepts(rest))
+        self.walk(path, Case::Sensitive, |_, _| {}).filter(|rest| self.end.accepts(rest))
     }
 
-    /// The parameter's value, still encoded, if the path matches with or without a last slash.
+    /// The parameter's value, still encoded, if the path matches [loosely](Strictness::LOOSE).
     pub(super) fn param<'a>(&self, path: &'a str, wanted: &str) -> Option<&'a str> {
         let mut found = None;
-        let rest =
-            self.walk(path, |name, value| found = found.or((name == wanted).then_some(value)))?;
+        let rest = self.walk(path, Case::Insensitive, |name, value| {
+            found = found.or((name == wanted).then_some(value));
+        })?;
         match &self.end {
             End::Rest(name) if name == wanted => rest.get(1..).filter(|rest| !rest.is_empty()),
-            _ => found.filter(|_| self.fits_loosely(rest)),
+            _ => found.filter(|_| self.may_end_with(rest, Strictness::LOOSE)),
         }
     }
 
-    /// Whether the path matches, with or without a last slash.
-    pub(super) fn matches_loosely(&self, path: &str) -> bool {
-        self.walk(path, |_, _| {}).is_some_and(|rest| self.fits_loosely(rest))
+    pub(super) fn matches(&self, path: &str, strictness: Strictness) -> bool {
+        let rest = self.walk(path, strictness.case, |_, _| {});
+        rest.is_some_and(|rest| self.may_end_with(rest, strictness))
     }
 
-    fn fits_loosely(&self, rest: &str) -> bool {
-        self.end.accepts(rest) || (matches!(self.end, End::Nothing | End::Slash) && rest.len() <= 1)
+    fn may_end_with(&self, rest: &str, strictness: Strictness) -> bool {
+        let differs_by_a_slash = matches!(self.end, End::Nothing | End::Slash) && rest.len() <= 1;
+        self.end.accepts(rest) || (strictness.ignore_trailing_slash && differs_by_a_slash)
     }
 
-    fn walk<'a>(&self, path: &'a str, mut param: impl FnMut(&str, &'a str)) -> Option<&'a str> {
+    /// Matches the pattern's segments, tells `param` each name and value, and returns what follows.
+    fn walk<'a>(
+        &self,
+        path: &'a str,
+        case: Case,
+        mut param: impl FnMut(&str, &'a str),
+    ) -> Option<&'a str> {
         self.segments.iter().try_fold(path, |path, expected| {
             let (segment, rest) = next_segment(path)?;
             match expected {
-                Segment::Literal(literal) => (literal == segment).then_some(())?,
-                Segment::Param { name, around } => param(name, around.strip(segment)?),
+                Segment::Literal(literal) => case.equal(literal, segment).then_some(())?,
+                Segment::Param { name, around } => param(name, around.strip(segment, case)?),
             }
             Some(rest)
         })
+    }
+
+    /// A path that it matches.
+    pub(super) fn example(&self) -> String {
+        let segments = self.segments.iter().map(|segment| match segment {
+            Segment::Literal(text) => format!("/{text}"),
+            Segment::Param { around, .. } => format!("/{}*{}", around.prefix, around.suffix),
+        });
+        let end = match self.end {
+            End::Nothing | End::Anything => "",
+            End::Slash => "/",
+            End::Rest(_) => "/*",
+        };
+        segments.collect::<String>() + end
     }
 
     /// Whether every path that `other` matches is matched by this too.
@@ -130,9 +166,11 @@ impl PathPattern {
             return false;
         };
         let segments_cover = self.segments.iter().zip(beside).all(|pair| match pair {
-            (Segment::Param { around, .. }, Segment::Literal(text)) => around.strip(text).is_some(),
+            (Segment::Param { around, .. }, Segment::Literal(text)) => {
+                around.strip(text, Case::Sensitive).is_some()
+            }
             (Segment::Param { around: ours, .. }, Segment::Param { around: theirs, .. }) => {
-                theirs.0.starts_with(&ours.0) && theirs.1.ends_with(&ours.1)
+                theirs.prefix.starts_with(&ours.prefix) && theirs.suffix.ends_with(&ours.suffix)
             }
             (ours, theirs) => ours == theirs,
         });
@@ -218,7 +256,7 @@ fn segment(text: &str) -> Result<Segment, String> {
         };
     };
     let (name, after) = rest.split_once('}').ok_or("a `{` has no `}`")?;
-    let around = Affixes(literal(before)?, literal(after)?);
+    let around = Affixes { prefix: literal(before)?, suffix: literal(after)? };
     Ok(Segment::Param { name: parameter_name(name)?, around })
 }
 

@@ -36,10 +36,41 @@ fn a_respelled_path_is_limited_but_gains_nothing() {
     {
         assert_eq!(on_path("path = '/login'", path), [true, false, false], "{path}");
     }
-    for path in ["/Login", "/login/x", "/logins", "/%256Cogin", "/", "*"] {
+    for path in ["/login/x", "/logins", "/%256Cogin", "/", "*"] {
         assert_eq!(on_path("path = '/login'", path), [false; 3], "{path}");
     }
     assert_eq!(on_path("path = '/login'", "/login?next=/../x"), [true; 3]);
+}
+
+#[test]
+fn letter_case_escapes_no_rule_and_gains_nothing() {
+    for (keys, path) in [
+        ("path = '/login'", "/Login"),
+        ("path = '/login'", "//%4COGIN/"),
+        ("prefix = '/Admin'", "/admin/x"),
+        ("path = '/v{n}/{name}.json'", "/V2/a.JSON"),
+        ("path = '/café'", "/CAF%C3%89"),
+        ("path = '/École'", "/%c3%a9cole"),
+    ] {
+        assert_eq!(on_path(keys, path), [true, false, false], "{keys} {path}");
+    }
+    assert_eq!(on_path("path = '/shop.Stock/{method}'", "/shop.Stock/Check"), [true; 3]);
+    assert_eq!(rule("path = '/users/{id}'").param("/USERS/Ab", "id").as_deref(), Some("Ab"));
+}
+
+#[test]
+fn shadowing_is_found_with_a_few_comparisons_for_each_rule() {
+    for pattern in ["/{tenant}/p#/{id}", "/p#-{id}", "/{id}.p#"] {
+        let path = |number: u32| pattern.replace('#', &format!("{number:04}"));
+        let rules = (0..2_000).chain([7]).map(|number| Match::any().path(&path(number)).unwrap());
+        let compared = std::cell::Cell::new(0);
+        let always_wins = |_| {
+            compared.set(compared.get() + 1);
+            true
+        };
+        assert!(Matcher::from_iter(rules).shadowed(always_wins).eq([(2_000, 7)]), "{pattern}");
+        assert_eq!(compared.get(), 1);
+    }
 }
 
 #[test]
@@ -135,6 +166,8 @@ fn the_index_and_covers_agree_with_checking_each_rule() {
             "path = '/{*r}'",
             "prefix = '/{x}/b'",
             "path = '/a/b'",
+            "path = '/A/b'",
+            "path = '/a/{x}b'",
         ],
         &["", "method = 'GET'", "method = ['HEAD', 'POST']"],
         &["", "host = 'a.test'", "host = ['*.test', 'c']"],
@@ -149,8 +182,12 @@ fn the_index_and_covers_agree_with_checking_each_rule() {
     let mut pick = |choices: &[&'static str]| choices[random.usize(..choices.len())];
     let rules: Vec<_> = (0..150).map(|_| rule(&KEYS.map(&mut pick).join("\n"))).collect();
     let matcher = Matcher::from_iter(rules.clone());
+    let first_cover = |at: usize| Some((at, (0..at).find(|&id| rules[id].covers(&rules[at]))?));
+    assert!(matcher.shadowed(|_| true).eq((0..150).filter_map(first_cover)));
     for _ in 0..300 {
-        let path = pick(&["/", "/a", "/a/", "/a/b", "/a/c/d", "/b", "/b/b/b", "/c/../a"]);
+        let path = pick(&[
+            "/", "/a", "/a/", "/a/b", "/a/c/d", "/b", "/A/b", "/a/cb", "/a/cB", "/b/b/b", "/c/../a",
+        ]);
         let host = ("host", pick(&["a.test", "b.test", "c"]));
         let headers = [host, (pick(&["x", "z"]), pick(&["1", "2"])), (pick(&["y", "z"]), "2")];
         let request = request(pick(&["GET", "HEAD", "POST"]), path, &headers);

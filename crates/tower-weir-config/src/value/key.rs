@@ -6,7 +6,7 @@ use super::{HeaderName, plain_word};
 use crate::{explain, redact};
 
 /// One thing that a key can be made from.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum KeyPart {
     /// `client-ip`
     ClientIp,
@@ -29,7 +29,7 @@ pub enum KeyPart {
 }
 
 /// The first of these parts that the request has: `"header:x-api-key | client-ip"`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct KeyChoice(pub Vec<KeyPart>);
 
 from_text!(KeyChoice, "a key such as \"client-ip\" or \"header:x-api-key\"", {

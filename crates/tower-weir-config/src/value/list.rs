@@ -9,7 +9,7 @@ use serde::de::{self, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 
 /// One value or a list. It is empty when the key is left out.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct List<T, const MAY_BE_EMPTY: bool = true>(Vec<T>);
 
 /// A [`List`] that cannot be written as `[]`, which could mean either "none" or "any".

@@ -60,7 +60,7 @@ impl FromStr for HeaderName {
 }
 
 /// The value of a header. A bare number is read as its digits.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HeaderValue(pub http::HeaderValue);
 
 from_text!(HeaderValue, "a header's value in quotes", { "type": ["string", "number"] });

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use http::{Method, StatusCode};
 use tower_weir::Mock;
 use tower_weir_config::{
-    self as config, Located, Match, MockSource, PolicyError, PolicyFile, RouteFallback, UpstreamUrl,
+    self as config, Located, Matcher, MockSource, PolicyError, PolicyFile, RouteFallback,
+    UpstreamUrl,
 };
 
 use super::{Answerer, Edits, Fallback, Rewrite, Route, Router, name};
@@ -144,15 +145,14 @@ fn pointless_key(route: &config::Route) -> Option<(&'static str, &'static str)> 
 
 /// The routes that an earlier one keeps from ever matching.
 pub(crate) fn unreachable(file: &PolicyFile) -> impl Iterator<Item = PolicyError> {
-    let matches: Vec<Match> = file.route.iter().map(|route| route.matching()).collect();
-    file.route.iter().enumerate().filter_map(move |(index, route)| {
-        let (earlier, _) = file.route.iter().zip(&matches[..index]).find(|(earlier, matching)| {
-            earlier.share.is_none_or(|share| share.0 >= 1.0) && matching.covers(&matches[index])
-        })?;
-        let line = file.source.line(earlier);
+    let matcher: Matcher = file.route.iter().map(|route| route.matching()).collect();
+    let takes_all = |at: usize| file.route[at].share.is_none_or(|share| share.0 >= 1.0);
+    let shadowed: Vec<_> = matcher.shadowed(takes_all).collect();
+    shadowed.into_iter().map(|(at, earlier)| {
+        let line = file.source.line(&file.route[earlier]);
         let cause = format!(
             "this route can never match: the one on line {line} takes all its requests; put this one first"
         );
-        Some(file.source.error(route, cause))
+        file.source.error(&file.route[at], cause)
     })
 }

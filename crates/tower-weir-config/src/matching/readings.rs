@@ -1,4 +1,5 @@
-//! The ways in which servers read one path.
+//! Path normalisation. Servers differ in how they decode a path, merge its slashes and resolve its
+//! dots, and each result is a *reading* of it. A rule that knew only one could be bypassed.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -8,7 +9,7 @@ type Step = fn(&str) -> Option<String>;
 
 const NORMAL: &[Step] = &[decode_unreserved, merge_slashes, resolve_dots];
 
-/// Besides taking the path as it was sent, which is what axum does.
+/// The steps that each family of servers takes. axum takes none.
 const READINGS: [&[Step]; 6] = [
     NORMAL,
     // Routers that decode the whole path, or all but reserved characters, and keep dots.
@@ -53,7 +54,7 @@ fn read<'a>(path: &'a str, steps: &[Step]) -> Cow<'a, str> {
     steps.iter().fold(path.into(), |path, step| step(&path).map_or(path, Cow::Owned))
 }
 
-/// Whether every server reads the path alike. It has no branches, so that it vectorises.
+/// Whether no step would change the path. The loop has no branches, so that it vectorises.
 #[inline]
 fn is_plain(path: &str) -> bool {
     let bytes = path.as_bytes();
@@ -93,7 +94,7 @@ fn decode(path: &str, wanted: impl Fn(u8) -> bool) -> Option<String> {
     Some(decoded)
 }
 
-fn escaped_byte(text: &[u8]) -> Option<u8> {
+pub(super) fn escaped_byte(text: &[u8]) -> Option<u8> {
     let [b'%', high, low, ..] = *text else { return None };
     let digit = |byte: u8| char::from(byte).to_digit(16);
     u8::try_from(digit(high)? * 16 + digit(low)?).ok()
