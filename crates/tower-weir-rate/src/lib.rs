@@ -8,19 +8,24 @@ mod bandwidth;
 mod layer;
 mod limit;
 mod limiter;
+mod limits;
 mod meter;
 mod rate;
 pub mod shared;
+mod standalone;
+mod usage;
 
 pub use bandwidth::{
     Bandwidth, BandwidthBuilder, BandwidthGuard, BandwidthHandle, BandwidthLayer, BandwidthPermit,
     ByteRate,
 };
 pub use layer::{
-    Fields, Plan, RateLimit, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer,
-    RateLimitPermit,
+    Fields, LayerLimiter, Plan, RateLimit, RateLimitBuilder, RateLimitGuard, RateLimitHandle,
+    RateLimitLayer, RateLimitPermit, Reservation,
 };
-pub use limit::{Algorithm, Limit, Limits};
-pub use limiter::{Charge, KeyedRateLimiter, RateLimiter, RateLimiterBuilder};
-pub use meter::{Meter, Standing};
+pub use limit::{Algorithm, Limit};
+pub use limits::Limits;
+pub use meter::Meter;
 pub use rate::{ParseRateError, Rate};
+pub use standalone::{Charge, KeyedRateLimiter, RateLimiter, RateLimiterBuilder};
+pub use usage::{Standing, Usage};

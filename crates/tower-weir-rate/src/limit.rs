@@ -1,18 +1,31 @@
 //! A rate, and the algorithm that holds callers to it.
 
-use std::ops::Deref;
+use std::fmt;
+use std::str::FromStr;
 use std::time::Duration;
 
-use tower_weir_core::BuildError;
+use tower_weir_core::{BuildError, nanos};
 
-use crate::Rate;
+use crate::{ParseRateError, Rate};
 
-/// The arithmetic counts sixteenths of a nanosecond in 64 bits, which must also hold the uptime.
-pub(crate) const LONGEST_SPAN: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-const MOST_LIMITS: usize = 16;
-pub(crate) const MOST_SLICES: u32 = 1_000;
+/// The longest period, burst or warm-up. The algorithms count sixteenths of a nanosecond in 64
+/// bits, which is 36 years and must also hold the uptime.
+pub(crate) const MAX_SPAN: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+pub(crate) const MAX_SLICES: u32 = 1_000;
+/// What stands for a calendar month where a period of fixed length is needed.
+const NOMINAL_MONTH: Duration = Duration::from_secs(30 * 24 * 3600);
 
 /// A rate and its algorithm. A [`Rate`] converts into a token bucket.
+///
+/// ```
+/// # use tower_weir_rate::{Limit, Rate};
+/// let steady = Limit::token_bucket(Rate::per_second(100)).burst(20);
+/// let in_delhi = Limit::calendar_month(1_000).utc_offset_minutes(330);
+///
+/// // Text gives a calendar month, or else a token bucket.
+/// assert_eq!("1,000/month".parse(), Ok(Limit::calendar_month(1_000)));
+/// assert_eq!("100/s".parse(), Ok(Limit::token_bucket(Rate::per_second(100))));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
 pub struct Limit {
@@ -28,6 +41,7 @@ pub struct Limit {
 pub enum Algorithm {
     TokenBucket { burst: u64 },
     FixedWindow { utc_offset_minutes: i32 },
+    CalendarMonth { utc_offset_minutes: i32 },
     SlidingWindow { slices: u32 },
     LeakyBucket { burst: u64, delay: u64 },
     SmoothBursty { max_burst: Duration },
@@ -43,6 +57,12 @@ impl Limit {
     /// The rate's count in each window. Windows line up with midnight UTC.
     pub const fn fixed_window(rate: Rate) -> Self {
         Self::new(rate, Algorithm::FixedWindow { utc_offset_minutes: 0 })
+    }
+
+    /// `count` in each month of the calendar, starting again at midnight UTC on the 1st.
+    pub const fn calendar_month(count: u64) -> Self {
+        let rate = Rate::new(count, NOMINAL_MONTH);
+        Self::new(rate, Algorithm::CalendarMonth { utc_offset_minutes: 0 })
     }
 
     /// Never more than the rate's count in any span of one period.
@@ -68,7 +88,7 @@ impl Limit {
         Self::new(rate, Algorithm::SmoothWarmUp { warm_up, cold_factor: 3.0 })
     }
 
-    const fn new(rate: Rate, algorithm: Algorithm) -> Self {
+    pub(crate) const fn new(rate: Rate, algorithm: Algorithm) -> Self {
         Self { rate, algorithm, misapplied: None }
     }
 
@@ -107,10 +127,11 @@ impl Limit {
         self
     }
 
-    /// Lines a fixed window up with midnight this many minutes east of UTC: 330 for +05:30.
+    /// Starts a fixed window or a month at midnight this many minutes east of UTC: 330 for +05:30.
     pub const fn utc_offset_minutes(mut self, minutes: i32) -> Self {
         match &mut self.algorithm {
-            Algorithm::FixedWindow { utc_offset_minutes } => *utc_offset_minutes = minutes,
+            Algorithm::FixedWindow { utc_offset_minutes }
+            | Algorithm::CalendarMonth { utc_offset_minutes } => *utc_offset_minutes = minutes,
             _ => self.misapplied = Some("utc_offset_minutes"),
         }
         self
@@ -125,7 +146,7 @@ impl Limit {
         self
     }
 
-    /// The rate.
+    /// The rate. A calendar month's period is given as 30 days.
     pub const fn rate(&self) -> Rate {
         self.rate
     }
@@ -135,7 +156,8 @@ impl Limit {
         self.algorithm
     }
 
-    fn check(&self) -> Result<(), BuildError> {
+    #[inline]
+    pub(crate) fn check(&self) -> Result<(), BuildError> {
         let fail = |setting, problem: &str| Err(BuildError::new(setting, problem));
         if let Some(setting) = self.misapplied {
             return fail(
@@ -143,28 +165,33 @@ impl Limit {
                 &format!("a {} limit has no such setting", self.algorithm.name()),
             );
         }
-        if self.rate.period().is_zero() || self.rate.period() > LONGEST_SPAN {
+        if self.rate.period().is_zero() || self.rate.period() > MAX_SPAN {
             return fail("rate", "its period must be above zero and at most ten years");
         }
-        let refillable = self.rate.as_per_second() * LONGEST_SPAN.as_secs_f64();
+        // burst × period / count > MAX_SPAN, without dividing.
+        let refills_too_slowly = |burst: u64| {
+            u128::from(burst) * u128::from(nanos(self.rate.period()))
+                > u128::from(self.rate.count()) * MAX_SPAN.as_nanos()
+        };
         match self.algorithm {
             Algorithm::TokenBucket { burst } | Algorithm::LeakyBucket { burst, .. }
-                if self.rate.count() > 0 && burst as f64 > refillable =>
+                if self.rate.count() > 0 && refills_too_slowly(burst) =>
             {
                 fail("burst", "it would take over ten years to refill at this rate")
             }
             Algorithm::FixedWindow { utc_offset_minutes: minutes }
+            | Algorithm::CalendarMonth { utc_offset_minutes: minutes }
                 if minutes.unsigned_abs() >= 24 * 60 =>
             {
                 fail("utc_offset_minutes", "it must be less than a day either way")
             }
-            Algorithm::SlidingWindow { slices } if !(1..=MOST_SLICES).contains(&slices) => {
-                fail("slices", &format!("{slices} is not from 1 to {MOST_SLICES}"))
+            Algorithm::SlidingWindow { slices } if !(1..=MAX_SLICES).contains(&slices) => {
+                fail("slices", &format!("{slices} is not from 1 to {MAX_SLICES}"))
             }
-            Algorithm::SmoothBursty { max_burst } if max_burst > LONGEST_SPAN => {
+            Algorithm::SmoothBursty { max_burst } if max_burst > MAX_SPAN => {
                 fail("max_burst", "it must be at most ten years")
             }
-            Algorithm::SmoothWarmUp { warm_up, .. } if warm_up > LONGEST_SPAN => {
+            Algorithm::SmoothWarmUp { warm_up, .. } if warm_up > MAX_SPAN => {
                 fail("warm_up", "it must be at most ten years")
             }
             Algorithm::SmoothWarmUp { cold_factor, .. } if !(1.0..=1e6).contains(&cold_factor) => {
@@ -181,6 +208,7 @@ impl Algorithm {
         match self {
             Self::TokenBucket { .. } => "token-bucket",
             Self::FixedWindow { .. } => "fixed-window",
+            Self::CalendarMonth { .. } => "calendar-month",
             Self::SlidingWindow { .. } => "sliding-window",
             Self::LeakyBucket { .. } => "leaky-bucket",
             Self::SmoothBursty { .. } => "smooth-bursty",
@@ -195,51 +223,23 @@ impl From<Rate> for Limit {
     }
 }
 
-/// Up to 16 limits that are charged all or none. With none, everything is admitted.
-///
-/// A [`Rate`], a [`Limit`], or an array or `Vec` of either converts into it.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Limits(Vec<Limit>);
+impl FromStr for Limit {
+    type Err = ParseRateError;
 
-impl Limits {
-    /// Reports the first setting that cannot work.
-    pub fn check(&self) -> Result<(), BuildError> {
-        if self.len() > MOST_LIMITS {
-            let problem = format!("{} limits on one request are over {MOST_LIMITS}", self.len());
-            return Err(BuildError::new("limits", problem));
+    fn from_str(text: &str) -> Result<Self, ParseRateError> {
+        match Rate::parse_monthly(text) {
+            Some(count) => count.map(Self::calendar_month),
+            None => text.parse().map(Self::token_bucket),
         }
-        self.iter().try_for_each(Limit::check)
     }
 }
 
-impl Deref for Limits {
-    type Target = [Limit];
-
-    fn deref(&self) -> &[Limit] {
-        &self.0
-    }
-}
-
-impl From<Rate> for Limits {
-    fn from(rate: Rate) -> Self {
-        Limit::from(rate).into()
-    }
-}
-
-impl From<Limit> for Limits {
-    fn from(limit: Limit) -> Self {
-        Self(vec![limit])
-    }
-}
-
-impl<L: Into<Limit>> From<Vec<L>> for Limits {
-    fn from(limits: Vec<L>) -> Self {
-        Self(limits.into_iter().map(Into::into).collect())
-    }
-}
-
-impl<L: Into<Limit>, const N: usize> From<[L; N]> for Limits {
-    fn from(limits: [L; N]) -> Self {
-        Vec::from(limits).into()
+/// Writes the rate alone, such as `100/s` or `1000/month`.
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.algorithm {
+            Algorithm::CalendarMonth { .. } => write!(f, "{}/month", self.rate.count()),
+            _ => self.rate.fmt(f),
+        }
     }
 }

@@ -7,7 +7,14 @@ use std::time::Duration;
 /// A count in a period, such as 100 a minute. A count of 0 admits nothing.
 ///
 /// It parses from `"100/s"`, `"100 / second"`, `"100r/s"`, `"5 per minute"`, `"1,000/day"`,
-/// `"10k/h"`, `"20/10s"` or `"0.5/s"`, in any letter case.
+/// `"10k/h"`, `"20/10s"` or `"0.5/s"`, in any letter case. A month has no fixed length, so
+/// `"1000/month"` parses as a [`Limit`](crate::Limit) instead.
+///
+/// ```
+/// # use tower_weir_rate::Rate;
+/// assert_eq!("5 per minute".parse(), Ok(Rate::per_minute(5)));
+/// assert_eq!(Rate::per_minute(5).to_string(), "5/min");
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Rate {
     count: u64,
@@ -27,6 +34,13 @@ const UNITS: [(Duration, &[&str]); 6] = [
     (Duration::from_secs(1), &["s", "sec", "secs", "second", "seconds"]),
     (Duration::from_millis(1), &["ms", "msec", "millis", "millisecond", "milliseconds"]),
 ];
+
+const MONTH: [&str; 5] = ["month", "months", "mo", "mon", "calendarmonth"];
+
+const EXAMPLES: &str = r#""100/s", "5/min" or "20/10s""#;
+
+/// What one of an amount's unit is worth, as a numerator and a denominator, or why it is unknown.
+type Scale = Result<(u128, u128), &'static str>;
 
 impl Rate {
     /// `count` in every `period`.
@@ -69,35 +83,69 @@ impl Rate {
         self.count as f64 / self.period.as_secs_f64()
     }
 
-    /// Reads `<amount>/<period>`. `scale` gives the worth of the amount's unit as a fraction.
-    pub(crate) fn parse(
-        text: &str,
-        scale: impl Fn(&str) -> Result<(u128, u128), &'static str>,
-    ) -> Result<Self, &'static str> {
-        let per = || {
-            let at = text.to_ascii_lowercase().find("per")?;
-            Some((&text[..at], &text[at + 3..]))
-        };
-        let (amount, period) = text.split_once('/').or_else(per).ok_or("it has no period")?;
-        let (number, unit) = split_number(amount);
-        let ((digits, places), (times, over)) = (decimal(number)?, scale(unit)?);
-        let (mut count, mut periods) = (digits * times, places * over);
-        let common = greatest_common_divisor(count, periods);
-        (count, periods) = (count / common, periods / common);
-
-        // Half a request a second is one in two seconds.
+    /// Reads `<amount>/<period>`, where `scale` knows the amount's units.
+    pub(crate) fn parse(text: &str, scale: fn(&str) -> Scale) -> Result<Self, &'static str> {
+        let (amount, period) = split_period(text).ok_or("it has no period")?;
+        let (count, periods) = parse_amount(amount, scale)?;
         let nanos = parse_period(period)?.as_nanos().saturating_mul(periods);
         let nanos =
             nanos.try_into().map_err(|_| "it has too many decimal places for its period")?;
-        Ok(Self::new(count.try_into().map_err(|_| "it is too large")?, Duration::from_nanos(nanos)))
+        Ok(Self::new(count, Duration::from_nanos(nanos)))
     }
+
+    /// Reads the count of `<amount>/month`. Returns `None` if the period is not months.
+    pub(crate) fn parse_monthly(text: &str) -> Option<Result<u64, ParseRateError>> {
+        let (amount, period) = split_period(text)?;
+        let (months, unit) = split_number(period);
+        let count = parse_amount(amount, requests_in).and_then(|amount| match (amount, months) {
+            ((count, 1), "" | "1") => Ok(count),
+            ((_, 1), _) => Err("months are counted one at a time (write a quarter as 90days)"),
+            _ => Err("a month's count must be a whole number"),
+        });
+        let explain = |problem| ParseRateError::new(text, problem, r#""1000/month""#);
+        is_month(unit).then(|| count.map_err(explain))
+    }
+}
+
+fn is_month(unit: &str) -> bool {
+    MONTH.contains(&&*unit.to_ascii_lowercase().replace([' ', '-', '_'], ""))
+}
+
+fn requests_in(unit: &str) -> Scale {
+    match unit.to_ascii_lowercase().as_str() {
+        "" | "r" | "req" | "reqs" | "request" | "requests" | "call" | "calls" => Ok((1, 1)),
+        "token" | "tokens" => Ok((1, 1)),
+        "k" => Ok((1_000, 1)),
+        _ => Err("its count is not a number of requests"),
+    }
+}
+
+/// Splits at `/` or `per`.
+fn split_period(text: &str) -> Option<(&str, &str)> {
+    text.split_once('/').or_else(|| {
+        let at = text.to_ascii_lowercase().find("per")?;
+        Some((&text[..at], &text[at + "per".len()..]))
+    })
+}
+
+/// An amount as a whole count in a whole number of periods: 0.5 is 1 in 2.
+fn parse_amount(text: &str, scale: fn(&str) -> Scale) -> Result<(u64, u128), &'static str> {
+    let (number, unit) = split_number(text);
+    let (digits, places) = decimal(number)?;
+    let (times, over) = scale(unit)?;
+    let common = greatest_common_divisor(digits * times, places * over);
+    let count = (digits * times / common).try_into().map_err(|_| "it is too large")?;
+    Ok((count, places * over / common))
 }
 
 fn parse_period(text: &str) -> Result<Duration, &'static str> {
     let (number, unit) = split_number(text);
     let spelled = |names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(unit));
     let Some((unit, _)) = UNITS.iter().find(|(_, names)| spelled(names)) else {
-        return Err("its period is not in ms, s, min, h, day or week (write a month as 30days)");
+        return Err(match is_month(unit) {
+            true => "a month has no fixed length (parse it as a `Limit`, or write 30days)",
+            false => "its period is not in ms, s, min, h, day or week",
+        });
     };
     let (digits, places) = if number.is_empty() { (1, 1) } else { decimal(number)? };
     match u64::try_from(unit.as_nanos() * digits / places) {
@@ -141,19 +189,13 @@ impl FromStr for Rate {
     type Err = ParseRateError;
 
     fn from_str(text: &str) -> Result<Self, ParseRateError> {
-        let requests = |unit: &str| match unit.to_ascii_lowercase().as_str() {
-            "" | "r" | "req" | "reqs" | "request" | "requests" | "call" | "calls" => Ok((1, 1)),
-            "k" => Ok((1_000, 1)),
-            _ => Err("its count is not a number of requests"),
-        };
         let lowercase = text.trim().to_ascii_lowercase();
         let abbreviations = [("rps", "/s"), ("qps", "/s"), ("rpm", "/min")];
         let spelled_out = abbreviations
             .iter()
             .find_map(|(short, long)| Some(format!("{}{long}", lowercase.strip_suffix(short)?)));
-        Self::parse(spelled_out.as_deref().unwrap_or(text), requests).map_err(|problem| {
-            ParseRateError::new(text, problem, r#""100/s", "5/min" or "20/10s""#)
-        })
+        Self::parse(spelled_out.as_deref().unwrap_or(text), requests_in)
+            .map_err(|problem| ParseRateError::new(text, problem, EXAMPLES))
     }
 }
 
@@ -168,7 +210,7 @@ impl fmt::Display for Rate {
     }
 }
 
-/// Text that is not a [`Rate`] or a [`ByteRate`](crate::ByteRate).
+/// Text that is not a [`Rate`], a [`Limit`](crate::Limit) or a [`ByteRate`](crate::ByteRate).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ParseRateError(String);
 
@@ -207,6 +249,27 @@ mod tests {
                 assert_eq!(spelling.parse(), Ok(expected), "{spelling}");
             }
             assert_eq!(expected.to_string().parse(), Ok(expected));
+        }
+    }
+
+    #[test]
+    fn a_month_parses_as_a_limit() {
+        let monthly = crate::Limit::calendar_month(1_000);
+        for spelling in [
+            "1000/month",
+            " 1,000 per Month ",
+            "1k/mo",
+            "1000 requests / 1 month",
+            "1000 tokens per calendar month",
+            &monthly.to_string(),
+        ] {
+            assert_eq!(spelling.parse(), Ok(monthly), "{spelling}");
+        }
+        for (text, cause) in
+            [("5/3months", "one at a time"), ("0.5/month", "whole"), ("x/month", "a number")]
+        {
+            let error = text.parse::<crate::Limit>().unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
         }
     }
 

@@ -65,9 +65,9 @@ pub use tower_weir_policy::{
 };
 pub use tower_weir_rate::{
     Algorithm, Bandwidth, BandwidthBuilder, BandwidthGuard, BandwidthHandle, BandwidthLayer,
-    ByteRate, Charge, Fields, KeyedRateLimiter, Limit, Limits, ParseRateError, Plan, Rate,
-    RateLimit, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer, RateLimiter,
-    RateLimiterBuilder, Standing,
+    ByteRate, Charge, Fields, KeyedRateLimiter, LayerLimiter, Limit, Limits, ParseRateError, Plan,
+    Rate, RateLimit, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer,
+    RateLimiter, RateLimiterBuilder, Reservation, Standing, Usage,
 };
 #[cfg(feature = "redis")]
 pub use tower_weir_redis::{OnOutage, RedisStore, RedisStoreBuilder, Sharing};

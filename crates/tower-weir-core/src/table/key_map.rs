@@ -39,6 +39,17 @@ impl<V> KeyMap<V> {
         Self { slots: Slots::with_room_for(0), count: count.clone() }
     }
 
+    /// How many keys this shard holds.
+    #[expect(clippy::len_without_is_empty, reason = "nothing asks whether a shard is empty")]
+    pub fn len(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// Whether the whole table holds as many keys as it may.
+    pub fn is_table_full(&self) -> bool {
+        self.census.keys.load(Relaxed) >= self.census.max_keys.load(Relaxed)
+    }
+
     /// The key's value, without noting that it asked.
     #[inline]
     pub fn get(&mut self, key: KeyId) -> Option<&mut V> {
@@ -54,13 +65,8 @@ impl<V> KeyMap<V> {
     }
 
     /// Adds a key that is not here. It fails only if the table is full and this shard all pinned.
-    pub fn insert(
-        &mut self,
-        key: KeyId,
-        value: V,
-        retention: impl Fn(&V) -> Retention,
-    ) -> Option<&mut V> {
-        if self.count.keys.load(Relaxed) >= self.count.max_keys.load(Relaxed) {
+    pub fn insert(&mut self, key: KeyId, value: V, worth: impl Fn(&V) -> Worth) -> Option<&mut V> {
+        if self.is_table_full() {
             let held = self.slots.len();
             self.evict(&retention);
             if held > 0 && self.slots.len() == held {
@@ -108,7 +114,7 @@ impl<V> KeyMap<V> {
 
     /// Frees an eighth of the shard, so that the next many inserts find room: idle keys first,
     /// then those that have asked least.
-    fn evict(&mut self, retention: &impl Fn(&V) -> Retention) {
+    pub fn evict(&mut self, worth: &impl Fn(&V) -> Worth) {
         let mut to_drop = self.slots.len().div_ceil(8);
         let mut cohorts = [Cohort::default(); 256];
         for entry in self.slots.iter_mut() {

@@ -4,7 +4,12 @@ use tower_weir_core::Nanos;
 
 use super::Arithmetic;
 
-/// Admits nothing. Its words keep what an earlier limit had counted and when, for when it is raised again.
+/// The state keeps what the previous limit had counted (an `f64`) and when, so that closing a limit
+/// and opening it again does not give every key a fresh allowance.
+const AMOUNT: usize = 0;
+const CHARGED_AT: usize = 1;
+
+/// Admits nothing.
 #[derive(Debug)]
 pub(super) struct Closed;
 
@@ -17,7 +22,7 @@ impl Arithmetic for Closed {
         0
     }
 
-    fn turn(&self, _: &[u64], _: Nanos, _: u64, _: u64) -> Nanos {
+    fn ready_at(&self, _: &[u64], _: Nanos, _: u64, _: u64) -> Nanos {
         Nanos::MAX
     }
 
@@ -29,16 +34,16 @@ impl Arithmetic for Closed {
         0
     }
 
-    fn is_idle(&self, state: &[u64], _: Nanos) -> bool {
-        state[0] == 0
+    fn used(&self, state: &[u64], _: Nanos) -> u64 {
+        f64::from_bits(state[AMOUNT]).ceil() as u64
     }
 
     fn export(&self, state: &[u64], _: Nanos, each: &mut dyn FnMut(Nanos, f64)) {
-        each(state[1], f64::from_bits(state[0]));
+        each(state[CHARGED_AT], f64::from_bits(state[AMOUNT]));
     }
 
     fn import(&self, state: &mut [u64], _: Nanos, charged: Nanos, amount: f64) {
-        state[1] = charged;
-        state[0] = (f64::from_bits(state[0]) + amount).to_bits();
+        state[CHARGED_AT] = charged;
+        state[AMOUNT] = (f64::from_bits(state[AMOUNT]) + amount).to_bits();
     }
 }

@@ -1,47 +1,50 @@
-//! A log of charges, in which those that fall in one slice of the period share an entry.
+//! The sliding window log, bounded in size: charges within one slice of the period share an entry.
 //!
-//! An entry counts until one period after its last charge. That is never too short, which keeps
-//! the promise, and at most one slice too long.
+//! An entry counts until one period after its last charge. So no charge expires early, which would
+//! let more than the count into some span of one period, and none is kept over one slice too long.
 
 use tower_weir_core::Nanos;
 
 use super::{Arithmetic, period};
 use crate::Rate;
-use crate::limit::MOST_SLICES;
+use crate::limit::MAX_SLICES;
 
-/// The state is these three words, then the entries, oldest first.
+// A key's state is a header of three words, then the entries, oldest first.
 const LENGTH: usize = 0;
 const TOTAL: usize = 1;
+/// When the newest entry's slice ends, after which a charge starts a new entry.
 const NEWEST_CLOSES: usize = 2;
 const HEADER: usize = 3;
 
 /// The time of the last charge, and the sum of the charges.
-type Entry = [u64; 2];
+type LogEntry = [u64; 2];
 
 #[derive(Debug)]
-pub(super) struct SlidingWindow {
+pub(crate) struct SlidingWindow {
     count: u64,
     period: Nanos,
     slice: Nanos,
-    most_entries: usize,
+    max_entries: usize,
 }
 
 impl SlidingWindow {
     pub(super) fn new(rate: Rate, slices: u32) -> Self {
-        let (count, period, slices) =
-            (rate.count(), period(rate), u64::from(slices.clamp(1, MOST_SLICES)));
-        let most_entries = count.min(slices + 1) as usize;
-        Self { count, period, slice: period.div_ceil(slices), most_entries }
+        let count = rate.count();
+        let period = period(rate);
+        let slices = u64::from(slices.clamp(1, MAX_SLICES));
+        let max_entries = count.min(slices + 1) as usize;
+        Self { count, period, slice: period.div_ceil(slices), max_entries }
     }
 
     /// The entries that still count, and their sum.
-    fn live<'a>(&self, state: &'a [u64], now: Nanos) -> (&'a [Entry], u64) {
+    fn live<'a>(&self, state: &'a [u64], now: Nanos) -> (&'a [LogEntry], u64) {
         let mut entries = &state[HEADER..].as_chunks().0[..state[LENGTH] as usize];
         let mut total = state[TOTAL];
         while let [[last, sum], newer @ ..] = entries
             && last.saturating_add(self.period) <= now
         {
-            (entries, total) = (newer, total - sum);
+            entries = newer;
+            total -= sum;
         }
         (entries, total)
     }
@@ -49,35 +52,37 @@ impl SlidingWindow {
 
 impl Arithmetic for SlidingWindow {
     fn words(&self) -> usize {
-        HEADER + 2 * self.most_entries
+        HEADER + 2 * self.max_entries
     }
 
     fn capacity(&self) -> u64 {
         self.count
     }
 
-    fn turn(&self, state: &[u64], now: Nanos, ahead: u64, cost: u64) -> Nanos {
+    fn ready_at(&self, state: &[u64], now: Nanos, ahead: u64, cost: u64) -> Nanos {
         let (entries, total) = self.live(state, now);
         let wanted = ahead.saturating_add(cost);
         let whole_periods = if wanted > self.count { (wanted - 1) / self.count } else { 0 };
         let in_last_period = wanted - whole_periods * self.count;
         let mut excess = total.saturating_sub(self.count - in_last_period);
-        let mut turn = now;
+        let mut ready = now;
         for &[last, sum] in entries {
             if excess == 0 {
                 break;
             }
-            (excess, turn) = (excess.saturating_sub(sum), last.saturating_add(self.period));
+            excess = excess.saturating_sub(sum);
+            ready = last.saturating_add(self.period);
         }
-        turn.saturating_add(whole_periods.saturating_mul(self.period))
+        ready.saturating_add(whole_periods.saturating_mul(self.period))
     }
 
     fn charge(&self, state: &mut [u64], now: Nanos, cost: u64) {
         let (live, total) = self.live(state, now);
-        let (mut length, stored) = (live.len(), state[LENGTH] as usize);
+        let mut length = live.len();
+        let stored = state[LENGTH] as usize;
         let cost = cost.min(u64::MAX - total);
         let (header, entries) = state.split_at_mut(HEADER);
-        let entries: &mut [Entry] = entries.as_chunks_mut().0;
+        let entries: &mut [LogEntry] = entries.as_chunks_mut().0;
         if length < stored {
             entries.copy_within(stored - length..stored, 0);
         }
@@ -87,14 +92,16 @@ impl Arithmetic for SlidingWindow {
             header[NEWEST_CLOSES] = now.saturating_add(self.slice);
         }
         let [last, sum] = &mut entries[length - 1];
-        (*last, *sum) = (now.max(*last), *sum + cost);
-        (header[LENGTH], header[TOTAL]) = (length as u64, total + cost);
+        *last = now.max(*last);
+        *sum += cost;
+        header[LENGTH] = length as u64;
+        header[TOTAL] = total + cost;
     }
 
     fn refund(&self, state: &mut [u64], _: Nanos, charged: Nanos, cost: u64) {
         let (header, entries) = state.split_at_mut(HEADER);
-        let entries: &mut [Entry] = &mut entries.as_chunks_mut().0[..header[LENGTH] as usize];
-        // Once a period has passed the entry may be gone, and the next is not this charge's.
+        let entries: &mut [LogEntry] = &mut entries.as_chunks_mut().0[..header[LENGTH] as usize];
+        // After a period the charge's entry may have been dropped, and `position` finds a later one.
         let newest = entries.last().map_or(0, |&[last, _]| last);
         let Some(index) = entries.iter().position(|&[last, _]| last >= charged) else { return };
         if newest >= charged.saturating_add(self.period) {
@@ -113,15 +120,17 @@ impl Arithmetic for SlidingWindow {
     }
 
     fn remaining(&self, state: &[u64], now: Nanos) -> u64 {
-        self.count.saturating_sub(self.live(state, now).1)
+        self.count.saturating_sub(self.used(state, now))
     }
 
-    fn is_idle(&self, state: &[u64], now: Nanos) -> bool {
-        self.live(state, now).1 == 0
+    fn used(&self, state: &[u64], now: Nanos) -> u64 {
+        self.live(state, now).1
     }
 
     fn export(&self, state: &[u64], now: Nanos, each: &mut dyn FnMut(Nanos, f64)) {
-        self.live(state, now).0.iter().for_each(|&[last, sum]| each(last, sum as f64));
+        for &[last, sum] in self.live(state, now).0 {
+            each(last, sum as f64);
+        }
     }
 
     fn import(&self, state: &mut [u64], _: Nanos, charged: Nanos, amount: f64) {

@@ -1,30 +1,32 @@
-//! Guava's warming-up limiter.
+//! Guava's `SmoothWarmingUp`, as the comment in its `SmoothRateLimiter.java` derives it.
 //!
-//! Idleness stores permits, and stored permits are the dear ones: the first costs `cold_factor`
-//! intervals, and the price falls in a line to one interval at the end of the ramp.
+//! An idle limiter stores permits, and a stored permit delays the next request by more than the
+//! usual interval. The first takes `cold_factor` intervals, and the delay falls linearly to one
+//! interval at the end of the ramp.
 
 use std::time::Duration;
 
 use tower_weir_core::{Nanos, nanos};
 
-use super::{Arithmetic, Ticks, at_or_after, begins, period, ticks};
+use super::{Arithmetic, Ticks, ceil_nanos, charge_start, period, ticks};
 use crate::Rate;
-use crate::limit::LONGEST_SPAN;
+use crate::limit::MAX_SPAN;
 
 /// When earlier requests are paid for.
 const PAID_AT: usize = 0;
-/// The permits taken from a full store, as an `f64`, so that zero is cold.
+/// `max_permits` less the stored permits, as an `f64`. A new key's zero then means cold.
 const WARMTH: usize = 1;
 
 /// Times are ticks.
 #[derive(Debug)]
-pub(super) struct WarmUp {
+pub(crate) struct WarmUp {
     interval: f64,
     /// What the very first permit costs beyond the interval.
     cold_surcharge: f64,
     /// The permits that carry a surcharge.
     ramp: f64,
-    store: f64,
+    /// The most permits that are stored.
+    max_permits: f64,
     /// The idle time that stores one permit.
     cooling: f64,
 }
@@ -32,11 +34,12 @@ pub(super) struct WarmUp {
 impl WarmUp {
     pub(super) fn new(rate: Rate, warm_up: Duration, cold_factor: f64) -> Self {
         let interval = ticks(period(rate)) as f64 / rate.count() as f64;
-        let warm_up = ticks(nanos(warm_up.min(LONGEST_SPAN))).max(1) as f64;
+        let warm_up = ticks(nanos(warm_up.min(MAX_SPAN))).max(1) as f64;
         let cold = interval * cold_factor.max(1.0);
         let ramp = 2.0 * warm_up / (interval + cold);
-        let store = ramp + warm_up / (2.0 * interval);
-        Self { interval, cold_surcharge: cold - interval, ramp, store, cooling: warm_up / store }
+        let max_permits = ramp + warm_up / (2.0 * interval);
+        let cooling = warm_up / max_permits;
+        Self { interval, cold_surcharge: cold - interval, ramp, max_permits, cooling }
     }
 
     fn warmth(&self, state: &[u64], now: Nanos) -> f64 {
@@ -44,8 +47,8 @@ impl WarmUp {
         (f64::from_bits(state[WARMTH]) - idle as f64 / self.cooling).max(0.0)
     }
 
-    /// The area under the price line, from `warmth` on for `permits`.
-    fn price(&self, warmth: f64, permits: u64) -> Ticks {
+    /// The time that `permits` take, starting at `warmth`: the area under the line of delays.
+    fn time_for(&self, warmth: f64, permits: u64) -> Ticks {
         let surcharge_from = |warmth: f64| {
             let left = (self.ramp - warmth).max(0.0);
             self.cold_surcharge * left * left / (2.0 * self.ramp)
@@ -65,29 +68,34 @@ impl Arithmetic for WarmUp {
         u64::MAX
     }
 
-    fn turn(&self, state: &[u64], now: Nanos, ahead: u64, _: u64) -> Nanos {
+    fn ready_at(&self, state: &[u64], now: Nanos, ahead: u64, _: u64) -> Nanos {
         let paid_at = state[PAID_AT].max(ticks(now));
-        let owed = if ahead == 0 { 0 } else { self.price(self.warmth(state, now), ahead) };
-        at_or_after(paid_at.saturating_add(owed))
+        let owed = if ahead == 0 { 0 } else { self.time_for(self.warmth(state, now), ahead) };
+        ceil_nanos(paid_at.saturating_add(owed))
     }
 
     fn charge(&self, state: &mut [u64], now: Nanos, cost: u64) {
         let warmth = self.warmth(state, now);
-        state[PAID_AT] = begins(state[PAID_AT], now).saturating_add(self.price(warmth, cost));
-        state[WARMTH] = (warmth + cost as f64).min(self.store).to_bits();
+        state[PAID_AT] =
+            charge_start(state[PAID_AT], now).saturating_add(self.time_for(warmth, cost));
+        state[WARMTH] = (warmth + cost as f64).min(self.max_permits).to_bits();
     }
 
     fn refund(&self, state: &mut [u64], now: Nanos, charged: Nanos, cost: u64) {
-        if ticks(now.saturating_sub(charged)) > self.price(0.0, cost) {
+        if ticks(now.saturating_sub(charged)) > self.time_for(0.0, cost) {
             return;
         }
         let before = (f64::from_bits(state[WARMTH]) - cost as f64).max(0.0);
-        state[PAID_AT] = state[PAID_AT].saturating_sub(self.price(before, cost));
+        state[PAID_AT] = state[PAID_AT].saturating_sub(self.time_for(before, cost));
         state[WARMTH] = before.to_bits();
     }
 
     fn remaining(&self, state: &[u64], now: Nanos) -> u64 {
         (state[PAID_AT] <= ticks(now)).into()
+    }
+
+    fn used(&self, state: &[u64], now: Nanos) -> u64 {
+        (state[PAID_AT].saturating_sub(ticks(now)) as f64 / self.interval).ceil() as u64
     }
 
     fn is_idle(&self, state: &[u64], now: Nanos) -> bool {
@@ -100,7 +108,7 @@ impl Arithmetic for WarmUp {
 
     // A service that was warm stays warm, and its next request waits one interval.
     fn import(&self, state: &mut [u64], now: Nanos, _: Nanos, amount: f64) {
-        let warmth = (f64::from_bits(state[WARMTH]) + amount).min(self.store);
+        let warmth = (f64::from_bits(state[WARMTH]) + amount).min(self.max_permits);
         state[PAID_AT] = ticks(now).saturating_add((warmth.min(1.0) * self.interval) as Ticks);
         state[WARMTH] = warmth.to_bits();
     }

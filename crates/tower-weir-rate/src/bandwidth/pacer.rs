@@ -1,4 +1,4 @@
-//! Buying one body's bytes from a shared limiter.
+//! Pacing one body: it takes its bytes from a limiter that it shares with the key's other bodies.
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -9,52 +9,54 @@ use parking_lot::Mutex;
 use tower_weir_core::key::KeyId;
 use tower_weir_core::{Clock, Nanos, Pace, Refusal, Reporter};
 
-use crate::limiter::{Ask, Limiter, Taken};
-use crate::{ByteRate, Charge, Limit, Limits};
+use crate::limiter::{Acquire, Bounds, Decision, Limiter, Receipt};
+use crate::{ByteRate, Limit, Limits};
 
-/// The seconds of traffic that may go at once. It covers late timers, and is 0.5% of ten seconds.
-const BURST: f64 = 0.05;
-/// Streams take turns at this many seconds of traffic, or `LARGEST_TURN` bytes.
-const TURN: f64 = 0.002;
-const LARGEST_TURN: u64 = 256 << 10;
+/// The seconds of traffic that may go at once. It makes up for late timers, and adds only 0.5% to
+/// ten seconds of traffic.
+const BURST_SECONDS: f64 = 0.05;
+/// Bodies take turns, round robin, to send a *quantum*: this many seconds of traffic, up to
+/// `MAX_QUANTUM` bytes.
+const QUANTUM_SECONDS: f64 = 0.002;
+const MAX_QUANTUM: u64 = 256 << 10;
 
-/// The limit on one direction.
+/// The limit on one direction. It outlives a reload, so that bodies under way get the new speed.
 #[derive(Debug)]
-pub(super) struct Channel {
-    pub(super) limiter: Arc<Limiter>,
-    /// The bytes of one turn, or 0 for no limit.
-    turn: AtomicU64,
-    /// Keeps the turn and the limits of one speed together.
+pub(super) struct Link {
+    pub(super) limiter: Limiter,
+    /// In bytes, or 0 for no limit.
+    quantum: AtomicU64,
+    /// Held while the speed changes, so that the quantum and the limits end up agreeing.
     changing: Mutex<()>,
 }
 
-impl Channel {
-    pub(super) fn new(
+impl Link {
+    /// `old`, unless only one of the two has keys. A new link has no limit until it is given one.
+    pub(super) fn replacing(
         old: Option<&Arc<Self>>,
-        speed: Option<ByteRate>,
         max_keys: Option<usize>,
         clock: &Clock,
     ) -> Arc<Self> {
-        let limiter =
-            Limiter::replacing(old.map(|old| &old.limiter), limits(speed), max_keys, clock);
-        limiter.set_queue(usize::MAX);
-        let kept = old.filter(|old| Arc::ptr_eq(&old.limiter, &limiter)).cloned();
-        let channel = kept.unwrap_or_else(|| {
-            Arc::new(Self { limiter, turn: 0.into(), changing: Mutex::new(()) })
-        });
-        channel.set(speed);
-        channel
+        let kept = old.filter(|old| old.limiter.has_keys() == max_keys.is_some());
+        kept.cloned().unwrap_or_else(|| {
+            let bounds = Bounds { max_keys, max_queue: usize::MAX };
+            let limiter = Limiter::new(Limits::default(), bounds, clock);
+            Arc::new(Self { limiter, quantum: 0.into(), changing: Mutex::new(()) })
+        })
     }
 
-    pub(super) fn set(&self, speed: Option<ByteRate>) {
-        let turn = speed.map_or(0, |speed| bytes_in(TURN, speed).min(LARGEST_TURN));
+    pub(super) fn set_speed(&self, speed: Option<ByteRate>) {
+        let limit = |speed: ByteRate| {
+            Limit::token_bucket(speed.rate()).burst(bytes_in(BURST_SECONDS, speed))
+        };
+        let quantum = speed.map_or(0, |speed| bytes_in(QUANTUM_SECONDS, speed).min(MAX_QUANTUM));
         let _one_at_a_time = self.changing.lock();
-        self.turn.store(turn, Relaxed);
-        self.limiter.set_limits(limits(speed));
+        self.quantum.store(quantum, Relaxed);
+        self.limiter.set_limits(speed.into_iter().map(limit).collect());
     }
 
     pub(super) fn is_limited(&self) -> bool {
-        self.turn.load(Relaxed) > 0
+        self.quantum.load(Relaxed) > 0
     }
 }
 
@@ -62,68 +64,67 @@ fn bytes_in(seconds: f64, speed: ByteRate) -> u64 {
     ((speed.rate().as_per_second() * seconds) as u64).max(1)
 }
 
-fn limits(speed: Option<ByteRate>) -> Limits {
-    let limit = |speed: ByteRate| Limit::token_bucket(speed.rate()).burst(bytes_in(BURST, speed));
-    Vec::from_iter(speed.map(limit)).into()
-}
+type Refill = Pin<Box<dyn Future<Output = Result<Receipt, Refusal>> + Send>>;
 
-type Purchase = Pin<Box<dyn Future<Output = Result<Charge, Refusal>> + Send>>;
-
-/// Buys in equal turns whatever the size of the body's frames, which is what makes sharing fair.
+/// Takes one quantum at a time whatever the size of the body's frames, so that bodies share fairly.
 pub(super) struct Pacer {
-    channel: Arc<Channel>,
+    link: Arc<Link>,
     key: KeyId,
     /// Taken once the body has been reported as delayed.
     reporter: Option<Arc<Reporter>>,
-    /// What is bought and not yet sent.
-    credit: Charge,
+    /// The bytes that have been charged and not yet sent.
+    credit: Receipt,
     sent: u64,
-    /// The lock is never taken: it only makes the pacer `Sync`.
-    purchase: Mutex<Option<Purchase>>,
+    /// The wait for more credit. The lock is never taken: it only makes the pacer `Sync`.
+    refill: Mutex<Option<Refill>>,
 }
 
 impl Pacer {
-    pub(super) fn new(channel: Arc<Channel>, key: KeyId, reporter: Arc<Reporter>) -> Self {
-        let (credit, purchase) = (Charge::NONE, Mutex::new(None));
-        Self { channel, key, reporter: Some(reporter), credit, sent: 0, purchase }
+    pub(super) fn new(link: Arc<Link>, key: KeyId, reporter: Arc<Reporter>) -> Self {
+        let refill = Mutex::new(None);
+        Self { link, key, reporter: Some(reporter), credit: Receipt::NONE, sent: 0, refill }
     }
 }
 
 impl Pace for Pacer {
     fn poll_credit(&mut self, cx: &mut Context<'_>, ready: usize) -> Poll<usize> {
-        while self.credit.cost() == 0 {
-            // A purchase is refused only if the speed fell meanwhile. The next will be smaller.
-            if let Some(purchase) = self.purchase.get_mut() {
-                self.credit = ready!(purchase.as_mut().poll(cx)).unwrap_or(Charge::NONE);
-                *self.purchase.get_mut() = None;
+        while self.credit.cost == 0 {
+            // A refill is refused only if the speed fell meanwhile. The next will ask for less.
+            if let Some(refill) = self.refill.get_mut() {
+                self.credit = ready!(refill.as_mut().poll(cx)).unwrap_or(Receipt::NONE);
+                *self.refill.get_mut() = None;
                 continue;
             }
-            let turn = self.channel.turn.load(Relaxed);
-            if turn == 0 {
+            let quantum = self.link.quantum.load(Relaxed);
+            if quantum == 0 {
                 return Poll::Ready(ready);
             }
-            // A short body, or a stream of rare events, buys no more ahead than it has used.
-            let cost = turn.min(self.sent.max(ready as u64));
-            let ask = Ask { key: self.key, cost, longest_wait: Some(Nanos::MAX) };
-            match self.channel.limiter.take(ask) {
-                Taken::Now(charge) => self.credit = charge,
+            // A short body, or a stream of rare events, takes no more ahead than it has sent.
+            let cost = quantum.min(self.sent.max(ready as u64));
+            let acquire = Acquire { key: self.key, cost, max_wait: Some(Nanos::MAX), limits: None };
+            match self.link.limiter.acquire(acquire) {
+                Decision::Admitted(receipt) => self.credit = receipt,
                 later => {
-                    self.reporter.take().inspect(|reporter| reporter.record_delayed());
-                    *self.purchase.get_mut() = Some(Box::pin(later.verdict()));
+                    if let Some(reporter) = self.reporter.take() {
+                        let layer = reporter.name();
+                        tracing::debug!(target: "tower_weir", layer, sent = self.sent, "pacing a body");
+                        reporter.delayed();
+                    }
+                    *self.refill.get_mut() = Some(Box::pin(later.verdict()));
                 }
             }
         }
-        Poll::Ready(self.credit.cost() as usize)
+        Poll::Ready(self.credit.cost as usize)
     }
 
     fn spend(&mut self, bytes: usize) {
-        self.credit.cover(bytes as u64);
+        self.credit.spend(bytes as u64);
         self.sent += bytes as u64;
     }
 }
 
 impl Drop for Pacer {
     fn drop(&mut self) {
-        self.channel.limiter.settle(self.key, self.credit, 0);
+        self.link.limiter.settle(self.key, self.credit, 0);
     }
 }

@@ -4,31 +4,34 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{request, response};
+use http::{HeaderName, request, response};
 use tower_weir_core::key::Key;
 use tower_weir_core::table::{DEFAULT_MAX_KEYS, check_max_keys};
-use tower_weir_core::{BuildError, CommonSettings, Reporter, common_settings};
+use tower_weir_core::{BuildError, Reporter, Settings, shared_settings};
 
-use super::guard::{ChoosePlan, Cost, RateLimitGuard};
-use super::permit::TrueCost;
+use super::backend::Backend;
+use super::guard::{CostFn, LimitsFn, MaxWait, PlanFn, RateLimitGuard};
+use super::permit::{Accounting, TrueCost};
+use super::plan::Plans;
 use super::{Fields, Plan, RateLimitHandle, RateLimitLayer};
 use crate::Limits;
-use crate::limiter::{DEFAULT_QUEUE, Limiter};
+use crate::limiter::{Bounds, DEFAULT_MAX_QUEUE, Limiter};
 use crate::shared::{Member, Setup, SharedLimiter, Sharing};
 
 /// Settings for a [`RateLimitLayer`].
 #[must_use]
 pub struct RateLimitBuilder {
-    settings: CommonSettings,
+    settings: Settings,
     limits: Limits,
     key: Option<Key>,
     max_keys: usize,
     wait: Option<Duration>,
     queue: usize,
-    cost: Option<Cost>,
+    cost: Option<CostFn>,
+    limit_from: Option<LimitsFn>,
     true_cost: Option<TrueCost>,
     plans: Vec<(String, Limits)>,
-    choose_plan: Option<ChoosePlan>,
+    choose_plan: Option<PlanFn>,
     headers: bool,
     fields: Fields,
     shared: Option<(Sharing, String)>,
@@ -38,13 +41,14 @@ pub struct RateLimitBuilder {
 impl RateLimitBuilder {
     pub(super) fn new(limits: Limits) -> Self {
         Self {
-            settings: CommonSettings::default(),
+            settings: Settings::default(),
             limits,
             key: None,
             max_keys: DEFAULT_MAX_KEYS,
             wait: None,
-            queue: DEFAULT_QUEUE,
+            queue: DEFAULT_MAX_QUEUE,
             cost: None,
+            limit_from: None,
             true_cost: None,
             plans: Vec::new(),
             choose_plan: None,
@@ -55,23 +59,23 @@ impl RateLimitBuilder {
         }
     }
 
-    common_settings!();
+    shared_settings!();
 
     /// Gives each key its own allowance.
     pub fn key(self, key: impl Into<Key>) -> Self {
         Self { key: Some(key.into()), ..self }
     }
 
-    /// The most keys that each plan holds, 1,048,576 by default. When full, it drops those that
-    /// asked least.
+    /// The most keys that each plan holds, 1,048,576 by default. When full, it drops the least
+    /// used.
     pub fn max_keys(self, max_keys: usize) -> Self {
         Self { max_keys, ..self }
     }
 
     /// Delays a request for up to this long instead of refusing it. One that would wait longer, or
     /// past its `grpc-timeout`, is refused at once.
-    pub fn wait(self, longest: Duration) -> Self {
-        Self { wait: Some(longest), ..self }
+    pub fn wait(self, max_wait: Duration) -> Self {
+        Self { wait: Some(max_wait), ..self }
     }
 
     /// How many requests may wait in each plan, over all keys: 100,000 by default.
@@ -100,13 +104,52 @@ impl RateLimitBuilder {
         self,
         cost: impl Fn(&response::Parts) -> Option<u64> + Send + Sync + 'static,
     ) -> Self {
-        Self { true_cost: Some(TrueCost::FromHead(Arc::new(cost))), ..self }
+        Self { true_cost: Some(TrueCost::FromHead(Box::new(cost))), ..self }
+    }
+
+    /// Corrects a request's cost to the number in a response header, rounded up.
+    ///
+    /// A response without the header keeps its cost. So does one whose value is not a number,
+    /// which is logged.
+    pub fn settle_from_header(self, name: HeaderName) -> Self {
+        Self { true_cost: Some(TrueCost::FromHeader(name)), ..self }
     }
 
     /// Makes the unit a byte of response body, charged as it is sent. A response under way is
     /// never cut short; the next request is refused.
     pub fn count_bytes(self) -> Self {
         Self { true_cost: Some(TrueCost::BodyBytes), ..self }
+    }
+
+    /// Takes a key's limits from its request, such as a customer's own from a database. With
+    /// `None` the request gets its plan, or the layer's own limits.
+    ///
+    /// A key whose limits change keeps what it has used. Limits that cannot work are logged, and
+    /// taken as `None`.
+    ///
+    /// ```
+    /// # use tower_weir_core::key;
+    /// # use tower_weir_rate::{Limit, Rate, RateLimitLayer};
+    /// #[derive(Clone)]
+    /// struct Customer {
+    ///     id: u64,
+    ///     calls_a_month: u64,
+    /// }
+    ///
+    /// RateLimitLayer::builder(Rate::per_minute(10))
+    ///     .key(key::from_fn(|request| Some(request.extensions.get::<Customer>()?.id)))
+    ///     .limit_from(|request| {
+    ///         let customer = request.extensions.get::<Customer>()?;
+    ///         Some(Limit::calendar_month(customer.calls_a_month).into())
+    ///     })
+    ///     .build()?;
+    /// # Ok::<(), tower_weir_core::BuildError>(())
+    /// ```
+    pub fn limit_from(
+        self,
+        limits: impl Fn(&request::Parts) -> Option<Limits> + Send + Sync + 'static,
+    ) -> Self {
+        Self { limit_from: Some(Box::new(limits)), ..self }
     }
 
     /// Adds limits that [`choose_plan`](Self::choose_plan) can pick in place of the layer's own.
@@ -117,13 +160,30 @@ impl RateLimitBuilder {
     }
 
     /// Names the request's plan. With `None`, or a name that no plan has, it gets the layer's own
-    /// limits.
+    /// limits. For a name borrowed from the request, use [`choose_plan_ref`](Self::choose_plan_ref).
     pub fn choose_plan<N: AsRef<str>>(
         self,
         choose: impl Fn(&request::Parts) -> Option<N> + Send + Sync + 'static,
     ) -> Self {
-        let choose: ChoosePlan =
-            Box::new(move |request, guard| guard.plan_index(choose(request)?.as_ref()));
+        let choose: PlanFn = Box::new(move |request, plans| plans.get(choose(request)?.as_ref()));
+        Self { choose_plan: Some(choose), ..self }
+    }
+
+    /// As [`choose_plan`](Self::choose_plan), for a name that is borrowed from the request.
+    ///
+    /// ```
+    /// # use tower_weir_rate::{Rate, RateLimitLayer};
+    /// RateLimitLayer::builder(Rate::per_second(10))
+    ///     .plan("paid", Rate::per_second(100))
+    ///     .choose_plan_ref(|request| request.headers.get("x-plan")?.to_str().ok())
+    ///     .build()?;
+    /// # Ok::<(), tower_weir_core::BuildError>(())
+    /// ```
+    pub fn choose_plan_ref(
+        self,
+        choose: impl Fn(&request::Parts) -> Option<&str> + Send + Sync + 'static,
+    ) -> Self {
+        let choose: PlanFn = Box::new(move |request, plans| plans.get(choose(request)?));
         Self { choose_plan: Some(choose), ..self }
     }
 
@@ -156,6 +216,13 @@ impl RateLimitBuilder {
         self.check_limits(&self.limits)?;
         self.key.iter().try_for_each(Key::check)?;
         check_max_keys(self.max_keys)?;
+        if self.limit_from.is_some() && self.key.is_none() {
+            let problem = "it gives each key its own limits, so the layer needs a `key`";
+            return Err(BuildError::new("limit_from", problem));
+        }
+        if self.limit_from.is_some() && self.shared.is_some() {
+            return Err(BuildError::new("limit_from", "a shared limit is the same for every key"));
+        }
         for (index, (name, limits)) in self.plans.iter().enumerate() {
             self.check_limits(limits)?;
             if self.plans[..index].iter().any(|(earlier, _)| earlier == name) {
@@ -174,70 +241,58 @@ impl RateLimitBuilder {
         self.shared.iter().try_for_each(|(sharing, _)| sharing.check(limits))
     }
 
-    /// Limits that are out of range are brought into it.
+    /// For `new`, which cannot fail. The algorithms clamp any setting that is out of range.
     pub(super) fn build_unchecked(mut self) -> Result<RateLimitLayer, BuildError> {
         let settings = std::mem::take(&mut self.settings);
-        settings
-            .build(tower_weir_core::LayerKind::RateLimit, |reporter| Ok(self.guard(reporter)))
-            .map(RateLimitLayer)
+        let handle = settings.build("rate_limit", |reporter| Ok(self.guard(reporter)))?;
+        handle.plans.iter().for_each(|plan| plan.backend.activate());
+        Ok(RateLimitLayer(handle))
     }
 
-    fn guard(mut self, reporter: &Arc<Reporter>) -> RateLimitGuard {
-        self.plans.sort_by(|(a, _), (b, _)| a.cmp(b));
-        let old = self.replaces.as_deref();
-        let setup = self.shared.take().map(|(sharing, name)| {
-            let old = old.and_then(|old| old.shared.as_ref()).map(|old| old.member());
+    fn guard(self, reporter: &Arc<Reporter>) -> RateLimitGuard {
+        let old = self.replaces.as_deref().map(|old| &old.plans);
+        let max_keys = self.key.as_ref().map(|_| self.max_keys);
+        let bounds = Bounds { max_keys, max_queue: self.queue };
+        let settles = self.true_cost.is_some();
+        let setup = self.shared.map(|(sharing, name)| {
+            let old = old.and_then(|old| old.default.backend.as_shared()).map(|old| old.member());
             let member = Member::replacing(old, &sharing, &name, reporter);
-            let (max_keys, settles) = (self.most_keys(), self.true_cost.is_some());
             Setup { sharing, member, max_keys, queue: self.queue, settles }
         });
-        let make_plan = |name, limits, old: Option<&Plan>| {
-            let shared = setup.as_ref().map(|setup| {
-                let old = old.and_then(|old| old.shared.as_ref());
-                SharedLimiter::replacing(old, setup, name, limits)
-            });
-            self.make_plan(limits, old, shared, reporter)
+        let accounting = Arc::new(Accounting {
+            true_cost: self.true_cost,
+            headers: self.headers,
+            fields: self.fields,
+            reporter: reporter.clone(),
+            next_warning: 0.into(),
+        });
+        let make_plan = |name: Option<&str>, limits: Limits, old: Option<&Arc<Plan>>| {
+            let backend = match &setup {
+                Some(setup) => {
+                    let old = old.and_then(|old| old.backend.as_shared());
+                    Backend::Shared(SharedLimiter::replacing(old, setup, name, &limits))
+                }
+                None => {
+                    let old = old.and_then(|old| old.backend.as_local());
+                    Backend::Local(Limiter::replacing(old, limits, bounds, reporter.clock()))
+                }
+            };
+            Arc::new(Plan { name: name.map(Into::into), backend, accounting: accounting.clone() })
         };
-        let own = make_plan(None, &self.limits, old.map(|old| &*old.own));
-        let named = self.plans.iter().map(|(name, limits)| {
-            let plan = make_plan(Some(name), limits, old.and_then(|old| old.plan(name)));
-            (name.as_str().into(), plan)
+        let default = make_plan(None, self.limits, old.map(|old| &old.default));
+        let named = self.plans.into_iter().map(|(name, limits)| {
+            make_plan(Some(&name), limits, old.and_then(|old| old.get(&name)))
         });
         RateLimitGuard {
-            own,
-            named: named.collect(),
-            choose_plan: self.choose_plan,
+            plans: Plans::new(default, named.collect(), max_keys, old, reporter.clock()),
             key: self.key,
             cost: self.cost,
-            wait: self.wait.into(),
-            follows_response: self.headers || self.true_cost.is_some(),
-            is_shared: setup.is_some(),
+            limit_from: self.limit_from,
+            choose_plan: self.choose_plan,
+            max_wait: MaxWait::new(self.wait),
+            follows_response: self.headers || settles,
             reporter: reporter.clone(),
         }
-    }
-
-    fn most_keys(&self) -> Option<usize> {
-        self.key.as_ref().map(|_| self.max_keys)
-    }
-
-    fn make_plan(
-        &self,
-        limits: &Limits,
-        old: Option<&Plan>,
-        shared: Option<Arc<SharedLimiter>>,
-        reporter: &Reporter,
-    ) -> Arc<Plan> {
-        let old = old.map(|old| &old.limiter);
-        let limiter = Limiter::replacing(old, limits.clone(), self.most_keys(), reporter.clock());
-        limiter.set_queue(self.queue);
-        Arc::new(Plan::new(
-            limiter,
-            shared,
-            reporter.name(),
-            self.fields,
-            self.headers,
-            self.true_cost.clone(),
-        ))
     }
 }
 

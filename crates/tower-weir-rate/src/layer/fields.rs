@@ -2,10 +2,12 @@
 
 use http::header::Entry;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use tower_weir_core::whole_seconds;
+use smallvec::SmallVec;
+use tower_weir_core::{Clock, whole_seconds};
 
-use crate::limit::LONGEST_SPAN;
-use crate::{Limit, Limits, Standing};
+use crate::algorithm::seconds_in_month;
+use crate::limit::MAX_SPAN;
+use crate::{Algorithm, Limit, Standing};
 
 const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
@@ -14,10 +16,10 @@ const LEGACY_REMAINING: HeaderName = HeaderName::from_static("x-ratelimit-remain
 const LEGACY_RESET: HeaderName = HeaderName::from_static("x-ratelimit-reset");
 
 /// A structured field's integer has at most 15 digits.
-const GREATEST_INTEGER: u64 = 999_999_999_999_999;
+const MAX_INTEGER: u64 = 999_999_999_999_999;
 
-/// A `HeaderMap` panics on insertion at 24,576 names.
-const CROWDED: usize = 24_000;
+/// A response with more names gets no fields, since a `HeaderMap` panics on insertion at 24,576.
+const MAX_FIELDS: usize = 24_000;
 
 /// Which response fields tell a client what it has left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,75 +35,98 @@ pub enum Fields {
     None,
 }
 
-pub(super) struct FieldWriter {
-    layer: Box<str>,
-    fields: Fields,
-    in_bytes: bool,
-    policy: HeaderValue,
-    limits: Vec<Described>,
+/// A field's value while it is written. It is seldom long enough to need the heap.
+type Text = SmallVec<[u8; 128]>;
+
+/// Writes the fields of one layer. Nothing is cached, since each key may have its own limits.
+pub(super) struct FieldWriter<'a> {
+    pub(super) layer: &'a str,
+    pub(super) clock: &'a Clock,
+    pub(super) fields: Fields,
+    pub(super) in_bytes: bool,
 }
 
-struct Described {
-    quoted_name: String,
-    count: u64,
-}
-
-impl FieldWriter {
-    pub(super) fn new(layer: &str, fields: Fields, in_bytes: bool, limits: &Limits) -> Self {
-        let unit = if in_bytes { ";qu=\"content-bytes\"" } else { "" };
-        let describe = |limit: &Limit| {
-            let rate = limit.rate();
-            let quoted_name = match limits.len() {
-                1 => format!("\"{layer}\""),
-                _ => format!("\"{layer} {rate}\""),
-            };
-            // The window must be whole seconds, so the quota is scaled to one that is.
-            let period = rate.period().min(LONGEST_SPAN);
-            let window = whole_seconds(period).max(1);
-            let quota = u128::from(rate.count()) * u128::from(window) * 1_000_000_000;
-            let quota = (quota / period.as_nanos().max(1)).min(GREATEST_INTEGER.into());
-            let policy = format!("{quoted_name};q={quota}{unit};w={window}");
-            (policy, Described { quoted_name, count: rate.count() })
-        };
-        let (policies, limits): (Vec<_>, _) = limits.iter().map(describe).unzip();
-        let policy = printable(policies.join(", ").as_bytes());
-        Self { layer: layer.into(), fields, in_bytes, policy, limits }
-    }
-
-    pub(super) fn for_limits(&self, limits: &Limits) -> Self {
-        Self::new(&self.layer, self.fields, self.in_bytes, limits)
-    }
-
-    pub(super) fn write(&self, standing: impl FnOnce() -> Standing, headers: &mut HeaderMap) {
-        if self.fields == Fields::None || headers.keys_len() > CROWDED {
+impl FieldWriter<'_> {
+    pub(super) fn write(&self, limits: &[Limit], standing: Standing, headers: &mut HeaderMap) {
+        let Some(tightest) = limits.get(standing.limit) else { return };
+        if headers.keys_len() > MAX_FIELDS {
             return;
         }
-        let standing = standing();
-        let Some(limit) = self.limits.get(standing.limit) else { return };
-        let remaining = standing.remaining.min(GREATEST_INTEGER);
+        let remaining = standing.remaining.min(MAX_INTEGER);
         let reset = whole_seconds(standing.more_in);
-        if self.fields != Fields::Legacy {
-            // Both are lists, so what an inner limit has said stays.
-            headers.append(POLICY, self.policy.clone());
-            headers.append(RATELIMIT, limit.state(remaining, reset));
+        if let Fields::Standard | Fields::Both = self.fields {
+            let mut state = Text::new();
+            self.push_name(&mut state, limits, tightest);
+            push_parameter(&mut state, b";r=", remaining);
+            push_parameter(&mut state, b";t=", reset);
+            // Both are lists, so what an inner layer has written stays.
+            headers.append(POLICY, self.policies(limits));
+            headers.append(RATELIMIT, header_value(&state));
         }
-        if self.fields != Fields::Standard && tightens_legacy(headers, remaining) {
-            headers.insert(LEGACY_LIMIT, limit.count.into());
+        if matches!(self.fields, Fields::Legacy | Fields::Both)
+            && tightens_legacy(headers, remaining)
+        {
+            headers.insert(LEGACY_LIMIT, tightest.rate().count().into());
             headers.insert(LEGACY_RESET, reset.into());
         }
     }
-}
 
-impl Described {
-    fn state(&self, remaining: u64, reset: u64) -> HeaderValue {
-        let (mut first, mut second) = (itoa::Buffer::new(), itoa::Buffer::new());
-        let pieces =
-            [&self.quoted_name, ";r=", first.format(remaining), ";t=", second.format(reset)];
-        pieces.concat().try_into().expect(PRINTABLE)
+    /// The value of `RateLimit-Policy`.
+    fn policies(&self, limits: &[Limit]) -> HeaderValue {
+        let mut text = Text::new();
+        for limit in limits {
+            if !text.is_empty() {
+                text.extend_from_slice(b", ");
+            }
+            let (quota, window) = self.quota_and_window(limit);
+            self.push_name(&mut text, limits, limit);
+            push_parameter(&mut text, b";q=", quota.min(MAX_INTEGER));
+            if self.in_bytes {
+                text.extend_from_slice(b";qu=\"content-bytes\"");
+            }
+            push_parameter(&mut text, b";w=", window);
+        }
+        header_value(&text)
+    }
+
+    /// A lone limit has the layer's name. Each of several adds its rate: `"api 2/min"`.
+    fn push_name(&self, text: &mut Text, limits: &[Limit], limit: &Limit) {
+        text.push(b'"');
+        text.extend_from_slice(self.layer.as_bytes());
+        if limits.len() > 1 {
+            text.extend_from_slice(format!(" {limit}").as_bytes());
+        }
+        text.push(b'"');
+    }
+
+    /// The window must be whole seconds, so the quota of any other period is scaled to one that is.
+    fn quota_and_window(&self, limit: &Limit) -> (u64, u64) {
+        let count = limit.rate().count();
+        if let Algorithm::CalendarMonth { utc_offset_minutes } = limit.algorithm() {
+            let unix_now = self.clock.unix_start().saturating_add(self.clock.now());
+            return (count, seconds_in_month(unix_now, utc_offset_minutes));
+        }
+        let period = limit.rate().period().min(MAX_SPAN);
+        let window = whole_seconds(period).max(1);
+        if period.subsec_nanos() == 0 {
+            return (count, window);
+        }
+        let quota = u128::from(count) * u128::from(window) * 1_000_000_000 / period.as_nanos();
+        (quota.try_into().unwrap_or(u64::MAX), window)
     }
 }
 
-/// Sets the legacy count, which cannot be a list, unless an inner limit has given a lower one.
+fn push_parameter(text: &mut Text, name: &[u8], value: u64) {
+    text.extend_from_slice(name);
+    text.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+}
+
+fn header_value(text: &[u8]) -> HeaderValue {
+    HeaderValue::from_bytes(text).expect("layer names are checked to be printable")
+}
+
+/// Sets `X-RateLimit-Remaining`, which cannot be a list, unless an inner layer has written a lower
+/// number. Returns whether it did.
 fn tightens_legacy(headers: &mut HeaderMap, remaining: u64) -> bool {
     let is_lower = |given: &HeaderValue| {
         given.to_str().ok().and_then(|given| given.parse().ok()).is_some_and(|n: u64| n < remaining)
@@ -112,10 +137,4 @@ fn tightens_legacy(headers: &mut HeaderMap, remaining: u64) -> bool {
         Entry::Vacant(place) => drop(place.insert(remaining.into())),
     }
     true
-}
-
-const PRINTABLE: &str = "layer names are checked to be printable";
-
-fn printable(text: &[u8]) -> HeaderValue {
-    HeaderValue::from_bytes(text).expect(PRINTABLE)
 }

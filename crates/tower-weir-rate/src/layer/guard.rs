@@ -1,7 +1,6 @@
-//! The rate limit's decision.
+//! The rate limit's decision on a request.
 
 use std::fmt;
-use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -9,179 +8,242 @@ use std::time::Duration;
 use http::request::Parts;
 use tower_weir_core::key::{Key, KeyId};
 use tower_weir_core::{
-    Admission, Gauges, Guard, Nanos, Priority, Reason, Refusal, RefusalResponse, Reporter,
-    RequestHead, grpc, nanos,
+    Admission, Denial, Gauges, Guard, Nanos, Priority, Reason, Refusal, Reporter, grpc, nanos,
 };
 
+use super::backend::Backend;
+use super::plan::Plans;
 use super::{Plan, RateLimitPermit};
-use crate::Charge;
-use crate::limiter::{Ask, Turn};
+use crate::Limits;
+use crate::algorithm::Attempt;
+use crate::limiter::{Acquire, Limiter, Receipt};
 
-pub(super) type Cost = Box<dyn Fn(&Parts) -> u64 + Send + Sync>;
-pub(super) type ChoosePlan = Box<dyn Fn(&Parts, &RateLimitGuard) -> Option<usize> + Send + Sync>;
+pub(super) type CostFn = Box<dyn Fn(&Parts) -> u64 + Send + Sync>;
+pub(super) type LimitsFn = Box<dyn Fn(&Parts) -> Option<Limits> + Send + Sync>;
+pub(super) type PlanFn =
+    Box<dyn for<'p> Fn(&Parts, &'p Plans) -> Option<&'p Arc<Plan>> + Send + Sync>;
 
-/// A running rate limit, as its handle shows it. It dereferences to the layer's own [`Plan`].
+/// The decision inside a [`RateLimitLayer`](crate::RateLimitLayer).
 pub struct RateLimitGuard {
-    pub(super) own: Arc<Plan>,
-    /// Sorted by name.
-    pub(super) named: Box<[(Box<str>, Arc<Plan>)]>,
-    pub(super) choose_plan: Option<ChoosePlan>,
+    pub(super) plans: Plans,
     pub(super) key: Option<Key>,
-    pub(super) cost: Option<Cost>,
-    pub(super) wait: LongestWait,
+    pub(super) cost: Option<CostFn>,
+    pub(super) limit_from: Option<LimitsFn>,
+    pub(super) choose_plan: Option<PlanFn>,
+    pub(super) max_wait: MaxWait,
+    /// Whether permits have anything to do after admission.
     pub(super) follows_response: bool,
-    pub(super) is_shared: bool,
     pub(super) reporter: Arc<Reporter>,
 }
 
-/// An optional duration that can change while requests read it.
-pub(super) struct LongestWait(AtomicU64);
+/// An optional duration that a handle can change while requests read it.
+pub(super) struct MaxWait(AtomicU64);
 
-impl LongestWait {
+impl MaxWait {
     const UNSET: Nanos = Nanos::MAX;
 
-    fn set(&self, wait: Duration) {
-        self.0.store(nanos(wait).min(Self::UNSET - 1), Relaxed);
+    pub(super) fn new(wait: Option<Duration>) -> Self {
+        Self(wait.map_or(Self::UNSET, Self::encode).into())
+    }
+
+    pub(super) fn set(&self, wait: Duration) {
+        self.0.store(Self::encode(wait), Relaxed);
     }
 
     #[inline]
     pub(super) fn get(&self) -> Option<Nanos> {
         Some(self.0.load(Relaxed)).filter(|&wait| wait != Self::UNSET)
     }
-}
 
-impl From<Option<Duration>> for LongestWait {
-    fn from(wait: Option<Duration>) -> Self {
-        let longest = Self(Self::UNSET.into());
-        wait.inspect(|&wait| longest.set(wait));
-        longest
+    fn encode(wait: Duration) -> Nanos {
+        nanos(wait).min(Self::UNSET - 1)
     }
 }
 
 impl RateLimitGuard {
-    /// A plan that the builder added.
-    pub fn plan(&self, name: &str) -> Option<&Plan> {
-        self.plan_index(name).map(|index| &*self.named[index].1)
+    /// How long this request would have to wait, or `None` if it could never be admitted. It
+    /// charges nothing, and a shared limit goes by what this instance last heard.
+    #[doc(hidden)]
+    pub fn time_until_admitted(&self, request: &Parts) -> Option<Duration> {
+        let limits = self.own_limits(request);
+        let plan = self.plan_for(request, limits.as_ref());
+        let key = match &plan.backend {
+            Backend::Local(_) => self.key_id(request),
+            Backend::Shared(shared) => {
+                shared.key_in(request, self.key.as_ref()).map(KeyId::from_bits)
+            }
+        };
+        let acquire = self.acquire_for(request, key.ok()?, limits.as_ref());
+        plan.backend.wait_for(acquire).map(Duration::from_nanos)
     }
 
-    /// Changes how long a request may be delayed instead of refused.
-    pub fn set_wait(&self, longest: Duration) {
-        self.wait.set(longest);
+    #[inline]
+    pub(super) fn key_id(&self, request: &Parts) -> Result<KeyId, Refusal> {
+        self.key.as_ref().map_or(Ok(KeyId::EVERYONE), |key| key.id(request))
     }
 
-    pub(super) fn plan_index(&self, name: &str) -> Option<usize> {
-        self.named.binary_search_by(|(other, _)| (**other).cmp(name)).ok()
+    /// The limits that the request brings, unless they cannot work.
+    #[inline]
+    fn own_limits(&self, request: &Parts) -> Option<Limits> {
+        let limits = self.limit_from.as_ref()?(request)?;
+        let Plan { backend, accounting, .. } = &*self.plans.default;
+        if let Err(error) = backend.check_own_limits(&limits) {
+            accounting.warn(format_args!(
+                "`limit_from` gave a limit that cannot work, and was ignored: {error}"
+            ));
+            return None;
+        }
+        Some(limits)
     }
 
-    fn plans(&self) -> impl Iterator<Item = &Arc<Plan>> {
-        self.named.iter().map(|(_, plan)| plan).chain([&self.own])
+    /// A key that has its own limits is counted in the default plan.
+    #[inline]
+    fn plan_for(&self, request: &Parts, own_limits: Option<&Limits>) -> &Arc<Plan> {
+        let choose = self.choose_plan.as_ref().filter(|_| own_limits.is_none());
+        choose.and_then(|choose| choose(request, &self.plans)).unwrap_or(&self.plans.default)
     }
 
-    /// The request's plan, whether its permit must hold that, and its cost.
-    #[inline(always)]
-    pub(super) fn plan_and_cost(&self, request: &RequestHead<'_>) -> (&Arc<Plan>, bool, u64) {
-        let chosen = self.choose_plan.as_ref().and_then(|choose| choose(&request.parts(), self));
-        let plan = chosen.map_or(&self.own, |index| &self.named[index].1);
-        let cost = self.cost.as_ref().map_or(1, |cost| cost(&request.parts()));
-        (plan, self.follows_response || chosen.is_some(), cost)
+    #[inline]
+    pub(super) fn acquire_for<'a>(
+        &self,
+        request: &Parts,
+        key: KeyId,
+        limits: Option<&'a Limits>,
+    ) -> Acquire<'a> {
+        let cost = self.cost.as_ref().map_or(1, |cost| cost(request));
+        Acquire { key, cost, max_wait: self.max_wait.get(), limits }
+    }
+
+    /// The permit leaves the plan out if it can, since every thread would write to its reference
+    /// count.
+    #[inline]
+    pub(super) fn permit(&self, plan: &Arc<Plan>, key: KeyId, receipt: Receipt) -> RateLimitPermit {
+        let needs_plan = self.follows_response || plan.name.is_some();
+        RateLimitPermit { key, receipt, plan: needs_plan.then(|| plan.clone()) }
     }
 
     #[cold]
-    fn admit_in_shadow(&self, plan: &Arc<Plan>, ask: Ask) -> Admission<RateLimitPermit> {
-        let taken = plan.limiter.take_without_waiting(ask);
-        if let Ok((_, true)) = taken {
-            self.reporter.record_delayed();
+    fn admit_in_shadow(
+        &self,
+        plan: &Arc<Plan>,
+        limiter: &Limiter,
+        acquire: Acquire<'_>,
+    ) -> Admission<RateLimitPermit> {
+        match limiter.acquire_in_shadow(acquire) {
+            Ok((receipt, would_wait)) => {
+                if would_wait {
+                    self.reporter.delayed();
+                }
+                Admission::Admit(self.permit(plan, acquire.key, receipt))
+            }
+            Err(refusal) => Admission::Refuse(plan.deny(acquire.key, acquire.cost, refusal)),
         }
-        let plan = Some(plan.clone());
-        taken.map(|(charge, _)| RateLimitPermit { key: ask.key, charge, plan }).into()
     }
 
+    /// Queues or refuses a request that cannot be admitted now.
     #[inline(never)]
     fn hold_back(
         &self,
         plan: &Arc<Plan>,
-        ask: Ask,
-        turn: Turn,
-        request: &RequestHead<'_>,
+        limiter: &Limiter,
+        acquire: Acquire<'_>,
+        attempt: Attempt,
+        request: &Parts,
     ) -> Admission<RateLimitPermit> {
-        let key = ask.key;
-        let place = match plan.limiter.join_if_worth_it(ask, turn) {
-            Ok(place) => place,
-            Err(refusal) => return Admission::Refuse(deny(plan, key, refusal)),
+        let Acquire { key, cost, .. } = acquire;
+        let waiter = match limiter.enqueue(acquire, attempt) {
+            Ok(waiter) => waiter,
+            Err(refusal) => return Admission::Refuse(plan.deny(key, cost, refusal)),
         };
-        let wait = place.expected_wait();
-        if grpc::timeout(request.headers).is_some_and(|timeout| timeout <= wait) {
-            drop(place);
-            return Admission::Refuse(deny(plan, key, Refusal::new(Reason::RateLimited, wait)));
+        let layer = self.reporter.name();
+        let wait = waiter.expected_wait();
+        if let Some(timeout) = grpc::timeout(&request.headers).filter(|&timeout| timeout <= wait) {
+            tracing::debug!(target: "tower_weir", layer, ?wait, ?timeout, "the wait would outlast the call");
+            drop(waiter);
+            return Admission::Refuse(plan.deny(
+                key,
+                cost,
+                Refusal::new(Reason::RateLimited, wait),
+            ));
         }
-        self.reporter.record_delayed();
+        tracing::debug!(target: "tower_weir", layer, cost, ?wait, "queued by the rate limit");
+        self.reporter.delayed();
         let plan = plan.clone();
         Admission::Wait(Box::pin(async move {
-            match place.turn().await {
-                Ok(charge) => Ok(RateLimitPermit { key, charge, plan: Some(plan) }),
-                Err(refusal) => Err(deny(&plan, key, refusal)),
+            match waiter.wait().await {
+                Ok(receipt) => Ok(RateLimitPermit { key, receipt, plan: Some(plan) }),
+                Err(refusal) => Err(plan.deny(key, cost, refusal)),
             }
         }))
     }
 }
 
-#[inline(never)]
-pub(super) fn deny(plan: &Plan, key: KeyId, refusal: Refusal) -> RefusalResponse {
-    let mut denial = RefusalResponse::from(refusal);
-    plan.write_fields(key, &mut denial.headers);
-    denial
+impl Plan {
+    /// Adds to a refusal what the key has left, and which limits it is over.
+    pub(super) fn deny(&self, key: KeyId, cost: u64, refusal: Refusal) -> Denial {
+        let (standing, limits) = self.backend.standing(key);
+        tracing::debug!(
+            target: "tower_weir",
+            layer = self.accounting.reporter.name(),
+            plan = self.name.as_deref(),
+            limit = limits.get(standing.limit).map(tracing::field::display),
+            cost,
+            remaining = standing.remaining,
+            retry_after = ?refusal.retry_after(),
+            "over the rate limit"
+        );
+        let mut denial = Denial::from(refusal);
+        self.accounting.fields().write(&limits, standing, &mut denial.headers);
+        denial
+    }
 }
 
 impl Guard for RateLimitGuard {
     type Permit = RateLimitPermit;
 
-    #[inline(always)]
-    fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<RateLimitPermit> {
-        if self.is_shared {
-            return self.admit_shared(request);
-        }
-        let key = match &self.key {
-            Some(key) => match key.id(request) {
-                Ok(key) => key,
-                Err(refusal) => return Admission::Refuse(refusal.into()),
-            },
-            None => KeyId::EVERYONE,
-        };
-        let (plan, follows, cost) = self.plan_and_cost(request);
-        let ask = Ask { key, cost, longest_wait: self.wait.get() };
-        if self.reporter.is_shadow() {
-            return self.admit_in_shadow(plan, ask);
-        }
-        match plan.limiter.take_if_due(key, cost) {
-            Turn::Now(at) => {
-                let plan = follows.then(|| plan.clone());
-                Admission::Admit(RateLimitPermit { key, charge: Charge { cost, at }, plan })
+    #[inline]
+    fn admit(&self, request: &Parts, _: Priority) -> Admission<RateLimitPermit> {
+        let limits = self.own_limits(request);
+        let plan = self.plan_for(request, limits.as_ref());
+        let limiter = match &plan.backend {
+            Backend::Local(limiter) => limiter,
+            Backend::Shared(shared) => {
+                return self.admit_shared(plan, shared, limits.as_ref(), request);
             }
-            turn => self.hold_back(plan, ask, turn, request),
+        };
+        let key = match self.key_id(request) {
+            Ok(key) => key,
+            Err(refusal) => return Admission::Refuse(refusal.into()),
+        };
+        if self.plans.remembers_keys() {
+            self.plans.remember(key, plan);
+        }
+        let acquire = self.acquire_for(request, key, limits.as_ref());
+        if self.reporter.is_shadow() {
+            return self.admit_in_shadow(plan, limiter, acquire);
+        }
+        match limiter.try_acquire(acquire) {
+            Attempt::Charged(at) => {
+                Admission::Admit(self.permit(plan, key, Receipt { cost: acquire.cost, at }))
+            }
+            attempt => self.hold_back(plan, limiter, acquire, attempt, request),
         }
     }
 
     fn revoke(&self, permit: RateLimitPermit) {
-        permit.plan.as_ref().unwrap_or(&self.own).settle(permit.key, permit.charge, 0);
+        let plan = permit.plan.as_ref().unwrap_or(&self.plans.default);
+        plan.backend.settle(permit.key, permit.receipt, 0);
     }
 
     fn gauges(&self) -> Gauges {
-        let limits = self.own.limits();
+        let default = &self.plans.default.backend;
         Gauges {
-            queued: Some(self.plans().map(|plan| plan.waiting()).sum()),
-            limit: limits.first().map(|limit| limit.rate().as_per_second()),
-            keys: self.plans().map(|plan| plan.keys()).sum(),
-            store_up: self.own.shared.as_ref().map(|shared| shared.member().is_up()),
+            queued: Some(self.plans.iter().map(|plan| plan.backend.waiting()).sum()),
+            limit: default.limits().first().map(|limit| limit.rate().as_per_second()),
+            keys: self.plans.iter().map(|plan| plan.backend.keys()).sum(),
+            store_up: default.as_shared().map(|shared| shared.member().is_up()),
             ..Gauges::default()
         }
-    }
-}
-
-impl Deref for RateLimitGuard {
-    type Target = Plan;
-
-    fn deref(&self) -> &Plan {
-        &self.own
     }
 }
 

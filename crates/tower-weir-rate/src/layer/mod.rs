@@ -1,19 +1,25 @@
 //! The rate limit as a tower layer.
 
+mod backend;
 mod builder;
 mod fields;
 mod guard;
+mod handle;
+mod limiter;
 mod permit;
 mod plan;
+mod reservation;
 mod shared;
 
-use tower_weir_core::guard_layer;
+use tower_weir_core::{Guarded, Handle, guard_layer};
 
 pub use self::builder::RateLimitBuilder;
 pub use self::fields::Fields;
 pub use self::guard::RateLimitGuard;
+pub use self::limiter::LayerLimiter;
 pub use self::permit::RateLimitPermit;
 pub use self::plan::Plan;
+pub use self::reservation::Reservation;
 use crate::Limits;
 
 guard_layer! {
@@ -30,13 +36,13 @@ guard_layer! {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub struct RateLimitLayer(RateLimitGuard);
-
-    /// A service behind a [`RateLimitLayer`].
-    pub struct RateLimit<S>;
-
-    /// The live handle of a [`RateLimitLayer`]. See also [`RateLimitGuard`] and [`Plan`].
-    pub struct RateLimitHandle;
 }
+
+/// A service behind a [`RateLimitLayer`].
+pub type RateLimit<S> = Guarded<RateLimitGuard, S>;
+
+/// The live handle of a [`RateLimitLayer`]. See also [`RateLimitGuard`] and [`Plan`].
+pub type RateLimitHandle = Handle<RateLimitGuard>;
 
 impl RateLimitLayer {
     /// One limit for all requests, which refuses what is over it.
@@ -47,5 +53,10 @@ impl RateLimitLayer {
     /// A builder, for keys, waiting, plans and the rest.
     pub fn builder(limits: impl Into<Limits>) -> RateLimitBuilder {
         RateLimitBuilder::new(limits.into())
+    }
+
+    /// This layer's counts, for reserving and reading them in a handler or a job.
+    pub fn limiter(&self) -> LayerLimiter {
+        LayerLimiter::new(self.0.clone())
     }
 }

@@ -1,72 +1,130 @@
-//! What is left to do for an admitted request.
+//! What is left to do for an admitted request: settling its cost, and telling it what it has left.
 
+use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use http::response::Parts;
+use http::{HeaderMap, HeaderName};
 use tower_weir_core::key::KeyId;
-use tower_weir_core::{Outcome, Permit};
+use tower_weir_core::{Nanos, Outcome, Permit, Reporter};
 
-use super::Plan;
-use crate::Charge;
+use super::fields::FieldWriter;
+use super::{Fields, Plan};
+use crate::limiter::Receipt;
 
-type CostFromHead = Arc<dyn Fn(&Parts) -> Option<u64> + Send + Sync>;
+const WARNING_INTERVAL: Nanos = 10_000_000_000;
 
-/// How a request's cost is corrected once it has been answered.
-#[derive(Clone)]
+type CostFromHead = Box<dyn Fn(&Parts) -> Option<u64> + Send + Sync>;
+
+/// Where a request's true cost comes from, once it has been admitted.
 pub(super) enum TrueCost {
     FromHead(CostFromHead),
+    FromHeader(HeaderName),
     BodyBytes,
+}
+
+/// The settings that permits and refusals need. All of a layer's plans share them.
+pub(super) struct Accounting {
+    pub(super) true_cost: Option<TrueCost>,
+    /// Whether admitted responses get the fields too.
+    pub(super) headers: bool,
+    pub(super) fields: Fields,
+    pub(super) reporter: Arc<Reporter>,
+    pub(super) next_warning: AtomicU64,
+}
+
+impl Accounting {
+    pub(super) fn fields(&self) -> FieldWriter<'_> {
+        FieldWriter {
+            layer: self.reporter.name(),
+            clock: self.reporter.clock(),
+            fields: self.fields,
+            in_bytes: self.counts_bytes(),
+        }
+    }
+
+    /// Logs a mistake that may recur on every request, at most once in ten seconds.
+    #[cold]
+    pub(super) fn warn(&self, message: fmt::Arguments<'_>) {
+        let now = self.reporter.clock().now();
+        let next = |due| (now >= due).then(|| now.saturating_add(WARNING_INTERVAL));
+        if self.next_warning.fetch_update(Relaxed, Relaxed, next).is_ok() {
+            tracing::warn!(target: "tower_weir", layer = self.reporter.name(), "{message}");
+        }
+    }
+
+    fn counts_bytes(&self) -> bool {
+        matches!(self.true_cost, Some(TrueCost::BodyBytes))
+    }
+
+    /// The cost in the field `name`, if it is there and can be read.
+    fn cost_in(&self, fields: &HeaderMap, name: &HeaderName) -> Option<u64> {
+        let value = fields.get(name)?;
+        let cost = value.to_str().ok().and_then(parse_cost);
+        if cost.is_none() {
+            self.warn(format_args!(
+                "the response's `{name}` is {value:?}, which is not a number from zero up, so the \
+                 request keeps its first cost"
+            ));
+        }
+        cost
+    }
+}
+
+/// Reads a number, rounding a fraction up.
+fn parse_cost(text: &str) -> Option<u64> {
+    let text = text.trim();
+    // Whole numbers are read as such, since an `f64` loses the last digits of large ones.
+    text.parse().ok().or_else(|| {
+        let cost = text.parse::<f64>().ok().filter(|cost| cost.is_finite() && *cost >= 0.0)?;
+        Some(cost.ceil() as u64)
+    })
 }
 
 /// What a request holds from a [`RateLimitLayer`](crate::RateLimitLayer).
 #[derive(Debug)]
 pub struct RateLimitPermit {
     pub(super) key: KeyId,
-    pub(super) charge: Charge,
-    /// Left out for the layer's own plan when the response does not matter, which saves touching
-    /// its reference count.
+    pub(super) receipt: Receipt,
+    /// `None` stands for the default plan, in a layer that has nothing to do with the response.
     pub(super) plan: Option<Arc<Plan>>,
 }
 
 impl Permit for RateLimitPermit {
-    #[inline(always)]
-    fn is_noop(&self) -> bool {
+    #[inline]
+    fn is_spent(&self) -> bool {
         self.plan.is_none()
     }
 
-    #[inline]
     fn on_head(&mut self, head: &mut Parts, _: Outcome) -> bool {
-        self.plan.as_ref().is_some_and(|plan| on_head(plan, self.key, self.charge, head))
+        let Some(Plan { backend, accounting, .. }) = self.plan.as_deref() else { return false };
+        let cost = match &accounting.true_cost {
+            Some(TrueCost::FromHead(cost)) => cost(head),
+            Some(TrueCost::FromHeader(name)) => accounting.cost_in(&head.headers, name),
+            Some(TrueCost::BodyBytes) | None => None,
+        };
+        if let Some(cost) = cost {
+            backend.settle(self.key, self.receipt, cost);
+        }
+        if accounting.headers {
+            let (standing, limits) = backend.standing(self.key);
+            accounting.fields().write(&limits, standing, &mut head.headers);
+        }
+        accounting.counts_bytes()
     }
 
     fn on_data(&mut self, bytes: usize) {
-        if let Some(plan) = &self.plan
-            && let Some(TrueCost::BodyBytes) = plan.true_cost
-        {
-            let unpaid = self.charge.cover(bytes as u64);
-            plan.count(self.key, unpaid);
+        if let Some(plan) = self.plan.as_ref().filter(|plan| plan.accounting.counts_bytes()) {
+            plan.backend.charge(self.key, self.receipt.spend(bytes as u64));
         }
     }
 
-    // Bytes that were paid for ahead and never sent.
+    // Refunds the bytes that were charged at admission and never sent.
     #[inline]
     fn on_outcome(&mut self, _: Outcome) {
-        if let Some(plan) = &self.plan
-            && let Some(TrueCost::BodyBytes) = plan.true_cost
-        {
-            plan.settle(self.key, self.charge, 0);
+        if let Some(plan) = self.plan.as_ref().filter(|plan| plan.accounting.counts_bytes()) {
+            plan.backend.settle(self.key, self.receipt, 0);
         }
     }
-}
-
-fn on_head(plan: &Plan, key: KeyId, charge: Charge, head: &mut Parts) -> bool {
-    if let Some(TrueCost::FromHead(true_cost)) = &plan.true_cost
-        && let Some(cost) = true_cost(head)
-    {
-        plan.settle(key, charge, cost);
-    }
-    if plan.headers {
-        plan.write_fields(key, &mut head.headers);
-    }
-    matches!(plan.true_cost, Some(TrueCost::BodyBytes))
 }

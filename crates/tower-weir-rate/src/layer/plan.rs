@@ -1,137 +1,150 @@
-//! One set of limits in a layer, with its counts.
+//! Plans: the sets of limits in a layer, each with its own counts.
 
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use http::HeaderMap;
-use parking_lot::Mutex;
-use tower_weir_core::BuildError;
 use tower_weir_core::key::KeyId;
+use tower_weir_core::table::{Entries, Retain, Table, Worth};
+use tower_weir_core::{BuildError, Clock, Nanos, nanos};
 
-use super::Fields;
-use super::fields::FieldWriter;
-use super::permit::TrueCost;
-use crate::limiter::Limiter;
-use crate::shared::SharedLimiter;
-use crate::{Charge, Limits, Standing};
+use super::backend::Backend;
+use super::permit::Accounting;
+use crate::{Limits, Standing};
 
-/// One set of limits in a running layer, with its counts.
+/// One set of limits in a running layer, with its counts. A handle's `plan` gives it.
 ///
-/// A key is given as its value: text for a header, cookie, query value or route, a tuple for a
-/// combination, and `key::group_of(address)` for a client. A layer without keys ignores it.
+/// Its methods take a key as [the handle's](crate::RateLimitHandle) do.
 pub struct Plan {
-    pub(super) limiter: Arc<Limiter>,
-    /// If there is one, it does the counting, and `limiter` only holds the limits.
-    pub(super) shared: Option<Arc<SharedLimiter>>,
-    pub(super) headers: bool,
-    pub(super) true_cost: Option<TrueCost>,
-    writer: ArcSwap<FieldWriter>,
-    changing: Mutex<()>,
+    /// `None` for the layer's own limits.
+    pub(super) name: Option<Arc<str>>,
+    pub(super) backend: Backend,
+    pub(super) accounting: Arc<Accounting>,
 }
 
 impl Plan {
-    pub(super) fn new(
-        limiter: Arc<Limiter>,
-        shared: Option<Arc<SharedLimiter>>,
-        layer: &str,
-        fields: Fields,
-        headers: bool,
-        true_cost: Option<TrueCost>,
-    ) -> Self {
-        let in_bytes = matches!(true_cost, Some(TrueCost::BodyBytes));
-        let writer = FieldWriter::new(layer, fields, in_bytes, &limiter.limits());
-        let writer = ArcSwap::from_pointee(writer);
-        Self { limiter, shared, headers, true_cost, writer, changing: Mutex::new(()) }
-    }
-
     /// The limits in force.
     pub fn limits(&self) -> Limits {
-        self.limiter.limits()
+        self.backend.limits()
     }
 
     /// Changes the limits, keeping what has been counted.
     pub fn set_limit(&self, limits: impl Into<Limits>) -> Result<(), BuildError> {
-        let limits = limits.into();
-        limits.check()?;
-        let _one_at_a_time = self.changing.lock();
-        self.shared.iter().try_for_each(|shared| shared.set_limits(&limits))?;
-        self.writer.store(Arc::new(self.writer.load().for_limits(&limits)));
-        self.limiter.set_limits(limits);
-        Ok(())
+        self.backend.set_limits(limits.into())
     }
 
-    /// What a key has left, without taking any. A shared limit tells what this instance last heard.
+    /// What a key has left in this plan. A shared limit tells what this instance last heard.
     pub fn peek(&self, key: &(impl Hash + ?Sized)) -> Standing {
-        self.standing(self.id(key))
+        self.backend.standing(self.backend.key_of(key)).0
     }
 
     /// As [`peek`](Self::peek), but a shared limit asks its store. `None` if that does not answer.
     pub async fn fetch(&self, key: &(impl Hash + ?Sized)) -> Option<Standing> {
-        match &self.shared {
-            Some(shared) => shared.fetch(shared.key_of(key)).await,
-            None => Some(self.peek(key)),
-        }
+        self.backend.fetch(self.backend.key_of(key)).await
     }
 
-    /// Forgets what a key has used.
+    /// Forgets what a key has used in this plan.
     pub fn reset(&self, key: &(impl Hash + ?Sized)) {
-        match &self.shared {
-            Some(shared) => shared.reset(shared.key_of(key)),
-            None => self.limiter.reset(self.id(key)),
-        }
+        self.backend.reset(self.backend.key_of(key));
     }
 
-    /// Counts `cost` against a key, even past the limit.
+    /// Counts `cost` against a key in this plan, even past the limit.
     pub fn charge(&self, key: &(impl Hash + ?Sized), cost: u64) {
-        self.count(self.id(key), cost);
-    }
-
-    fn id(&self, key: &(impl Hash + ?Sized)) -> KeyId {
-        match &self.shared {
-            Some(shared) => KeyId::from_bits(shared.key_of(key)),
-            None if self.limiter.keys().is_some() => KeyId::of(key),
-            None => KeyId::EVERYONE,
-        }
-    }
-
-    pub(super) fn count(&self, key: KeyId, cost: u64) {
-        match &self.shared {
-            Some(shared) => shared.charge(key.to_bits(), cost),
-            None => self.limiter.charge(key, cost),
-        }
-    }
-
-    pub(super) fn settle(&self, key: KeyId, charge: Charge, cost: u64) {
-        match &self.shared {
-            Some(shared) => shared.settle(key.to_bits(), charge, cost),
-            None => self.limiter.settle(key, charge, cost),
-        }
-    }
-
-    fn standing(&self, key: KeyId) -> Standing {
-        match &self.shared {
-            Some(shared) => shared.standing(key.to_bits()),
-            None => self.limiter.standing(key),
-        }
-    }
-
-    pub(super) fn keys(&self) -> Option<u64> {
-        self.shared.as_ref().map_or_else(|| self.limiter.keys(), |shared| shared.keys())
-    }
-
-    pub(super) fn waiting(&self) -> u64 {
-        self.shared.as_ref().map_or_else(|| self.limiter.waiting(), |shared| shared.waiting())
-    }
-
-    pub(super) fn write_fields(&self, key: KeyId, headers: &mut HeaderMap) {
-        self.writer.load().write(|| self.standing(key), headers);
+        self.backend.charge(self.backend.key_of(key), cost);
     }
 }
 
 impl fmt::Debug for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Plan").field(&self.limits()).finish()
+        f.debug_struct("Plan").field("name", &self.name).field("limits", &self.limits()).finish()
+    }
+}
+
+/// All of a layer's plans.
+pub(super) struct Plans {
+    /// The layer's own limits, for requests that name no plan.
+    pub(super) default: Arc<Plan>,
+    /// Sorted by name.
+    named: Box<[Arc<Plan>]>,
+    /// The named plan that each key last had, for callers that have a key and no request. It is
+    /// `None` in a layer that has no keys or no named plans.
+    last: Option<Arc<Table<Entries<LastPlan>>>>,
+    /// How long `last` remembers a key.
+    memory: Nanos,
+    clock: Clock,
+}
+
+struct LastPlan {
+    name: Arc<str>,
+    expires: Nanos,
+}
+
+impl Retain for LastPlan {
+    fn worth(&self, now: Nanos) -> Worth {
+        if now < self.expires { Worth::Counting } else { Worth::Idle }
+    }
+}
+
+impl Plans {
+    /// Keys are remembered this much longer than the longest period, which covers a long month.
+    const GRACE: Duration = Duration::from_secs(24 * 3_600);
+
+    pub(super) fn new(
+        default: Arc<Plan>,
+        mut named: Vec<Arc<Plan>>,
+        max_keys: Option<usize>,
+        old: Option<&Self>,
+        clock: &Clock,
+    ) -> Self {
+        named.sort_by(|a, b| a.name.cmp(&b.name));
+        let last = max_keys.filter(|_| !named.is_empty()).map(|max_keys| {
+            let kept = old.and_then(|old| old.last.clone());
+            kept.unwrap_or_else(|| Arc::new(Table::new(max_keys, Entries::new)))
+        });
+        let limits = named.iter().flat_map(|plan| plan.limits().to_vec());
+        let longest = limits.map(|limit| limit.rate().period()).max().unwrap_or_default();
+        let memory = nanos(longest + Self::GRACE);
+        Self { default, named: named.into(), last, memory, clock: clock.clone() }
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&Arc<Plan>> {
+        let found = self.named.binary_search_by(|plan| plan.name.as_deref().cmp(&Some(name)));
+        Some(&self.named[found.ok()?])
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Arc<Plan>> {
+        self.named.iter().chain([&self.default])
+    }
+
+    /// Whether [`remember`](Self::remember) has anything to do.
+    #[inline]
+    pub(super) fn remembers_keys(&self) -> bool {
+        self.last.is_some()
+    }
+
+    /// Notes the plan that a key has now. `key` is [`KeyId::of`] its value, shared or not.
+    pub(super) fn remember(&self, key: KeyId, plan: &Plan) {
+        let Some(last) = &self.last else { return };
+        let now = self.clock.now();
+        let mut entries = last.lock(key, now);
+        let Some(name) = &plan.name else { return drop(entries.remove(key)) };
+        let expires = now.saturating_add(self.memory);
+        match entries.ask(key) {
+            // Cloning the name on every request would have all threads write to its count.
+            Some(last) if Arc::ptr_eq(&last.name, name) => last.expires = expires,
+            Some(last) => *last = LastPlan { name: name.clone(), expires },
+            None => {
+                entries.insert(key, LastPlan { name: name.clone(), expires }, |it| it.worth(now));
+            }
+        }
+    }
+
+    /// The plan that the key last had, or else the default.
+    pub(super) fn of_key(&self, key: &(impl Hash + ?Sized)) -> &Arc<Plan> {
+        let Some(last) = &self.last else { return &self.default };
+        let key = KeyId::of(key);
+        let mut entries = last.lock(key, self.clock.now());
+        entries.get(key).and_then(|last| self.get(&last.name)).unwrap_or(&self.default)
     }
 }

@@ -2,37 +2,49 @@
 
 use std::sync::Arc;
 
+use http::request::Parts;
 use tower_weir_core::key::KeyId;
-use tower_weir_core::{Admission, Reason, Refusal, RefusalResponse, RequestHead};
+use tower_weir_core::{Admission, Denial, Reason, Refusal};
 
-use super::guard::deny;
 use super::{Plan, RateLimitGuard, RateLimitPermit};
-use crate::limiter::Taken;
-use crate::shared::Asked;
+use crate::Limits;
+use crate::limiter::{Acquire, Decision};
+use crate::shared::{Asked, SharedLimiter};
 
 impl RateLimitGuard {
     /// The permit's key is the store's digest, which is all that a refund needs.
     #[inline(never)]
-    pub(super) fn admit_shared(&self, request: &RequestHead<'_>) -> Admission<RateLimitPermit> {
-        let (plan, follows, cost) = self.plan_and_cost(request);
-        let shared = plan.shared.as_ref().expect("a layer shares all of its plans or none");
+    pub(super) fn admit_shared(
+        &self,
+        plan: &Arc<Plan>,
+        shared: &Arc<SharedLimiter>,
+        limits: Option<&Limits>,
+        request: &Parts,
+    ) -> Admission<RateLimitPermit> {
         let digest = match shared.key_in(request, self.key.as_ref()) {
             Ok(digest) => digest,
             Err(refusal) => return Admission::Refuse(refusal.into()),
         };
-        let key = KeyId::from_bits(digest);
-        match shared.take(digest, cost, self.wait.get(), request) {
-            Asked::Here(Taken::Now(charge)) => {
-                let plan = follows.then(|| plan.clone());
-                Admission::Admit(RateLimitPermit { key, charge, plan })
+        if self.plans.remembers_keys()
+            && let Ok(key) = self.key_id(request)
+        {
+            self.plans.remember(key, plan);
+        }
+        let Acquire { key, cost, max_wait, limits: _ } =
+            self.acquire_for(request, KeyId::from_bits(digest), limits);
+        match shared.take(digest, cost, max_wait, request) {
+            Asked::Here(Decision::Admitted(receipt)) => {
+                Admission::Admit(self.permit(plan, key, receipt))
             }
-            Asked::Here(Taken::Refused(refusal)) => Admission::Refuse(denial(plan, key, refusal)),
+            Asked::Here(Decision::Refused(refusal)) => {
+                Admission::Refuse(denial(plan, key, cost, refusal))
+            }
             asked => {
                 let plan = plan.clone();
                 Admission::Wait(Box::pin(async move {
                     match asked.verdict().await {
-                        Ok(charge) => Ok(RateLimitPermit { key, charge, plan: Some(plan) }),
-                        Err(refusal) => Err(denial(&plan, key, refusal)),
+                        Ok(receipt) => Ok(RateLimitPermit { key, receipt, plan: Some(plan) }),
+                        Err(refusal) => Err(denial(&plan, key, cost, refusal)),
                     }
                 }))
             }
@@ -41,6 +53,9 @@ impl RateLimitGuard {
 }
 
 /// Only a refusal for the rate says what is left: otherwise that is not known.
-fn denial(plan: &Arc<Plan>, key: KeyId, refusal: Refusal) -> RefusalResponse {
-    if refusal.reason() == Reason::RateLimited { deny(plan, key, refusal) } else { refusal.into() }
+fn denial(plan: &Plan, key: KeyId, cost: u64, refusal: Refusal) -> Denial {
+    match refusal.reason() {
+        Reason::RateLimited => plan.deny(key, cost, refusal),
+        _ => refusal.into(),
+    }
 }

@@ -11,7 +11,7 @@ use tower_weir_core::table::{KeyCount, KeyMap, Retention, Shard};
 use super::lease::Lease;
 use super::terms::Terms;
 use super::{Answer, Step};
-use crate::{Meter, Standing};
+use crate::{Meter, Standing, Usage};
 
 /// One shard's accounts.
 pub(super) struct Accounts {
@@ -129,7 +129,7 @@ impl View {
     /// The least time that `cost` would have to wait.
     pub(super) fn wait_for(&self, meter: &Meter, now: Nanos, cost: u64) -> Nanos {
         let time = self.time(now);
-        let turn = meter.turn(&self.state, time.max(self.line_ends), 0, cost);
+        let turn = meter.ready_at(&self.state, time.max(self.line_ends), 0, cost);
         turn.map_or(Nanos::MAX, |turn| turn - time)
     }
 
@@ -141,6 +141,10 @@ impl View {
         }
         let more_in = std::time::Duration::from_nanos(self.wait_for(meter, now, 1));
         Standing { remaining: 0, more_in, ..standing }
+    }
+
+    pub(super) fn usage(&self, meter: &Meter, now: Nanos) -> Vec<Usage> {
+        meter.usage(&self.state, self.time(now))
     }
 
     /// Does what the store is about to, so that this instance sees its own changes at once.

@@ -11,8 +11,8 @@ use super::account::{Account, View};
 use super::pending::{Asked, Pending, Reply, receipt};
 use super::terms::Terms;
 use super::{OnOutage, Question, SharedLimiter, Step, Unasked};
-use crate::Charge;
-use crate::limiter::{Ask, Taken, refusal_for};
+use crate::limiter::Receipt;
+use crate::limiter::{Acquire, Decision, refusal_for};
 
 const RETRY_WITHOUT_STORE: Duration = Duration::from_secs(1);
 
@@ -38,7 +38,7 @@ impl SharedLimiter {
             && cost > 0
             && let Some(at) = self.take_from_lease(key, cost)
         {
-            return Asked::Here(Taken::Now(receipt(cost, at)));
+            return Asked::Here(Decision::Admitted(receipt(cost, at)));
         }
         self.take_exactly(key, cost, wait, request)
     }
@@ -74,7 +74,7 @@ impl SharedLimiter {
     ) -> Asked {
         let decided = self.with_accounts(key, |accounts, id, now| {
             let (terms, account) = accounts.find(id);
-            let longest_wait = within_timeout(terms.meter.longest_wait(wait, cost), request);
+            let longest_wait = within_timeout(terms.meter.max_wait(wait, cost), request);
             // A turn that has been given out cannot always be taken back, so the queue comes first.
             let may_wait = longest_wait > 0 && self.waiting.load(Relaxed) < self.most_waiting;
             let claim = Claim { key, cost, longest_wait: if may_wait { longest_wait } else { 0 } };
@@ -88,7 +88,7 @@ impl SharedLimiter {
             Err((claim, Ok(reply))) => Asked::Store(Pending::new(self.clone(), claim, reply)),
             // The store still counts, so a share on top of it would break the limit.
             Err((_, Err(Unasked::Full))) if self.sharing.on_outage != OnOutage::Allow => {
-                Asked::Here(Taken::Refused(Refusal::new(Reason::QueueFull, RETRY_WITHOUT_STORE)))
+                Asked::Here(Decision::Refused(Refusal::new(Reason::QueueFull, RETRY_WITHOUT_STORE)))
             }
             Err((claim, Err(_))) => Asked::Here(self.without_store(claim)),
         }
@@ -101,19 +101,19 @@ impl SharedLimiter {
         account: Option<&Account>,
         claim: Claim,
         now: Nanos,
-    ) -> Option<Taken> {
+    ) -> Option<Decision> {
         if !terms.holds(claim.cost) {
-            return Some(Taken::Refused(refusal_for(None)));
+            return Some(Decision::Refused(refusal_for(None)));
         }
         if claim.cost == 0 || terms.shapes.is_empty() {
-            return Some(Taken::Now(Charge::NONE));
+            return Some(Decision::Admitted(Receipt::NONE));
         }
         let Account { view: Some(view), lease } = account? else { return None };
         let dry = lease.as_ref().filter(|_| claim.longest_wait == 0);
         let dry_for = dry.map_or(0, |lease| lease.dry_for(now));
         let wait = view.wait_for(&terms.meter, now, claim.cost).max(dry_for);
         let is_exhausted = wait > claim.longest_wait && self.trusts(view, claim.key, now);
-        is_exhausted.then(|| Taken::Refused(refusal_for(Some(wait))))
+        is_exhausted.then(|| Decision::Refused(refusal_for(Some(wait))))
     }
 
     /// In an outage, a key that was exhausted does not get a fresh share.
@@ -136,32 +136,40 @@ impl SharedLimiter {
     }
 
     /// Decides a request that the store took and never answered.
-    pub(super) fn after_silence(&self, claim: Claim) -> Taken {
+    pub(super) fn after_silence(&self, claim: Claim) -> Decision {
         let wait = self.with_accounts(claim.key, |accounts, id, now| {
             let (terms, account) = accounts.find(id);
             Some(account?.view.as_ref()?.wait_for(&terms.meter, now, claim.cost))
         });
         if wait > Some(claim.longest_wait) && self.sharing.on_outage == OnOutage::Local {
-            return Taken::Refused(refusal_for(wait));
+            return Decision::Refused(refusal_for(wait));
         }
         self.without_store(claim)
     }
 
-    fn without_store(&self, Claim { key, cost, longest_wait }: Claim) -> Taken {
+    fn without_store(&self, Claim { key, cost, longest_wait }: Claim) -> Decision {
         let unavailable = || Refusal::new(Reason::StoreUnavailable, RETRY_WITHOUT_STORE);
         let share = match self.sharing.on_outage {
-            OnOutage::Allow => return Taken::Now(Charge::NONE),
-            OnOutage::Refuse => return Taken::Refused(unavailable()),
+            OnOutage::Allow => return Decision::Admitted(Receipt::NONE),
+            OnOutage::Refuse => return Decision::Refused(unavailable()),
             OnOutage::Local => self.own_share(),
         };
-        let ask = Ask { key: self.id_in_share(key), cost, longest_wait: Some(longest_wait) };
+        let ask = Acquire {
+            key: self.id_in_share(key),
+            cost,
+            max_wait: Some(longest_wait),
+            limits: None,
+        };
         let reporter = self.member().reporter();
         let (taken, delayed) = if reporter.is_shadow() {
-            let taken = share.take_without_waiting(ask);
-            taken.map_or_else(|no| (Taken::Refused(no), false), |(it, late)| (Taken::Now(it), late))
+            let taken = share.acquire_in_shadow(ask);
+            taken.map_or_else(
+                |no| (Decision::Refused(no), false),
+                |(it, late)| (Decision::Admitted(it), late),
+            )
         } else {
-            let taken = share.take(ask);
-            let delayed = matches!(taken, Taken::Later(_));
+            let taken = share.acquire(ask);
+            let delayed = matches!(taken, Decision::Queued(_));
             (taken, delayed)
         };
         if delayed {
@@ -169,13 +177,13 @@ impl SharedLimiter {
         }
         match taken {
             // The whole limit holds this cost, so a retry can work once the store is back.
-            Taken::Refused(no) if no.retry_after().is_none() => Taken::Refused(unavailable()),
+            Decision::Refused(no) if no.retry_after().is_none() => Decision::Refused(unavailable()),
             taken => taken,
         }
     }
 
     /// Pays for the claim from the key's lease.
-    pub(super) fn draw(&self, Claim { key, cost, .. }: Claim) -> Option<Charge> {
+    pub(super) fn draw(&self, Claim { key, cost, .. }: Claim) -> Option<Receipt> {
         self.with_accounts(key, |accounts, id, now| {
             Some(receipt(cost, accounts.find(id).1?.lease.as_mut()?.draw(now, cost)?))
         })

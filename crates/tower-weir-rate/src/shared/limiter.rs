@@ -15,8 +15,9 @@ use super::outage::Share;
 use super::pending::{Reply, store_time};
 use super::terms::Terms;
 use super::{Digest, Member, OnOutage, Question, Sharing, Step, Store};
-use crate::limiter::Limiter;
-use crate::{Charge, Limits, Standing};
+use crate::limiter::Receipt;
+use crate::limiter::{Bounds, Limiter};
+use crate::{Limits, Standing, Usage};
 
 /// How long a view is enough to refuse on. Another instance's refund or reset shows after that.
 const TRUST: Nanos = 1_000_000_000;
@@ -40,6 +41,7 @@ pub(crate) struct SharedLimiter {
     everyone: Option<u64>,
     accounts: KeyTable<Accounts>,
     share: Share,
+    changing: parking_lot::Mutex<()>,
     pub(super) clock: Clock,
     pub(super) trust: Nanos,
     pub(super) waiting: AtomicUsize,
@@ -57,9 +59,10 @@ impl SharedLimiter {
         let Setup { sharing, member, max_keys, queue, settles } = setup;
         let (clock, digest) = (member.reporter().clock(), Digest::new(member.rule(), plan));
         let share = Share::new(limits.clone(), member.instances(), |share| {
-            Limiter::replacing(old.map(|old| old.share.limiter()), share, *max_keys, clock)
+            let bounds = Bounds { max_keys: *max_keys, max_queue: *queue };
+            Limiter::replacing(old.map(|old| old.share.limiter()), share, bounds, clock)
         });
-        share.limiter().set_queue(*queue);
+        share.limiter().activate();
         let limiter = Arc::new_cyclic(|owner| {
             let old = old.filter(|old| old.everyone.is_none() == max_keys.is_some());
             let former = old.map(|old| old.terms());
@@ -82,6 +85,7 @@ impl SharedLimiter {
                 digest,
                 accounts,
                 share,
+                changing: Default::default(),
                 clock: clock.clone(),
                 trust: if sharing.leased || *settles { TRUST_AMID_REFUNDS } else { TRUST },
                 waiting: 0.into(),
@@ -129,9 +133,9 @@ impl SharedLimiter {
     }
 
     /// Charges or refunds the difference between what was charged and the true cost.
-    pub(crate) fn settle(&self, key: u64, charge: Charge, cost: u64) {
-        match (charge.cost().checked_sub(cost), store_time(charge)) {
-            (None, _) => self.charge(key, cost - charge.cost()),
+    pub(crate) fn settle(&self, key: u64, charge: Receipt, cost: u64) {
+        match (charge.cost.checked_sub(cost), store_time(charge)) {
+            (None, _) => self.charge(key, cost - charge.cost),
             (Some(0), _) => {}
             (Some(cost), Some(at)) => self.amend(key, Step::Refund { cost, at }),
             (Some(_), None) => {
@@ -186,7 +190,7 @@ impl SharedLimiter {
             return heard;
         }
         let share = self.own_share();
-        let own = share.standing(self.id_in_share(key));
+        let own = share.standing(self.id_in_share(key)).0;
         if heard.remaining == 0 { heard } else { own }
     }
 
@@ -202,9 +206,35 @@ impl SharedLimiter {
         if let Ok(Reply::Standing(standing)) = reply.await { Some(standing) } else { None }
     }
 
-    /// Changes the limits. Only one caller may be here at a time.
+    /// What the key has used in the store, or `None` if the store does not answer.
+    pub(crate) async fn usage(&self, key: u64) -> Option<Vec<Usage>> {
+        self.fetch(key).await?;
+        self.with_accounts(key, |accounts, id, now| {
+            let (terms, account) = accounts.find(id);
+            Some(match account.and_then(|account| account.view.as_ref()) {
+                Some(view) => view.usage(&terms.meter, now),
+                None => terms.meter.usage(&terms.unused, 0),
+            })
+        })
+    }
+
+    /// How long `cost` would have to wait, as far as this instance has heard.
+    pub(crate) fn wait_for(&self, key: u64, cost: u64) -> Option<Nanos> {
+        self.with_accounts(key, |accounts, id, now| {
+            let (terms, account) = accounts.find(id);
+            let view = account.and_then(|account| account.view.as_ref());
+            terms.holds(cost).then(|| view.map_or(0, |view| view.wait_for(&terms.meter, now, cost)))
+        })
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.terms().meter.limits().clone()
+    }
+
+    /// Changes the limits.
     pub(crate) fn set_limits(self: &Arc<Self>, limits: &Limits) -> Result<(), BuildError> {
         self.sharing.check(limits)?;
+        let _one_at_a_time = self.changing.lock();
         let (owner, rule) = (Arc::downgrade(self), self.member.rule());
         let former = self.terms();
         let terms = Terms::new(owner, rule, limits.clone(), self.sharing.leased, Some(&former));
@@ -226,7 +256,7 @@ impl SharedLimiter {
         self.waiting.load(Relaxed) as u64 + self.share.limiter().waiting()
     }
 
-    pub(super) fn own_share(&self) -> &Arc<Limiter> {
+    pub(super) fn own_share(&self) -> &Limiter {
         self.share.among(self.member.instances())
     }
 

@@ -82,7 +82,9 @@ impl Sharing {
     pub(crate) fn check(&self, limits: &Limits) -> Result<(), BuildError> {
         limits.iter().try_for_each(|limit| {
             let (verb, remedy) = match limit.algorithm() {
-                Algorithm::SmoothBursty { .. } | Algorithm::SmoothWarmUp { .. } => {
+                Algorithm::CalendarMonth { .. }
+                | Algorithm::SmoothBursty { .. }
+                | Algorithm::SmoothWarmUp { .. } => {
                     ("shared", "use a token bucket, a leaky bucket or a window")
                 }
                 Algorithm::LeakyBucket { .. } | Algorithm::SlidingWindow { .. } if self.leased => {

@@ -1,7 +1,5 @@
 //! Deciding without the store.
 
-use std::sync::Arc;
-
 use parking_lot::Mutex;
 
 use crate::limiter::Limiter;
@@ -21,28 +19,24 @@ pub enum OnOutage {
 
 /// This instance's share of the limits, with counts of its own.
 pub(super) struct Share {
-    limiter: Arc<Limiter>,
+    limiter: Limiter,
     /// The whole limits, and what `limiter` has them divided by.
     division: Mutex<(Limits, u64)>,
 }
 
 impl Share {
     /// `make` gives a limiter of the divided limits.
-    pub(super) fn new(
-        whole: Limits,
-        instances: u64,
-        make: impl FnOnce(Limits) -> Arc<Limiter>,
-    ) -> Self {
+    pub(super) fn new(whole: Limits, instances: u64, make: impl FnOnce(Limits) -> Limiter) -> Self {
         Self { limiter: make(divided(&whole, instances)), division: Mutex::new((whole, instances)) }
     }
 
     /// The limiter, whatever it was last divided by.
-    pub(super) fn limiter(&self) -> &Arc<Limiter> {
+    pub(super) fn limiter(&self) -> &Limiter {
         &self.limiter
     }
 
     /// The limiter, holding to the share of one among `instances`.
-    pub(super) fn among(&self, instances: u64) -> &Arc<Limiter> {
+    pub(super) fn among(&self, instances: u64) -> &Limiter {
         let (whole, divisor) = &mut *self.division.lock();
         if std::mem::replace(divisor, instances) != instances {
             self.limiter.set_limits(divided(whole, instances));
@@ -70,7 +64,9 @@ fn divided(limits: &Limits, instances: u64) -> Limits {
                 Limit::fixed_window(rate).utc_offset_minutes(utc_offset_minutes)
             }
             Algorithm::SlidingWindow { slices } => Limit::sliding_window(rate).slices(slices),
-            Algorithm::SmoothBursty { .. } | Algorithm::SmoothWarmUp { .. } => *limit,
+            Algorithm::CalendarMonth { .. }
+            | Algorithm::SmoothBursty { .. }
+            | Algorithm::SmoothWarmUp { .. } => *limit,
         }
     };
     limits.iter().map(divide).collect::<Vec<_>>().into()

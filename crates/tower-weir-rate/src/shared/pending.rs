@@ -9,19 +9,20 @@ use tower_weir_core::{Nanos, Refusal};
 
 use super::admit::Claim;
 use super::{SharedLimiter, Step};
-use crate::limiter::{Taken, refusal_for};
-use crate::{Charge, Standing};
+use crate::Standing;
+use crate::limiter::Receipt;
+use crate::limiter::{Decision, refusal_for};
 
 /// Set in the time of a charge that the store holds, as against this instance's share.
 const IN_STORE: Nanos = 1 << 63;
 
 #[inline]
-pub(super) fn receipt(cost: u64, at: Nanos) -> Charge {
-    Charge { cost, at: at | IN_STORE }
+pub(super) fn receipt(cost: u64, at: Nanos) -> Receipt {
+    Receipt { cost, at: at | IN_STORE }
 }
 
 /// The store's time of a charge, if the store holds it.
-pub(super) fn store_time(charge: Charge) -> Option<Nanos> {
+pub(super) fn store_time(charge: Receipt) -> Option<Nanos> {
     (charge.at & IN_STORE != 0).then_some(charge.at & !IN_STORE)
 }
 
@@ -49,12 +50,12 @@ impl Turn {
 
 pub(crate) enum Asked {
     /// This instance has decided by itself.
-    Here(Taken),
+    Here(Decision),
     Store(Pending),
 }
 
 impl Asked {
-    pub(crate) async fn verdict(self) -> Result<Charge, Refusal> {
+    pub(crate) async fn verdict(self) -> Result<Receipt, Refusal> {
         match self {
             Self::Here(taken) => taken.verdict().await,
             Self::Store(mut pending) => pending.verdict().await,
@@ -83,7 +84,7 @@ impl Pending {
         Self { limiter, claim, reply, awaited: None }
     }
 
-    async fn verdict(&mut self) -> Result<Charge, Refusal> {
+    async fn verdict(&mut self) -> Result<Receipt, Refusal> {
         // The rare waits are boxed, to keep every request's future small.
         match (&mut self.reply).await {
             Ok(Reply::Granted(turn)) => {

@@ -79,7 +79,7 @@ impl Shape {
                 Self::SlidingWindow { period, count, slice, entries: entries.min(count) }
             }
             _ => {
-                let bucket = Meter::new((*limit).into(), 0, 0).sole_bucket()?;
+                let bucket = Meter::new((*limit).into(), 0, 0).sole_gcra()?;
                 let (interval, depth, free_level) = bucket.measurements();
                 Self::Bucket { period, interval, depth, free_level }
             }

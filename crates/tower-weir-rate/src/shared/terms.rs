@@ -7,7 +7,7 @@ use tower_weir_core::{Nanos, nanos};
 
 use super::lease::LeaseTerms;
 use super::{Shape, SharedLimiter};
-use crate::limit::LONGEST_SPAN;
+use crate::limit::MAX_SPAN;
 use crate::{Limits, Meter};
 
 pub(super) struct Terms {
@@ -43,7 +43,7 @@ impl Terms {
             }));
         }
         let unix_time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        let origin = former.map_or(nanos(unix_time.saturating_sub(LONGEST_SPAN)), |it| it.origin);
+        let origin = former.map_or(nanos(unix_time.saturating_sub(MAX_SPAN)), |it| it.origin);
         let lease = leased.then(|| LeaseTerms::new(&shapes));
         let meter = Meter::new(limits, 0, origin);
         let unused = vec![0; meter.words()];
@@ -57,6 +57,6 @@ impl Terms {
 
     /// Whether `cost` could ever be admitted.
     pub(super) fn holds(&self, cost: u64) -> bool {
-        self.meter.turn(&self.unused, 0, 0, cost).is_some()
+        self.meter.ready_at(&self.unused, 0, 0, cost).is_some()
     }
 }

@@ -17,7 +17,7 @@ struct Model {
 
 impl Model {
     fn wait_for(&self, now: Nanos, cost: u64) -> Option<Nanos> {
-        Some(self.meter.turn(&self.state, now.max(self.line_ends), 0, cost)? - now)
+        Some(self.meter.ready_at(&self.state, now.max(self.line_ends), 0, cost)? - now)
     }
 
     fn charge(&mut self, time: Nanos, cost: u64) {
@@ -137,7 +137,7 @@ fn play(server: &mut Server, limits: &[Limit], into_day: Nanos, moves: &[Move]) 
                         Admission::Refuse(denial) => {
                             let wait = model.wait_for(rig.now(), cost);
                             assert_eq!(denial.refusal.retry_after().map(nanos), wait);
-                            let longest = model.meter.longest_wait(Some(longest), cost);
+                            let longest = model.meter.max_wait(Some(longest), cost);
                             assert!(wait.is_none_or(|wait| wait > longest));
                         }
                     }

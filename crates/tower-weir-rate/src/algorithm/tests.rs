@@ -22,12 +22,12 @@ fn key(limits: impl Into<Limits>) -> Key {
 }
 
 impl Key {
-    /// Charges the request at its turn if it may wait that long, and gives the wait.
+    /// Charges the request when it is ready if it may wait that long, and gives the wait.
     fn reserve(&mut self, now: Nanos, cost: u64, bound: Option<Nanos>) -> Option<Nanos> {
-        let turn = self.meter.turn(&self.state, now, 0, cost)?;
-        (turn - now <= self.meter.longest_wait(bound, cost)).then(|| {
-            self.meter.charge(&mut self.state, turn, cost);
-            turn - now
+        let ready = self.meter.ready_at(&self.state, now, 0, cost)?;
+        (ready - now <= self.meter.max_wait(bound, cost)).then(|| {
+            self.meter.charge(&mut self.state, ready, cost);
+            ready - now
         })
     }
 
@@ -198,23 +198,23 @@ proptest! {
     }
 
     #[test]
-    fn a_turn_is_the_first_moment_that_admits(limit in any_limit(), steps in traffic()) {
+    fn ready_at_is_the_first_moment_that_admits(limit in any_limit(), steps in traffic()) {
         let mut key = key(limit);
         for (now, cost) in steps {
-            let turn = |at| key.meter.turn(&key.state, at, 0, cost);
-            if let Some(due) = turn(now).filter(|&due| due > now) {
-                prop_assert_eq!((turn(due - 1), turn(due)), (Some(due), Some(due)));
+            let ready = |at| key.meter.ready_at(&key.state, at, 0, cost);
+            if let Some(due) = ready(now).filter(|&due| due > now) {
+                prop_assert_eq!((ready(due - 1), ready(due)), (Some(due), Some(due)));
             }
             key.admits(now, cost);
         }
     }
 
     #[test]
-    fn the_wait_behind_a_line_is_foreseen(limit in any_limit(), ahead in 0..50u64, steps in traffic()) {
+    fn the_wait_behind_a_queue_is_foreseen(limit in any_limit(), ahead in 0..50u64, steps in traffic()) {
         let mut key = key(limit);
         steps.iter().for_each(|&(now, cost)| _ = key.admits(now, cost));
         let mut now = steps[steps.len() - 1].0;
-        let foreseen = key.meter.turn(&key.state, now, ahead, 1).unwrap();
+        let foreseen = key.meter.ready_at(&key.state, now, ahead, 1).unwrap();
         (0..=ahead).for_each(|_| now += key.reserve(now, 1, Some(Nanos::MAX)).unwrap());
         // A sliding window may hold each period's charges one slice longer.
         let slack = if limit.algorithm().name() == "sliding-window" { now / 12 } else { 1_000 };
@@ -230,6 +230,17 @@ proptest! {
                 key.meter.refund(&mut key.state, now, now, cost);
                 prop_assert_eq!(key.meter.standing(&key.state, now, 0).remaining, before);
             }
+        }
+    }
+
+    #[test]
+    fn trying_agrees_with_asking_and_then_charging(limit in any_limit(), steps in traffic()) {
+        let (mut tried, mut asked) = (key(limit), key(limit));
+        for (now, cost) in steps {
+            let wait = asked.meter.ready_at(&asked.state, now, 0, cost).map(|ready| ready - now);
+            asked.admits(now, cost);
+            let attempt = tried.meter.try_acquire(&mut tried.state, now, 0, cost);
+            prop_assert_eq!(attempt.wait(), wait);
         }
     }
 
@@ -256,6 +267,7 @@ proptest! {
             Limit::token_bucket(rate),
             Limit::leaky_bucket(rate).burst(u64::MAX),
             Limit::fixed_window(rate),
+            Limit::calendar_month(count).utc_offset_minutes(count as i32),
             Limit::sliding_window(rate),
             Limit::smooth_bursty(rate, period),
             Limit::smooth_warm_up(rate, period),
@@ -263,9 +275,10 @@ proptest! {
         for limit in limits {
             let (mut key, mut heir) = (key(limit), key(algorithm));
             for (now, &cost) in (0..).step_by(SECOND as usize).zip(&costs) {
-                prop_assert!(key.meter.turn(&key.state, now, cost, cost).is_none_or(|turn| turn >= now));
+                prop_assert!(key.meter.ready_at(&key.state, now, cost, cost).is_none_or(|ready| ready >= now));
                 key.meter.charge(&mut key.state, now, cost);
                 key.meter.standing(&key.state, now, 0);
+                key.meter.usage(&key.state, now);
                 heir.meter.inherit(&mut heir.state, &key.meter, &key.state, now);
                 key.meter.refund(&mut key.state, now, now, cost / 2);
             }
@@ -319,7 +332,7 @@ fn a_day_can_start_at_another_midnight() {
         let limit = Limit::fixed_window(Rate::per_day(1)).utc_offset_minutes(offset);
         let (meter, mut state) = (Meter::new(limit.into(), 0, unix_start), [0; 2]);
         meter.charge(&mut state, 0, 1);
-        assert_eq!(meter.turn(&state, 0, 0, 1), Some(next_day));
+        assert_eq!(meter.ready_at(&state, 0, 0, 1), Some(next_day));
     }
 }
 

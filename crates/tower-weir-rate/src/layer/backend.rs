@@ -1,0 +1,176 @@
+//! Where a plan keeps its counts: in this process, or in a store that instances share.
+
+use std::hash::Hash;
+use std::sync::Arc;
+
+use tower_weir_core::key::KeyId;
+use tower_weir_core::{BuildError, Nanos, Refusal, Reporter};
+
+use crate::limiter::{Acquire, Decision, Limiter, Receipt};
+use crate::shared::SharedLimiter;
+use crate::{Limits, Standing, Usage};
+
+/// A [`KeyId`] given to a shared backend holds the store's digest of the key.
+pub(super) enum Backend {
+    Local(Limiter),
+    Shared(Arc<SharedLimiter>),
+}
+
+impl Backend {
+    /// The id under which this backend counts a key's value.
+    pub(super) fn key_of(&self, value: &(impl Hash + ?Sized)) -> KeyId {
+        match self {
+            Self::Local(limiter) if limiter.has_keys() => KeyId::of(value),
+            Self::Local(_) => KeyId::EVERYONE,
+            Self::Shared(shared) => KeyId::from_bits(shared.key_of(value)),
+        }
+    }
+
+    pub(super) fn activate(&self) {
+        match self {
+            Self::Local(limiter) => limiter.activate(),
+            Self::Shared(_) => {}
+        }
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        match self {
+            Self::Local(limiter) => limiter.limits(),
+            Self::Shared(shared) => shared.limits(),
+        }
+    }
+
+    pub(super) fn set_limits(&self, limits: Limits) -> Result<(), BuildError> {
+        limits.check()?;
+        match self {
+            Self::Local(limiter) => limiter.set_limits(limits),
+            Self::Shared(shared) => shared.set_limits(&limits)?,
+        }
+        Ok(())
+    }
+
+    /// Whether a key can have these limits as its own.
+    #[inline]
+    pub(super) fn check_own_limits(&self, limits: &Limits) -> Result<(), BuildError> {
+        match self {
+            Self::Local(_) => limits.check(),
+            Self::Shared(_) => {
+                Err(BuildError::new("limit_from", "a shared limit is the same for every key"))
+            }
+        }
+    }
+
+    /// The limits that the key's last request brought, if any.
+    pub(super) fn own_limits(&self, key: KeyId) -> Option<Limits> {
+        match self {
+            Self::Local(limiter) => limiter.own_limits(key),
+            Self::Shared(_) => None,
+        }
+    }
+
+    /// Charges the key for something other than a request, waiting if it must and may.
+    pub(super) async fn acquire(
+        &self,
+        request: Acquire<'_>,
+        reporter: &Reporter,
+    ) -> Result<Receipt, Refusal> {
+        match self {
+            Self::Local(limiter) if reporter.is_shadow() => {
+                limiter.acquire_in_shadow(request).map(|(receipt, _)| receipt)
+            }
+            Self::Local(limiter) => {
+                let decision = limiter.acquire(request);
+                if let Decision::Queued(_) = decision {
+                    reporter.delayed();
+                }
+                decision.verdict().await
+            }
+            Self::Shared(shared) => {
+                let Acquire { key, cost, max_wait, limits: _ } = request;
+                let (no_request, ()) = http::Request::new(()).into_parts();
+                shared.take(key.to_bits(), cost, max_wait, &no_request).verdict().await
+            }
+        }
+    }
+
+    /// How long the request would have to wait, if it could ever be admitted. It charges nothing,
+    /// and a shared backend goes by what it last heard.
+    pub(super) fn wait_for(&self, request: Acquire<'_>) -> Option<Nanos> {
+        match self {
+            Self::Local(limiter) => limiter.wait_for(request),
+            Self::Shared(shared) => shared.wait_for(request.key.to_bits(), request.cost),
+        }
+    }
+
+    /// Counts `cost` whether or not it fits.
+    pub(super) fn charge(&self, key: KeyId, cost: u64) {
+        match self {
+            Self::Local(limiter) => limiter.charge(key, cost),
+            Self::Shared(shared) => shared.charge(key.to_bits(), cost),
+        }
+    }
+
+    /// Charges or refunds the difference between what was charged and the true cost.
+    pub(super) fn settle(&self, key: KeyId, receipt: Receipt, cost: u64) {
+        match self {
+            Self::Local(limiter) => limiter.settle(key, receipt, cost),
+            Self::Shared(shared) => shared.settle(key.to_bits(), receipt, cost),
+        }
+    }
+
+    /// Forgets what the key has used. A shared backend tells its store in the background.
+    pub(super) fn reset(&self, key: KeyId) {
+        match self {
+            Self::Local(limiter) => limiter.reset(key),
+            Self::Shared(shared) => shared.reset(key.to_bits()),
+        }
+    }
+
+    /// Where the key stands, and against which limits. A shared backend goes by what it last heard.
+    pub(super) fn standing(&self, key: KeyId) -> (Standing, Limits) {
+        match self {
+            Self::Local(limiter) => limiter.standing(key),
+            Self::Shared(shared) => (shared.standing(key.to_bits()), shared.limits()),
+        }
+    }
+
+    /// Where the key stands, or `None` if the store does not answer.
+    pub(super) async fn fetch(&self, key: KeyId) -> Option<Standing> {
+        match self {
+            Self::Local(limiter) => Some(limiter.standing(key).0),
+            Self::Shared(shared) => shared.fetch(key.to_bits()).await,
+        }
+    }
+
+    /// What the key has used of `limits`, or else of those that it last had. Returns `None` if the
+    /// store does not answer.
+    pub(super) async fn usage(&self, key: KeyId, limits: Option<&Limits>) -> Option<Vec<Usage>> {
+        match self {
+            Self::Local(limiter) => Some(limiter.usage(key, limits)),
+            Self::Shared(shared) => shared.usage(key.to_bits()).await,
+        }
+    }
+
+    /// How many keys it holds, if it has keys.
+    pub(super) fn keys(&self) -> Option<u64> {
+        match self {
+            Self::Local(limiter) => limiter.keys(),
+            Self::Shared(shared) => shared.keys(),
+        }
+    }
+
+    pub(super) fn waiting(&self) -> u64 {
+        match self {
+            Self::Local(limiter) => limiter.waiting(),
+            Self::Shared(shared) => shared.waiting(),
+        }
+    }
+
+    pub(super) fn as_local(&self) -> Option<&Limiter> {
+        if let Self::Local(limiter) = self { Some(limiter) } else { None }
+    }
+
+    pub(super) fn as_shared(&self) -> Option<&Arc<SharedLimiter>> {
+        if let Self::Shared(shared) = self { Some(shared) } else { None }
+    }
+}
