@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use http::{HeaderMap, request, response};
+use http::{Extensions, HeaderMap, request, response};
 
 use crate::{
     Direction, Fallback, Gauges, Outcome, Pacers, Priority, Refusal, Reply, RequestHead, Upload,
@@ -114,13 +114,22 @@ pub struct RefusalParts {
     pub refusal: Refusal,
     /// Fields to add to the response.
     pub headers: HeaderMap,
+    /// For a layer with several limits, the names of those that refused. Like a layer's name, each
+    /// must be printable ASCII with no quote or backslash. If empty, the layer's name is used.
+    pub violated_policies: Vec<String>,
     /// What answers in place of the refusal.
     pub fallback: Option<Fallback>,
 }
 
 impl From<Refusal> for RefusalResponse {
     fn from(refusal: Refusal) -> Self {
-        Self(Box::new(RefusalParts { refusal, headers: HeaderMap::new(), fallback: None }))
+        let headers = HeaderMap::new();
+        Self(Box::new(RefusalParts {
+            refusal,
+            headers,
+            violated_policies: Vec::new(),
+            fallback: None,
+        }))
     }
 }
 
@@ -157,6 +166,10 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
         None
     }
 
+    /// The request is about to go to the inner service. The permit may leave something for the
+    /// handler in its extensions.
+    fn on_request(&mut self, _extensions: &mut Extensions) {}
+
     /// Whether the permit needs to hear [`on_upload`](Self::on_upload).
     fn watches_upload(&self) -> bool {
         false
@@ -187,6 +200,9 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
 
     /// The response body has given this many more bytes.
     fn on_data(&mut self, _bytes: usize) {}
+
+    /// The response body has ended with these trailers.
+    fn on_trailers(&mut self, _trailers: &HeaderMap) {}
 
     /// The call is over. The permit is dropped next.
     fn on_outcome(&mut self, _outcome: Outcome) {}

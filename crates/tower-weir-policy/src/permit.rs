@@ -180,6 +180,15 @@ impl Permit for PolicyPermit {
         any!(self, |permit| permit.watches_upload())
     }
 
+    #[inline]
+    fn on_request(&mut self, extensions: &mut http::Extensions) {
+        each!(self, |permit| permit.on_request(extensions));
+    }
+
+    fn on_trailers(&mut self, trailers: &http::HeaderMap) {
+        each!(self, |permit| permit.on_trailers(trailers));
+    }
+
     fn on_upload(&mut self, upload: &Upload) {
         each!(self, |permit| permit.on_upload(upload));
     }

@@ -25,6 +25,10 @@ impl Standing {
     pub(crate) const UNLIMITED: Self =
         Self { limit: 0, remaining: u64::MAX, more_in: Duration::ZERO, exhausted: 0 };
 
+    pub(crate) fn is_exhausted(&self, limit: usize) -> bool {
+        self.exhausted.unbounded_shr(limit as u32) & 1 == 1
+    }
+
     /// The standing against one limit, for a key that has `ahead` units waiting.
     #[inline]
     pub(crate) fn against(

@@ -73,7 +73,7 @@ fn threads_together_get_exactly_the_allowance() {
                         from_one.fetch_add(one.try_acquire(1).is_ok().into(), Relaxed);
                         from_keyed.fetch_add(keyed.try_acquire("a", 1).is_ok().into(), Relaxed);
                         if call % 7 == 0 {
-                            one.try_acquire(0).inspect(|&charge| one.settle(charge, 0)).unwrap();
+                            one.settle(one.try_acquire(0).unwrap(), 0);
                             one.peek();
                         }
                     }

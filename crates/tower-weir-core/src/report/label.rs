@@ -29,7 +29,10 @@ impl Label {
     }
 
     /// The `application/problem+json` body of a refusal.
-    pub(crate) fn problem(&self, reason: Reason) -> Bytes {
+    pub(crate) fn problem(&self, reason: Reason, violated_policies: &[String]) -> Bytes {
+        if !violated_policies.is_empty() {
+            return problem(&violated_policies.join("\",\""), reason);
+        }
         self.problems[reason as usize].get_or_init(|| problem(&self.name, reason)).clone()
     }
 }

@@ -108,7 +108,7 @@ where
         let reporter = handle.reporter();
         let (start, permit) = match admission {
             Admission::Admit(mut permit) => {
-                M::wrap_upload(&mut request, &mut permit, reporter.clock());
+                M::before_call(&mut request, &mut permit, reporter.clock());
                 (Start::new(&permit, reporter), Some(permit))
             }
             Admission::Pass => (Start::default(), None),

@@ -79,7 +79,7 @@ where
         let reporter = self.handle.reporter();
         let start = match &mut admission {
             Admission::Admit(permit) => {
-                M::wrap_upload(&mut request, permit, reporter.clock());
+                M::before_call(&mut request, permit, reporter.clock());
                 Start::new(permit, reporter)
             }
             Admission::Pass => Start::default(),

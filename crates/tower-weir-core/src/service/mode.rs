@@ -59,7 +59,7 @@ pub trait Mode<Req, Res, E, P>: Clone {
     fn after_wait(_request: &mut Req, _waited: Duration) {}
 
     #[doc(hidden)]
-    fn wrap_upload(_request: &mut Req, _permit: &mut P, _clock: &Clock) {}
+    fn before_call(_request: &mut Req, _permit: &mut P, _clock: &Clock) {}
 
     /// Settles the permit, or moves it into the response's body.
     #[doc(hidden)]
@@ -106,7 +106,8 @@ macro_rules! reads_http {
         }
 
         #[inline]
-        fn wrap_upload(request: &mut Request<B>, permit: &mut P, clock: &Clock) {
+        fn before_call(request: &mut Request<B>, permit: &mut P, clock: &Clock) {
+            permit.on_request(request.extensions_mut());
             upload::wrap(request, permit, clock);
         }
 

@@ -62,7 +62,10 @@ impl<P: Permit> Observer<P> {
 
     #[inline]
     pub(super) fn on_end(&mut self, trailers: Option<&HeaderMap>) {
-        if let Some(permit) = &self.permit {
+        if let Some(permit) = &mut self.permit {
+            if let Some(trailers) = trailers {
+                permit.on_trailers(trailers);
+            }
             let outcome = self.classification.at_end(trailers, permit);
             settle(&mut self.permit, outcome);
         }

@@ -78,7 +78,7 @@ fn fallback_response(
 
 /// The default response. If `refused` has a content type already, it is for a gRPC call.
 fn plain_response(refused: RefusalResponse) -> Response<BufferedBody> {
-    let RefusalParts { refusal, mut headers, .. } = *refused.0;
+    let RefusalParts { refusal, mut headers, violated_policies, .. } = *refused.0;
     let reason = refusal.reason();
     let mut response = Response::new(BufferedBody::default());
     if headers.contains_key(CONTENT_TYPE) {
@@ -96,7 +96,7 @@ fn plain_response(refused: RefusalResponse) -> Response<BufferedBody> {
         }
         *response.status_mut() = reason.status();
         if let Some(layer) = &refusal.layer {
-            *response.body_mut() = BufferedBody::new(layer.problem(reason));
+            *response.body_mut() = BufferedBody::new(layer.problem(reason, &violated_policies));
         }
     }
     *response.headers_mut() = headers;

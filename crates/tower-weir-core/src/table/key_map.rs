@@ -47,7 +47,7 @@ impl<V> KeyMap<V> {
 
     /// Whether the whole table holds as many keys as it may.
     pub fn is_table_full(&self) -> bool {
-        self.census.keys.load(Relaxed) >= self.census.max_keys.load(Relaxed)
+        self.count.keys.load(Relaxed) >= self.count.max_keys.load(Relaxed)
     }
 
     /// The key's value, without noting that it asked.
@@ -65,7 +65,12 @@ impl<V> KeyMap<V> {
     }
 
     /// Adds a key that is not here. It fails only if the table is full and this shard all pinned.
-    pub fn insert(&mut self, key: KeyId, value: V, worth: impl Fn(&V) -> Worth) -> Option<&mut V> {
+    pub fn insert(
+        &mut self,
+        key: KeyId,
+        value: V,
+        retention: impl Fn(&V) -> Retention,
+    ) -> Option<&mut V> {
         if self.is_table_full() {
             let held = self.slots.len();
             self.evict(&retention);
@@ -114,7 +119,7 @@ impl<V> KeyMap<V> {
 
     /// Frees an eighth of the shard, so that the next many inserts find room: idle keys first,
     /// then those that have asked least.
-    pub fn evict(&mut self, worth: &impl Fn(&V) -> Worth) {
+    pub fn evict(&mut self, retention: &impl Fn(&V) -> Retention) {
         let mut to_drop = self.slots.len().div_ceil(8);
         let mut cohorts = [Cohort::default(); 256];
         for entry in self.slots.iter_mut() {

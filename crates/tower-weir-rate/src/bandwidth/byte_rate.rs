@@ -9,6 +9,11 @@ use crate::{ParseRateError, Rate};
 /// A speed in bytes or bits. It parses from `"1MB/s"`, `"256KiB/s"`, `"2Mbit/s"` or `"10 Mbps"`.
 ///
 /// `k`, `M`, `G` and `T` are powers of 1,000, and `Ki`, `Mi`, `Gi` and `Ti` of 1,024.
+///
+/// ```
+/// # use tower_weir_rate::ByteRate;
+/// assert_eq!("8Mbit/s".parse(), Ok(ByteRate::bytes_per_second(1_000_000)));
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct ByteRate(Rate);
 

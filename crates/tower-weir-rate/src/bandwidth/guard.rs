@@ -6,34 +6,40 @@ use http::response;
 use tower_weir_core::key::{Key, KeyId};
 use tower_weir_core::{
     Admission, BuildError, Direction, Gauges, Guard, Outcome, Pacers, Permit, Priority, Reporter,
+    RequestHead,
 };
 
-use super::pacer::{Channel, Pacer};
+use super::BandwidthHandle;
+use super::pacer::{Link, Pacer};
 use crate::ByteRate;
 
-/// A running bandwidth limit, as its handle shows it.
+/// The decision inside a [`BandwidthLayer`](crate::BandwidthLayer), which admits every request.
 #[derive(Debug)]
 pub struct BandwidthGuard {
     pub(super) key: Option<Key>,
-    pub(super) channels: Arc<Channels>,
+    /// The settings that activation gives the links.
+    pub(super) upload: Option<ByteRate>,
+    pub(super) download: Option<ByteRate>,
+    pub(super) max_keys: Option<usize>,
+    pub(super) links: Arc<Links>,
 }
 
 #[derive(Debug)]
-pub(super) struct Channels {
-    pub(super) upload: Arc<Channel>,
-    pub(super) download: Arc<Channel>,
+pub(super) struct Links {
+    pub(super) upload: Arc<Link>,
+    pub(super) download: Arc<Link>,
     pub(super) reporter: Arc<Reporter>,
 }
 
-impl BandwidthGuard {
+impl BandwidthHandle {
     /// Changes the speed of responses, those under way included. `None` lifts the limit.
     pub fn set_download(&self, speed: impl Into<Option<ByteRate>>) -> Result<(), BuildError> {
-        check_speed("download", speed.into()).map(|speed| self.channels.download.set(speed))
+        check_speed("download", speed.into()).map(|speed| self.links.download.set_speed(speed))
     }
 
     /// Changes the speed of request bodies, those under way included. `None` lifts the limit.
     pub fn set_upload(&self, speed: impl Into<Option<ByteRate>>) -> Result<(), BuildError> {
-        check_speed("upload", speed.into()).map(|speed| self.channels.upload.set(speed))
+        check_speed("upload", speed.into()).map(|speed| self.links.upload.set_speed(speed))
     }
 }
 
@@ -52,17 +58,21 @@ pub(super) fn check_speed(
 impl Guard for BandwidthGuard {
     type Permit = BandwidthPermit;
 
-    fn admit(
-        &self,
-        request: &tower_weir_core::RequestHead<'_>,
-        _: Priority,
-    ) -> Admission<BandwidthPermit> {
+    fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<BandwidthPermit> {
         let key = self.key.as_ref().map_or(Ok(KeyId::EVERYONE), |key| key.id(request));
-        key.map(|key| BandwidthPermit { key, channels: self.channels.clone() }).into()
+        key.map(|key| BandwidthPermit { key, links: self.links.clone() }).into()
+    }
+
+    fn activate(&self) {
+        let Links { upload, download, .. } = &*self.links;
+        for (link, speed) in [(upload, self.upload), (download, self.download)] {
+            link.limiter.set_max_keys(self.max_keys);
+            link.set_speed(speed);
+        }
     }
 
     fn gauges(&self) -> Gauges {
-        let limiters = [&self.channels.download.limiter, &self.channels.upload.limiter];
+        let limiters = [&self.links.download.limiter, &self.links.upload.limiter];
         let speed = limiters.iter().find_map(|limiter| limiter.limits().first().copied());
         Gauges {
             queued: Some(limiters.iter().map(|limiter| limiter.waiting()).sum()),
@@ -77,15 +87,15 @@ impl Guard for BandwidthGuard {
 #[derive(Debug)]
 pub struct BandwidthPermit {
     key: KeyId,
-    channels: Arc<Channels>,
+    links: Arc<Links>,
 }
 
 impl Permit for BandwidthPermit {
-    fn pace(&mut self, direction: Direction, throttle: &mut Pacers) {
-        let Channels { upload, download, reporter } = &*self.channels;
-        let channel = if direction == Direction::Upload { upload } else { download };
-        if channel.is_limited() && !reporter.is_shadow() {
-            throttle.add(Pacer::new(channel.clone(), self.key, reporter.clone()));
+    fn pace(&mut self, direction: Direction, pacers: &mut Pacers) {
+        let Links { upload, download, reporter } = &*self.links;
+        let link = if direction == Direction::Upload { upload } else { download };
+        if link.is_limited() && !reporter.is_shadow() {
+            pacers.add(Pacer::new(link.clone(), self.key, reporter.clone()));
         }
     }
 

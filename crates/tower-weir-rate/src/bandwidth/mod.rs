@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use tower_weir_core::key::Key;
 use tower_weir_core::table::{DEFAULT_MAX_KEYS, check_max_keys};
-use tower_weir_core::{BuildError, CommonSettings, common_settings, guard_layer};
+use tower_weir_core::{BuildError, CommonSettings, LayerKind, common_settings, guard_layer};
 
 pub use self::byte_rate::ByteRate;
 pub use self::guard::{BandwidthGuard, BandwidthPermit};
-use self::guard::{Channels, check_speed};
-use self::pacer::Channel;
+use self::guard::{Links, check_speed};
+use self::pacer::Link;
 
 guard_layer! {
     /// Paces request and response bodies, without copying or buffering them.
@@ -36,7 +36,14 @@ guard_layer! {
     /// A service behind a [`BandwidthLayer`].
     pub struct Bandwidth<S>;
 
-    /// The live handle of a [`BandwidthLayer`]. See also [`BandwidthGuard`].
+    /// Reads and changes a running [`BandwidthLayer`].
+    ///
+    /// ```
+    /// # use tower_weir_rate::{BandwidthLayer, ByteRate};
+    /// let layer = BandwidthLayer::builder().download("1MB/s".parse()?).build()?;
+    /// layer.handle().set_download(ByteRate::bytes_per_second(250_000))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub struct BandwidthHandle;
 }
 
@@ -56,7 +63,7 @@ pub struct BandwidthBuilder {
     upload: Option<ByteRate>,
     key: Option<Key>,
     max_keys: Option<usize>,
-    replaces: Option<Arc<Channels>>,
+    replaces: Option<Arc<Links>>,
 }
 
 impl BandwidthBuilder {
@@ -85,30 +92,35 @@ impl BandwidthBuilder {
     /// Takes over the streams, statistics, name and clock of a layer that this one replaces.
     pub fn replacing(mut self, old: &BandwidthHandle) -> Self {
         self.settings.replaces = Some(old.reporter().clone());
-        Self { replaces: Some(old.channels.clone()), ..self }
+        Self { replaces: Some(old.links.clone()), ..self }
     }
 
     /// The layer, or the setting that cannot work.
     pub fn build(self) -> Result<BandwidthLayer, BuildError> {
+        self.prepare().inspect(|layer| layer.0.activate())
+    }
+
+    /// As `build`, but the layer being replaced is not affected until this one is activated.
+    #[doc(hidden)]
+    pub fn prepare(self) -> Result<BandwidthLayer, BuildError> {
         let Self { settings, download, upload, key, max_keys, replaces } = self;
-        let speeds = (check_speed("download", download)?, check_speed("upload", upload)?);
-        if speeds == (None, None) {
-            return Err(BuildError::new(
-                "download",
-                "give a speed for `download`, `upload` or both",
-            ));
+        check_speed("download", download)?;
+        check_speed("upload", upload)?;
+        if download.is_none() && upload.is_none() {
+            let problem = "give a speed for `download`, `upload` or both";
+            return Err(BuildError::new("download", problem));
         }
         key.iter().try_for_each(Key::check)?;
         let max_keys = check_max_keys(max_keys.unwrap_or(DEFAULT_MAX_KEYS))?;
         let max_keys = key.as_ref().map(|_| max_keys);
-        let handle = settings.build(tower_weir_core::LayerKind::Bandwidth, |reporter| {
-            let (old, clock) = (replaces.as_deref(), reporter.clock());
-            let channels = Channels {
-                upload: Channel::new(old.map(|old| &old.upload), upload, max_keys, clock),
-                download: Channel::new(old.map(|old| &old.download), download, max_keys, clock),
+        let handle = settings.prepare(LayerKind::Bandwidth, |reporter| {
+            let old = replaces.as_deref();
+            let links = Links {
+                upload: Link::replacing(old.map(|old| &old.upload), max_keys, reporter.clock()),
+                download: Link::replacing(old.map(|old| &old.download), max_keys, reporter.clock()),
                 reporter: reporter.clone(),
             };
-            Ok(BandwidthGuard { key, channels: Arc::new(channels) })
+            Ok(BandwidthGuard { key, upload, download, max_keys, links: Arc::new(links) })
         });
         handle.map(BandwidthLayer)
     }

@@ -108,7 +108,7 @@ impl Pace for Pacer {
                     if let Some(reporter) = self.reporter.take() {
                         let layer = reporter.name();
                         tracing::debug!(target: "tower_weir", layer, sent = self.sent, "pacing a body");
-                        reporter.delayed();
+                        reporter.record_delayed();
                     }
                     *self.refill.get_mut() = Some(Box::pin(later.verdict()));
                 }

@@ -81,14 +81,14 @@ impl Backend {
             Self::Local(limiter) => {
                 let decision = limiter.acquire(request);
                 if let Decision::Queued(_) = decision {
-                    reporter.delayed();
+                    reporter.record_delayed();
                 }
                 decision.verdict().await
             }
             Self::Shared(shared) => {
                 let Acquire { key, cost, max_wait, limits: _ } = request;
-                let (no_request, ()) = http::Request::new(()).into_parts();
-                shared.take(key.to_bits(), cost, max_wait, &no_request).verdict().await
+                let no_request = http::Request::new(());
+                shared.take(key.to_bits(), cost, max_wait, &(&no_request).into()).verdict().await
             }
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use http::{HeaderName, request, response};
 use tower_weir_core::key::Key;
 use tower_weir_core::table::{DEFAULT_MAX_KEYS, check_max_keys};
-use tower_weir_core::{BuildError, Reporter, Settings, shared_settings};
+use tower_weir_core::{BuildError, CommonSettings, LayerKind, Reporter, common_settings};
 
 use super::backend::Backend;
 use super::guard::{CostFn, LimitsFn, MaxWait, PlanFn, RateLimitGuard};
@@ -21,7 +21,7 @@ use crate::shared::{Member, Setup, SharedLimiter, Sharing};
 /// Settings for a [`RateLimitLayer`].
 #[must_use]
 pub struct RateLimitBuilder {
-    settings: Settings,
+    settings: CommonSettings,
     limits: Limits,
     key: Option<Key>,
     max_keys: usize,
@@ -41,7 +41,7 @@ pub struct RateLimitBuilder {
 impl RateLimitBuilder {
     pub(super) fn new(limits: Limits) -> Self {
         Self {
-            settings: Settings::default(),
+            settings: CommonSettings::default(),
             limits,
             key: None,
             max_keys: DEFAULT_MAX_KEYS,
@@ -59,7 +59,7 @@ impl RateLimitBuilder {
         }
     }
 
-    shared_settings!();
+    common_settings!();
 
     /// Gives each key its own allowance.
     pub fn key(self, key: impl Into<Key>) -> Self {
@@ -113,6 +113,18 @@ impl RateLimitBuilder {
     /// which is logged.
     pub fn settle_from_header(self, name: HeaderName) -> Self {
         Self { true_cost: Some(TrueCost::FromHeader(name)), ..self }
+    }
+
+    /// As [`settle_from_header`](Self::settle_from_header), for a trailer that ends a stream. A
+    /// request whose caller leaves before then keeps its cost.
+    pub fn settle_from_trailer(self, name: HeaderName) -> Self {
+        Self { true_cost: Some(TrueCost::FromTrailer(name)), ..self }
+    }
+
+    /// Makes each request's [`cost`](Self::cost) an estimate, which its handler can
+    /// [take](crate::Reservation::take) and settle at any later time.
+    pub fn settle_in_handler(self) -> Self {
+        Self { true_cost: Some(TrueCost::FromHandler), ..self }
     }
 
     /// Makes the unit a byte of response body, charged as it is sent. A response under way is
@@ -213,6 +225,12 @@ impl RateLimitBuilder {
 
     /// The layer, or the setting that cannot work.
     pub fn build(self) -> Result<RateLimitLayer, BuildError> {
+        self.prepare().inspect(|layer| layer.0.activate())
+    }
+
+    /// As `build`, but the layer being replaced is not affected until this one is activated.
+    #[doc(hidden)]
+    pub fn prepare(self) -> Result<RateLimitLayer, BuildError> {
         self.check_limits(&self.limits)?;
         self.key.iter().try_for_each(Key::check)?;
         check_max_keys(self.max_keys)?;
@@ -232,7 +250,7 @@ impl RateLimitBuilder {
         match (self.plans.is_empty(), &self.choose_plan) {
             (false, None) => Err(BuildError::new("plan", "no `choose_plan` picks among the plans")),
             (true, Some(_)) => Err(BuildError::new("choose_plan", "there is no `plan` to pick")),
-            _ => self.build_unchecked(),
+            _ => self.prepare_unchecked(),
         }
     }
 
@@ -242,11 +260,10 @@ impl RateLimitBuilder {
     }
 
     /// For `new`, which cannot fail. The algorithms clamp any setting that is out of range.
-    pub(super) fn build_unchecked(mut self) -> Result<RateLimitLayer, BuildError> {
+    pub(super) fn prepare_unchecked(mut self) -> Result<RateLimitLayer, BuildError> {
         let settings = std::mem::take(&mut self.settings);
-        let handle = settings.build("rate_limit", |reporter| Ok(self.guard(reporter)))?;
-        handle.plans.iter().for_each(|plan| plan.backend.activate());
-        Ok(RateLimitLayer(handle))
+        let handle = settings.prepare(LayerKind::RateLimit, |reporter| Ok(self.guard(reporter)));
+        handle.map(RateLimitLayer)
     }
 
     fn guard(self, reporter: &Arc<Reporter>) -> RateLimitGuard {

@@ -71,6 +71,16 @@ impl FieldWriter<'_> {
         }
     }
 
+    /// The names of the limits that refused, as `RateLimit-Policy` has them. A lone limit has the
+    /// layer's name, which a refusal gives by default, so it is left out.
+    pub(super) fn violated_policies(&self, limits: &[Limit], standing: Standing) -> Vec<String> {
+        if limits.len() < 2 {
+            return Vec::new();
+        }
+        let refused = |&(n, _): &(usize, _)| n == standing.limit || standing.is_exhausted(n);
+        limits.iter().enumerate().filter(refused).map(|(_, limit)| self.long_name(limit)).collect()
+    }
+
     /// The value of `RateLimit-Policy`.
     fn policies(&self, limits: &[Limit]) -> HeaderValue {
         let mut text = Text::new();
@@ -89,14 +99,18 @@ impl FieldWriter<'_> {
         header_value(&text)
     }
 
-    /// A lone limit has the layer's name. Each of several adds its rate: `"api 2/min"`.
     fn push_name(&self, text: &mut Text, limits: &[Limit], limit: &Limit) {
         text.push(b'"');
-        text.extend_from_slice(self.layer.as_bytes());
-        if limits.len() > 1 {
-            text.extend_from_slice(format!(" {limit}").as_bytes());
+        match limits.len() {
+            1 => text.extend_from_slice(self.layer.as_bytes()),
+            _ => text.extend_from_slice(self.long_name(limit).as_bytes()),
         }
         text.push(b'"');
+    }
+
+    /// The name of one limit among several, such as `api 2/min`.
+    fn long_name(&self, limit: &Limit) -> String {
+        format!("{} {limit}", self.layer)
     }
 
     /// The window must be whole seconds, so the quota of any other period is scaled to one that is.

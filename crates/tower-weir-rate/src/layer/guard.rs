@@ -8,7 +8,8 @@ use std::time::Duration;
 use http::request::Parts;
 use tower_weir_core::key::{Key, KeyId};
 use tower_weir_core::{
-    Admission, Denial, Gauges, Guard, Nanos, Priority, Reason, Refusal, Reporter, grpc, nanos,
+    Admission, Gauges, Guard, Nanos, Priority, Reason, Refusal, RefusalResponse, Reporter,
+    RequestHead, grpc, nanos,
 };
 
 use super::backend::Backend;
@@ -64,7 +65,8 @@ impl RateLimitGuard {
     /// How long this request would have to wait, or `None` if it could never be admitted. It
     /// charges nothing, and a shared limit goes by what this instance last heard.
     #[doc(hidden)]
-    pub fn time_until_admitted(&self, request: &Parts) -> Option<Duration> {
+    pub fn time_until_admitted<'a>(&self, request: impl Into<RequestHead<'a>>) -> Option<Duration> {
+        let request = &request.into();
         let limits = self.own_limits(request);
         let plan = self.plan_for(request, limits.as_ref());
         let key = match &plan.backend {
@@ -78,14 +80,14 @@ impl RateLimitGuard {
     }
 
     #[inline]
-    pub(super) fn key_id(&self, request: &Parts) -> Result<KeyId, Refusal> {
+    pub(super) fn key_id(&self, request: &RequestHead<'_>) -> Result<KeyId, Refusal> {
         self.key.as_ref().map_or(Ok(KeyId::EVERYONE), |key| key.id(request))
     }
 
     /// The limits that the request brings, unless they cannot work.
     #[inline]
-    fn own_limits(&self, request: &Parts) -> Option<Limits> {
-        let limits = self.limit_from.as_ref()?(request)?;
+    fn own_limits(&self, request: &RequestHead<'_>) -> Option<Limits> {
+        let limits = self.limit_from.as_ref()?(&request.parts())?;
         let Plan { backend, accounting, .. } = &*self.plans.default;
         if let Err(error) = backend.check_own_limits(&limits) {
             accounting.warn(format_args!(
@@ -98,19 +100,21 @@ impl RateLimitGuard {
 
     /// A key that has its own limits is counted in the default plan.
     #[inline]
-    fn plan_for(&self, request: &Parts, own_limits: Option<&Limits>) -> &Arc<Plan> {
+    fn plan_for(&self, request: &RequestHead<'_>, own_limits: Option<&Limits>) -> &Arc<Plan> {
         let choose = self.choose_plan.as_ref().filter(|_| own_limits.is_none());
-        choose.and_then(|choose| choose(request, &self.plans)).unwrap_or(&self.plans.default)
+        choose
+            .and_then(|choose| choose(&request.parts(), &self.plans))
+            .unwrap_or(&self.plans.default)
     }
 
     #[inline]
     pub(super) fn acquire_for<'a>(
         &self,
-        request: &Parts,
+        request: &RequestHead<'_>,
         key: KeyId,
         limits: Option<&'a Limits>,
     ) -> Acquire<'a> {
-        let cost = self.cost.as_ref().map_or(1, |cost| cost(request));
+        let cost = self.cost.as_ref().map_or(1, |cost| cost(&request.parts()));
         Acquire { key, cost, max_wait: self.max_wait.get(), limits }
     }
 
@@ -132,11 +136,11 @@ impl RateLimitGuard {
         match limiter.acquire_in_shadow(acquire) {
             Ok((receipt, would_wait)) => {
                 if would_wait {
-                    self.reporter.delayed();
+                    self.reporter.record_delayed();
                 }
                 Admission::Admit(self.permit(plan, acquire.key, receipt))
             }
-            Err(refusal) => Admission::Refuse(plan.deny(acquire.key, acquire.cost, refusal)),
+            Err(refusal) => Admission::Refuse(plan.refuse(acquire.key, acquire.cost, refusal)),
         }
     }
 
@@ -148,31 +152,31 @@ impl RateLimitGuard {
         limiter: &Limiter,
         acquire: Acquire<'_>,
         attempt: Attempt,
-        request: &Parts,
+        request: &RequestHead<'_>,
     ) -> Admission<RateLimitPermit> {
         let Acquire { key, cost, .. } = acquire;
         let waiter = match limiter.enqueue(acquire, attempt) {
             Ok(waiter) => waiter,
-            Err(refusal) => return Admission::Refuse(plan.deny(key, cost, refusal)),
+            Err(refusal) => return Admission::Refuse(plan.refuse(key, cost, refusal)),
         };
         let layer = self.reporter.name();
         let wait = waiter.expected_wait();
-        if let Some(timeout) = grpc::timeout(&request.headers).filter(|&timeout| timeout <= wait) {
+        if let Some(timeout) = grpc::timeout(request.headers).filter(|&timeout| timeout <= wait) {
             tracing::debug!(target: "tower_weir", layer, ?wait, ?timeout, "the wait would outlast the call");
             drop(waiter);
-            return Admission::Refuse(plan.deny(
+            return Admission::Refuse(plan.refuse(
                 key,
                 cost,
                 Refusal::new(Reason::RateLimited, wait),
             ));
         }
         tracing::debug!(target: "tower_weir", layer, cost, ?wait, "queued by the rate limit");
-        self.reporter.delayed();
+        self.reporter.record_delayed();
         let plan = plan.clone();
         Admission::Wait(Box::pin(async move {
             match waiter.wait().await {
                 Ok(receipt) => Ok(RateLimitPermit { key, receipt, plan: Some(plan) }),
-                Err(refusal) => Err(plan.deny(key, cost, refusal)),
+                Err(refusal) => Err(plan.refuse(key, cost, refusal)),
             }
         }))
     }
@@ -180,7 +184,7 @@ impl RateLimitGuard {
 
 impl Plan {
     /// Adds to a refusal what the key has left, and which limits it is over.
-    pub(super) fn deny(&self, key: KeyId, cost: u64, refusal: Refusal) -> Denial {
+    pub(super) fn refuse(&self, key: KeyId, cost: u64, refusal: Refusal) -> RefusalResponse {
         let (standing, limits) = self.backend.standing(key);
         tracing::debug!(
             target: "tower_weir",
@@ -192,9 +196,11 @@ impl Plan {
             retry_after = ?refusal.retry_after(),
             "over the rate limit"
         );
-        let mut denial = Denial::from(refusal);
-        self.accounting.fields().write(&limits, standing, &mut denial.headers);
-        denial
+        let mut response = RefusalResponse::from(refusal);
+        let fields = self.accounting.fields();
+        fields.write(&limits, standing, &mut response.headers);
+        response.violated_policies = fields.violated_policies(&limits, standing);
+        response
     }
 }
 
@@ -202,7 +208,7 @@ impl Guard for RateLimitGuard {
     type Permit = RateLimitPermit;
 
     #[inline]
-    fn admit(&self, request: &Parts, _: Priority) -> Admission<RateLimitPermit> {
+    fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<RateLimitPermit> {
         let limits = self.own_limits(request);
         let plan = self.plan_for(request, limits.as_ref());
         let limiter = match &plan.backend {
@@ -230,6 +236,10 @@ impl Guard for RateLimitGuard {
         }
     }
 
+    fn activate(&self) {
+        self.plans.activate();
+    }
+
     fn revoke(&self, permit: RateLimitPermit) {
         let plan = permit.plan.as_ref().unwrap_or(&self.plans.default);
         plan.backend.settle(permit.key, permit.receipt, 0);
@@ -249,6 +259,8 @@ impl Guard for RateLimitGuard {
 
 impl fmt::Debug for RateLimitGuard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RateLimitGuard").field("limits", &self.limits()).finish_non_exhaustive()
+        f.debug_struct("RateLimitGuard")
+            .field("default", &self.plans.default)
+            .finish_non_exhaustive()
     }
 }

@@ -5,10 +5,15 @@ use std::time::Duration;
 
 use tower_weir_core::BuildError;
 
-use super::{Plan, RateLimitGuard};
+use super::{LayerLimiter, Plan, RateLimitHandle};
 use crate::{Limits, Standing};
 
-impl RateLimitGuard {
+impl RateLimitHandle {
+    /// The layer's counts, for reserving and reading them in a handler or a job.
+    pub fn limiter(&self) -> LayerLimiter {
+        LayerLimiter::new(self.0.clone())
+    }
+
     /// The layer's own limits.
     pub fn limits(&self) -> Limits {
         self.plans.default.limits()

@@ -86,10 +86,10 @@ impl LayerLimiter {
         let acquire = Acquire { key, cost: estimate, max_wait, limits: limits.as_ref() };
         let answer = match plan.backend.acquire(acquire, reporter).await {
             Ok(receipt) => Ok(RateLimitPermit { key, receipt, plan: None }),
-            Err(refusal) => Err(plan.deny(key, estimate, refusal)),
+            Err(refusal) => Err(plan.refuse(key, estimate, refusal)),
         };
         let mut reservation = Reservation::default();
-        if let Some(permit) = self.layer.conclude(answer).map_err(|no| no.refusal.clone())? {
+        if let Some(permit) = self.layer.finish_wait(answer).map_err(|no| no.refusal.clone())? {
             reservation.add(plan.clone(), key, permit.receipt);
         }
         Ok(reservation)

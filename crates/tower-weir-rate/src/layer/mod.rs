@@ -11,7 +11,7 @@ mod plan;
 mod reservation;
 mod shared;
 
-use tower_weir_core::{Guarded, Handle, guard_layer};
+use tower_weir_core::guard_layer;
 
 pub use self::builder::RateLimitBuilder;
 pub use self::fields::Fields;
@@ -36,18 +36,34 @@ guard_layer! {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub struct RateLimitLayer(RateLimitGuard);
+
+    /// A service behind a [`RateLimitLayer`].
+    pub struct RateLimit<S>;
+
+    /// Reads and changes a running [`RateLimitLayer`].
+    ///
+    /// A key is given as its value: text for a header, cookie, query value or route, a tuple for a
+    /// combination, and `key::group_of(address)` for a client. A layer without keys ignores it.
+    ///
+    /// ```
+    /// # use tower_weir_core::key;
+    /// # use tower_weir_rate::{Rate, RateLimitLayer};
+    /// let layer = RateLimitLayer::builder(Rate::per_day(10)).key(key::header("x-key")).build()?;
+    /// let handle = layer.handle();
+    ///
+    /// handle.charge("some-key", 4);
+    /// handle.set_limit(Rate::per_day(20))?;
+    /// assert_eq!(handle.peek("some-key").remaining, 16);
+    /// # Ok::<(), tower_weir_core::BuildError>(())
+    /// ```
+    pub struct RateLimitHandle;
 }
-
-/// A service behind a [`RateLimitLayer`].
-pub type RateLimit<S> = Guarded<RateLimitGuard, S>;
-
-/// The live handle of a [`RateLimitLayer`]. See also [`RateLimitGuard`] and [`Plan`].
-pub type RateLimitHandle = Handle<RateLimitGuard>;
 
 impl RateLimitLayer {
     /// One limit for all requests, which refuses what is over it.
     pub fn new(limits: impl Into<Limits>) -> Self {
-        Self::builder(limits).build_unchecked().expect("the default settings are valid")
+        let layer = Self::builder(limits).prepare_unchecked();
+        layer.inspect(|layer| layer.0.activate()).expect("the default settings are valid")
     }
 
     /// A builder, for keys, waiting, plans and the rest.

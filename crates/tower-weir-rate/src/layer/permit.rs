@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use http::response::Parts;
-use http::{HeaderMap, HeaderName};
+use http::{Extensions, HeaderMap, HeaderName};
 use tower_weir_core::key::KeyId;
 use tower_weir_core::{Nanos, Outcome, Permit, Reporter};
 
 use super::fields::FieldWriter;
-use super::{Fields, Plan};
+use super::{Fields, Plan, Reservation};
 use crate::limiter::Receipt;
 
 const WARNING_INTERVAL: Nanos = 10_000_000_000;
@@ -21,6 +21,8 @@ type CostFromHead = Box<dyn Fn(&Parts) -> Option<u64> + Send + Sync>;
 pub(super) enum TrueCost {
     FromHead(CostFromHead),
     FromHeader(HeaderName),
+    FromTrailer(HeaderName),
+    FromHandler,
     BodyBytes,
 }
 
@@ -93,8 +95,17 @@ pub struct RateLimitPermit {
 
 impl Permit for RateLimitPermit {
     #[inline]
-    fn is_spent(&self) -> bool {
+    fn is_noop(&self) -> bool {
         self.plan.is_none()
+    }
+
+    #[inline]
+    fn on_request(&mut self, extensions: &mut Extensions) {
+        if let Some(plan) = &self.plan
+            && let Some(TrueCost::FromHandler) = plan.accounting.true_cost
+        {
+            Reservation::offer(extensions, plan.clone(), self.key, self.receipt);
+        }
     }
 
     fn on_head(&mut self, head: &mut Parts, _: Outcome) -> bool {
@@ -102,7 +113,9 @@ impl Permit for RateLimitPermit {
         let cost = match &accounting.true_cost {
             Some(TrueCost::FromHead(cost)) => cost(head),
             Some(TrueCost::FromHeader(name)) => accounting.cost_in(&head.headers, name),
-            Some(TrueCost::BodyBytes) | None => None,
+            // A gRPC call that has no body sends its trailers in the head.
+            Some(TrueCost::FromTrailer(name)) => accounting.cost_in(&head.headers, name),
+            Some(TrueCost::FromHandler | TrueCost::BodyBytes) | None => None,
         };
         if let Some(cost) = cost {
             backend.settle(self.key, self.receipt, cost);
@@ -111,7 +124,17 @@ impl Permit for RateLimitPermit {
             let (standing, limits) = backend.standing(self.key);
             accounting.fields().write(&limits, standing, &mut head.headers);
         }
-        accounting.counts_bytes()
+        let awaits_trailer = matches!(accounting.true_cost, Some(TrueCost::FromTrailer(_)));
+        accounting.counts_bytes() || (awaits_trailer && cost.is_none())
+    }
+
+    fn on_trailers(&mut self, trailers: &HeaderMap) {
+        if let Some(Plan { backend, accounting, .. }) = self.plan.as_deref()
+            && let Some(TrueCost::FromTrailer(name)) = &accounting.true_cost
+            && let Some(cost) = accounting.cost_in(trailers, name)
+        {
+            backend.settle(self.key, self.receipt, cost);
+        }
     }
 
     fn on_data(&mut self, bytes: usize) {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tower_weir_core::key::KeyId;
-use tower_weir_core::table::{Entries, Retain, Table, Worth};
+use tower_weir_core::table::{KeyMap, KeyTable, Retain, Retention};
 use tower_weir_core::{BuildError, Clock, Nanos, nanos};
 
 use super::backend::Backend;
@@ -69,7 +69,8 @@ pub(super) struct Plans {
     named: Box<[Arc<Plan>]>,
     /// The named plan that each key last had, for callers that have a key and no request. It is
     /// `None` in a layer that has no keys or no named plans.
-    last: Option<Arc<Table<Entries<LastPlan>>>>,
+    last: Option<Arc<KeyTable<KeyMap<LastPlan>>>>,
+    max_keys: usize,
     /// How long `last` remembers a key.
     memory: Nanos,
     clock: Clock,
@@ -81,8 +82,8 @@ struct LastPlan {
 }
 
 impl Retain for LastPlan {
-    fn worth(&self, now: Nanos) -> Worth {
-        if now < self.expires { Worth::Counting } else { Worth::Idle }
+    fn retention(&self, now: Nanos) -> Retention {
+        if now < self.expires { Retention::Evictable } else { Retention::Idle }
     }
 }
 
@@ -100,12 +101,27 @@ impl Plans {
         named.sort_by(|a, b| a.name.cmp(&b.name));
         let last = max_keys.filter(|_| !named.is_empty()).map(|max_keys| {
             let kept = old.and_then(|old| old.last.clone());
-            kept.unwrap_or_else(|| Arc::new(Table::new(max_keys, Entries::new)))
+            kept.unwrap_or_else(|| Arc::new(KeyTable::new(max_keys, KeyMap::new)))
         });
         let limits = named.iter().flat_map(|plan| plan.limits().to_vec());
         let longest = limits.map(|limit| limit.rate().period()).max().unwrap_or_default();
         let memory = nanos(longest + Self::GRACE);
-        Self { default, named: named.into(), last, memory, clock: clock.clone() }
+        Self {
+            default,
+            named: named.into(),
+            last,
+            max_keys: max_keys.unwrap_or(1),
+            memory,
+            clock: clock.clone(),
+        }
+    }
+
+    /// Applies these plans' settings to the counts that they took over.
+    pub(super) fn activate(&self) {
+        self.iter().for_each(|plan| plan.backend.activate());
+        if let Some(last) = &self.last {
+            last.set_max_keys(self.max_keys);
+        }
     }
 
     pub(super) fn get(&self, name: &str) -> Option<&Arc<Plan>> {
@@ -130,12 +146,13 @@ impl Plans {
         let mut entries = last.lock(key, now);
         let Some(name) = &plan.name else { return drop(entries.remove(key)) };
         let expires = now.saturating_add(self.memory);
-        match entries.ask(key) {
+        match entries.touch(key) {
             // Cloning the name on every request would have all threads write to its count.
             Some(last) if Arc::ptr_eq(&last.name, name) => last.expires = expires,
             Some(last) => *last = LastPlan { name: name.clone(), expires },
             None => {
-                entries.insert(key, LastPlan { name: name.clone(), expires }, |it| it.worth(now));
+                entries
+                    .insert(key, LastPlan { name: name.clone(), expires }, |it| it.retention(now));
             }
         }
     }

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use http::request::Parts;
 use tower_weir_core::key::KeyId;
-use tower_weir_core::{Admission, Denial, Reason, Refusal};
+use tower_weir_core::{Admission, Reason, Refusal, RefusalResponse, RequestHead};
 
 use super::{Plan, RateLimitGuard, RateLimitPermit};
 use crate::Limits;
@@ -19,7 +18,7 @@ impl RateLimitGuard {
         plan: &Arc<Plan>,
         shared: &Arc<SharedLimiter>,
         limits: Option<&Limits>,
-        request: &Parts,
+        request: &RequestHead<'_>,
     ) -> Admission<RateLimitPermit> {
         let digest = match shared.key_in(request, self.key.as_ref()) {
             Ok(digest) => digest,
@@ -37,14 +36,14 @@ impl RateLimitGuard {
                 Admission::Admit(self.permit(plan, key, receipt))
             }
             Asked::Here(Decision::Refused(refusal)) => {
-                Admission::Refuse(denial(plan, key, cost, refusal))
+                Admission::Refuse(refuse(plan, key, cost, refusal))
             }
             asked => {
                 let plan = plan.clone();
                 Admission::Wait(Box::pin(async move {
                     match asked.verdict().await {
                         Ok(receipt) => Ok(RateLimitPermit { key, receipt, plan: Some(plan) }),
-                        Err(refusal) => Err(denial(&plan, key, cost, refusal)),
+                        Err(refusal) => Err(refuse(&plan, key, cost, refusal)),
                     }
                 }))
             }
@@ -53,9 +52,9 @@ impl RateLimitGuard {
 }
 
 /// Only a refusal for the rate says what is left: otherwise that is not known.
-fn denial(plan: &Plan, key: KeyId, cost: u64, refusal: Refusal) -> Denial {
+fn refuse(plan: &Plan, key: KeyId, cost: u64, refusal: Refusal) -> RefusalResponse {
     match refusal.reason() {
-        Reason::RateLimited => plan.deny(key, cost, refusal),
+        Reason::RateLimited => plan.refuse(key, cost, refusal),
         _ => refusal.into(),
     }
 }

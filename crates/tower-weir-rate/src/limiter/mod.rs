@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use tower_weir_core::key::KeyId;
-use tower_weir_core::table::Table;
+use tower_weir_core::table::KeyTable;
 use tower_weir_core::{Clock, Nanos, Reason, Refusal};
 
 use self::fast_path::FastPath;
@@ -99,7 +99,7 @@ pub(crate) struct Limiter {
 struct Counts {
     /// Only a limiter without keys has one.
     fast_path: Option<Box<FastPath>>,
-    table: Table<LimiterShard>,
+    table: KeyTable<LimiterShard>,
     clock: Clock,
     waiting: AtomicUsize,
     last_generation: AtomicU64,
@@ -111,7 +111,7 @@ impl Limiter {
         let max_keys = bounds.max_keys.unwrap_or(1);
         let counts = Counts {
             fast_path: bounds.max_keys.is_none().then(|| Box::new(FastPath::closed())),
-            table: Table::new(max_keys, |census| LimiterShard::new(meter.clone(), census)),
+            table: KeyTable::new(max_keys, |count| LimiterShard::new(meter.clone(), count)),
             clock: clock.clone(),
             waiting: 0.into(),
             last_generation: 0.into(),
@@ -139,18 +139,27 @@ impl Limiter {
 
     /// Brings every shard up to this limiter's settings, which reschedules its waiters.
     pub(crate) fn activate(&self) {
-        let Some(max_keys) = self.bounds.max_keys else {
-            return self.counts.with_shard(KeyId::EVERYONE, |shard, now| self.update(shard, now));
-        };
-        self.counts.table.set_max_keys(max_keys);
-        let now = self.counts.clock.now();
-        self.counts.table.for_each(|shard| self.update(shard, now));
+        self.set_max_keys(self.bounds.max_keys);
+        self.update_every_shard();
+    }
+
+    pub(crate) fn set_max_keys(&self, max_keys: Option<usize>) {
+        self.counts.table.set_max_keys(max_keys.unwrap_or(1));
     }
 
     /// Changes the limits, keeping what has been counted.
     pub(crate) fn set_limits(&self, limits: Limits) {
         self.meter.store(Arc::new(self.meter.load().with_limits(limits)));
-        self.activate();
+        self.update_every_shard();
+    }
+
+    fn update_every_shard(&self) {
+        if self.has_keys() {
+            let now = self.counts.clock.now();
+            self.counts.table.for_each(|shard| self.update(shard, now));
+        } else {
+            self.counts.with_shard(KeyId::EVERYONE, |shard, now| self.update(shard, now));
+        }
     }
 
     /// The meter is read under the shard's lock, so that racing changes leave every shard with the

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use tower_weir_core::table::Worth;
+use tower_weir_core::table::Retention;
 use tower_weir_core::{Nanos, nanos};
 
 use crate::{Algorithm, Limit, Limits, Meter, Rate};
@@ -65,9 +65,9 @@ impl OwnLimits {
     }
 
     /// Idle if the state was idle by the given time. `meter` only supplies the clock's epoch.
-    pub(super) fn worth(&self, meter: &Meter, idle_by: Nanos) -> Worth {
+    pub(super) fn retention(&self, meter: &Meter, idle_by: Nanos) -> Retention {
         let is_idle = meter.with_limits(self.limits()).is_idle(self.parts().1, idle_by);
-        if is_idle { Worth::Idle } else { Worth::Counting }
+        if is_idle { Retention::Idle } else { Retention::Evictable }
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tower_weir_core::key::KeyId;
-use tower_weir_core::table::{Census, Shard};
+use tower_weir_core::table::{KeyCount, Shard};
 use tower_weir_core::{Nanos, Refusal};
 
 use super::states::States;
@@ -45,8 +45,8 @@ impl KeyView<'_> {
 }
 
 impl LimiterShard {
-    pub(super) fn new(meter: Arc<Meter>, census: &Arc<Census>) -> Self {
-        let states = States::new(meter, census);
+    pub(super) fn new(meter: Arc<Meter>, count: &Arc<KeyCount>) -> Self {
+        let states = States::new(meter, count);
         Self { latest: 0, generation: 0, queues: BTreeMap::new(), states }
     }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 use tower_weir_core::Nanos;
 use tower_weir_core::key::KeyId;
-use tower_weir_core::table::{Census, Entries, Worth};
+use tower_weir_core::table::{KeyCount, KeyMap, Retention};
 
 use super::own_limits::OwnLimits;
 use crate::algorithm::{AnyArithmetic, Attempt, Gcra, Increment};
@@ -25,14 +25,14 @@ pub(super) struct States {
     /// The keys that have the meter's limits.
     plain: PlainStates,
     /// The keys whose requests bring their own limits.
-    own: Entries<OwnLimits>,
+    own: KeyMap<OwnLimits>,
     meter: Arc<Meter>,
 }
 
 impl States {
-    pub(super) fn new(meter: Arc<Meter>, census: &Arc<Census>) -> Self {
-        let plain = PlainStates::new(&meter, census);
-        Self { gcra: unit_gcra(&meter), plain, own: Entries::new(census), meter }
+    pub(super) fn new(meter: Arc<Meter>, count: &Arc<KeyCount>) -> Self {
+        let plain = PlainStates::new(&meter, count);
+        Self { gcra: unit_gcra(&meter), plain, own: KeyMap::new(count), meter }
     }
 
     pub(super) fn meter(&self) -> &Meter {
@@ -56,7 +56,7 @@ impl States {
             return None;
         };
         let increment = if cost == 1 { *unit } else { gcra.increment(cost)? };
-        let [word] = entries.ask(key)?;
+        let [word] = entries.touch(key)?;
         Some(gcra.apply(increment, word, now))
     }
 
@@ -67,7 +67,7 @@ impl States {
         now: Nanos,
         cost: u64,
     ) -> Option<Attempt> {
-        let state = self.own.ask(key)?.state_if_under(limits)?;
+        let state = self.own.touch(key)?.state_if_under(limits)?;
         Some(match &**limits {
             [limit] => AnyArithmetic::new(limit, self.meter.epoch()).try_acquire(state, now, cost),
             _ => self.meter.with_limits(limits.clone()).try_acquire(state, now, 0, cost),
@@ -92,10 +92,10 @@ impl States {
         now: Nanos,
         act: impl FnOnce(&Meter, &mut [u64]) -> T,
     ) -> T {
-        if let Some(state) = self.plain.ask(key) {
+        if let Some(state) = self.plain.touch(key) {
             return act(&self.meter, state);
         }
-        if let Some(own) = self.own.ask(key) {
+        if let Some(own) = self.own.touch(key) {
             return act(&self.meter.with_limits(own.limits()), own.state());
         }
         self.make_room(now);
@@ -126,7 +126,7 @@ impl States {
         self.make_room(now);
         let idle_by = now.saturating_sub(KEEP_OWN_LIMITS);
         let stored = OwnLimits::new(limits, &state);
-        self.own.insert(key, stored, |own| own.worth(&meter, idle_by));
+        self.own.insert(key, stored, |own| own.retention(&meter, idle_by));
     }
 
     /// What the key's state would be under `new`.
@@ -158,7 +158,7 @@ impl States {
     pub(super) fn sweep(&mut self, now: Nanos) -> usize {
         let idle_by = now.saturating_sub(KEEP_OWN_LIMITS);
         self.plain.sweep(&self.meter, now)
-            + self.own.sweep_by(|own| own.worth(&self.meter, idle_by))
+            + self.own.sweep_by(|own| own.retention(&self.meter, idle_by))
     }
 
     /// In a full table, evicts from whichever kind of key is the more numerous. So a flood of
@@ -168,7 +168,7 @@ impl States {
             return;
         }
         if self.own.len() > self.plain.len() {
-            self.own.evict(&|own| own.worth(&self.meter, now));
+            self.own.evict(&|own| own.retention(&self.meter, now));
         } else {
             self.plain.evict(&self.meter, now);
         }
@@ -186,9 +186,9 @@ fn new_state(meter: &Meter) -> Scratch {
 
 /// States of one meter, stored inline where they are short enough.
 enum PlainStates {
-    One(Entries<[u64; 1]>),
-    Two(Entries<[u64; 2]>),
-    Many(Entries<Box<[u64]>>),
+    One(KeyMap<[u64; 1]>),
+    Two(KeyMap<[u64; 2]>),
+    Many(KeyMap<Box<[u64]>>),
 }
 
 trait Words: AsRef<[u64]> + AsMut<[u64]> {
@@ -230,8 +230,8 @@ macro_rules! sized_for {
 }
 
 impl PlainStates {
-    fn new(meter: &Meter, census: &Arc<Census>) -> Self {
-        sized_for!(meter, Entries::new(census))
+    fn new(meter: &Meter, count: &Arc<KeyCount>) -> Self {
+        sized_for!(meter, KeyMap::new(count))
     }
 
     fn len(&self) -> usize {
@@ -242,8 +242,8 @@ impl PlainStates {
         dispatch!(self, entries => entries.get(key).map(AsMut::as_mut))
     }
 
-    fn ask(&mut self, key: KeyId) -> Option<&mut [u64]> {
-        dispatch!(self, entries => entries.ask(key).map(AsMut::as_mut))
+    fn touch(&mut self, key: KeyId) -> Option<&mut [u64]> {
+        dispatch!(self, entries => entries.touch(key).map(AsMut::as_mut))
     }
 
     /// Adds a key, with the state that `act` leaves. No state is pinned, so there is always room.
@@ -256,7 +256,7 @@ impl PlainStates {
     ) -> T {
         dispatch!(self, entries => {
             let (state, result) = filled(meter, |state| act(meter, state));
-            entries.insert(key, state, |state| worth(state, meter, now));
+            entries.insert(key, state, |state| retention(state, meter, now));
             result
         })
     }
@@ -266,11 +266,11 @@ impl PlainStates {
     }
 
     fn evict(&mut self, meter: &Meter, now: Nanos) {
-        dispatch!(self, entries => entries.evict(&|state| worth(state, meter, now)));
+        dispatch!(self, entries => entries.evict(&|state| retention(state, meter, now)));
     }
 
     fn sweep(&mut self, meter: &Meter, now: Nanos) -> usize {
-        dispatch!(self, entries => entries.sweep_by(|state| worth(state, meter, now)))
+        dispatch!(self, entries => entries.sweep_by(|state| retention(state, meter, now)))
     }
 
     fn convert(&mut self, old: &Meter, new: &Meter, now: Nanos) {
@@ -287,6 +287,6 @@ fn filled<W: Words, T>(meter: &Meter, fill: impl FnOnce(&mut [u64]) -> T) -> (W,
     (state, result)
 }
 
-fn worth(state: &impl Words, meter: &Meter, now: Nanos) -> Worth {
-    if meter.is_idle(state.as_ref(), now) { Worth::Idle } else { Worth::Counting }
+fn retention(state: &impl Words, meter: &Meter, now: Nanos) -> Retention {
+    if meter.is_idle(state.as_ref(), now) { Retention::Idle } else { Retention::Evictable }
 }
