@@ -1,19 +1,20 @@
 //! A layer's breakers, and finding the one for a request.
 
-use std::hash::Hash;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tower_weir_core::key::{Key, KeyId, endpoint_of};
 use tower_weir_core::table::{KeyMap, KeyTable, Retain};
 use tower_weir_core::{
-    Admission, BreakerState, BuildError, Gauges, Guard, Nanos, Outcome, Priority, RequestHead,
+    Admission, BreakerState, Gauges, Guard, Nanos, Outcome, Priority, Reporter, RequestHead,
 };
 
-use crate::family::Family;
+use crate::route::Verb;
+use crate::shared::Shared;
 use crate::{BreakerPermit, BreakerRules, CircuitBreaker};
 
 /// A gRPC method's name comes from the caller, so only this much of it goes into events.
-const LONGEST_ROUTE: usize = 200;
+const MAX_ROUTE_NAME: usize = 200;
 
 /// Which requests share a breaker.
 #[derive(Clone, Debug, Default)]
@@ -24,94 +25,68 @@ pub(crate) enum Scope {
     Everything,
 }
 
-/// A layer's running breakers, as its handle shows them.
+/// What decides the requests of a [`CircuitBreakerLayer`](crate::CircuitBreakerLayer).
 #[derive(Debug)]
 pub struct CircuitBreakerGuard {
     pub(crate) scope: Scope,
-    /// For every request, or for those with no route.
-    pub(crate) keyless: CircuitBreaker,
-    pub(crate) keyed: Arc<KeyTable<KeyMap<CircuitBreaker>>>,
+    pub(crate) caller: Key,
+    pub(crate) breakers: Breakers,
+    pub(crate) activation: Mutex<Option<Activation>>,
 }
 
-impl CircuitBreakerGuard {
-    /// The breaker of a route, such as `/users/{id}`, or of a gRPC method, made if it is new.
-    pub fn breaker(&self, route: &str) -> CircuitBreaker {
-        match self.scope {
-            Scope::Route => self.find_or_add(KeyId::of(route), Some(route)),
-            _ => self.breaker_for_key(route),
-        }
-    }
+/// The settings that a guard gives to the breakers when it takes them over. The rules live with
+/// the breakers, as a [`CircuitBreaker`] that was handed out must follow them too.
+#[derive(Debug)]
+pub(crate) struct Activation {
+    pub(crate) rules: BreakerRules,
+    pub(crate) max_keys: usize,
+    /// Breakers of another scope, which will never be called again and so would never close.
+    pub(crate) retired: Option<Breakers>,
+}
 
-    /// The breaker of a key's value, made if it is new.
-    pub fn breaker_for_key(&self, key: &(impl Hash + ?Sized)) -> CircuitBreaker {
-        match self.scope {
-            Scope::Everything => self.keyless.clone(),
-            _ => self.find_or_add(KeyId::of(key), None),
-        }
-    }
+/// A layer's state, which the layer that replaces it shares.
+#[derive(Clone, Debug)]
+pub(crate) struct Breakers {
+    /// For every request, or for those with no route.
+    pub(crate) unkeyed: CircuitBreaker,
+    keyed: Arc<KeyTable<KeyMap<CircuitBreaker>>>,
+}
 
-    /// The worst state among the breakers.
-    pub fn state(&self) -> BreakerState {
-        self.family().forced.get().unwrap_or_else(|| self.family().census().0)
-    }
-
-    /// The rules in force.
-    pub fn rules(&self) -> BreakerRules {
-        BreakerRules::clone(&self.family().rules.load())
-    }
-
-    /// Changes the rules. Each breaker keeps its state and what it has counted.
-    pub fn set_rules(&self, rules: BreakerRules) -> Result<(), BuildError> {
-        rules.check().map(|()| self.family().set_rules(rules))
-    }
-
-    /// Refuses every call until [`unforce`](Self::unforce).
-    pub fn force_open(&self) {
-        self.force(Some(BreakerState::Open));
-    }
-
-    /// Admits every call, and counts none, until [`unforce`](Self::unforce).
-    pub fn force_closed(&self) {
-        self.force(Some(BreakerState::Closed));
-    }
-
-    /// Returns each breaker to the state that its calls have earned.
-    pub fn unforce(&self) {
-        self.force(None);
-    }
-
-    /// Closes every breaker, and forgets what they have counted.
-    pub fn reset(&self) {
-        self.breakers().iter().for_each(CircuitBreaker::reset);
-    }
-
-    fn breakers(&self) -> Vec<CircuitBreaker> {
-        let mut breakers = vec![self.keyless.clone()];
-        self.keyed.for_each(|shard| breakers.extend(shard.values().map(|each| each.clone())));
-        breakers
-    }
-
-    fn force(&self, state: Option<BreakerState>) {
-        self.breakers().iter().for_each(CircuitBreaker::unforce);
-        let family = self.family();
-        family.announce(None, family.forced.set(state, family.census().0));
+impl Breakers {
+    pub(crate) fn new(reporter: Arc<Reporter>, rules: BreakerRules, max_keys: usize) -> Self {
+        let shared = Shared::new(reporter);
+        shared.set_rules(rules);
+        let unkeyed = CircuitBreaker::sharing(Arc::new(shared), None);
+        Self { unkeyed, keyed: Arc::new(KeyTable::new(max_keys, KeyMap::new)) }
     }
 
     #[inline]
-    pub(crate) fn family(&self) -> &Arc<Family> {
-        &self.keyless.0.family
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
+        &self.unkeyed.0.shared
     }
 
-    #[inline]
-    fn now(&self) -> Nanos {
-        self.family().reporter.clock().now()
-    }
-
-    fn find_or_add(&self, key: KeyId, route: Option<&str>) -> CircuitBreaker {
-        let now = self.now();
+    pub(crate) fn get_or_add(&self, key: KeyId, route: Option<&str>) -> CircuitBreaker {
+        let now = self.unkeyed.0.now();
         self.keyed.with(key, now, |shard| {
             shard.touch(key).cloned().unwrap_or_else(|| self.add(shard, key, route, now))
         })
+    }
+
+    pub(crate) fn force(&self, state: Option<BreakerState>) {
+        self.all().iter().for_each(CircuitBreaker::unforce);
+        let shared = self.shared();
+        shared.announce(None, shared.forced.set(state, shared.summary().0));
+    }
+
+    pub(crate) fn reset(&self) {
+        self.all().iter().for_each(CircuitBreaker::reset);
+    }
+
+    /// Every breaker, to be used outside the table's locks.
+    fn all(&self) -> Vec<CircuitBreaker> {
+        let mut all = vec![self.unkeyed.clone()];
+        self.keyed.for_each(|shard| all.extend(shard.values().map(|each| each.clone())));
+        all
     }
 
     /// The breaker that decides a request.
@@ -120,7 +95,7 @@ impl CircuitBreakerGuard {
         self.keyed.with(key, now, |shard| match shard.touch(key) {
             Some(breaker) => breaker.clone(),
             // While all are forced, a new breaker would count nothing and be dropped again.
-            None if self.family().forced.get().is_some() => self.keyless.clone(),
+            None if self.shared().forced.get().is_some() => self.unkeyed.clone(),
             None => self.add(shard, key, route, now),
         })
     }
@@ -134,8 +109,8 @@ impl CircuitBreakerGuard {
         route: Option<&str>,
         now: Nanos,
     ) -> CircuitBreaker {
-        let route = route.map(|route| route.chars().take(LONGEST_ROUTE).collect::<String>().into());
-        let breaker = CircuitBreaker::in_family(self.family().clone(), route);
+        let name = route.map(|route| route.chars().take(MAX_ROUTE_NAME).collect::<String>().into());
+        let breaker = CircuitBreaker::sharing(self.shared().clone(), name);
         shard.insert(key, breaker.clone(), |breaker| breaker.retention(now));
         breaker
     }
@@ -144,21 +119,40 @@ impl CircuitBreakerGuard {
 impl Guard for CircuitBreakerGuard {
     type Permit = BreakerPermit;
 
-    #[inline(always)]
+    #[inline]
     fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<BreakerPermit> {
-        let now = self.now();
-        let breaker = match &self.scope {
-            Scope::Route => match endpoint_of(request) {
-                Some(route) => self.find(KeyId::of(route), Some(route), now),
-                None => self.keyless.clone(),
-            },
+        let breakers = &self.breakers;
+        let now = breakers.unkeyed.0.now();
+        let (breaker, verb) = match &self.scope {
+            Scope::Route => {
+                if let Some(route) = endpoint_of(request) {
+                    (breakers.find(KeyId::of(route), Some(route), now), Verb::of(request.method))
+                } else if let Some(mount) = request.mount() {
+                    (breakers.find(KeyId::of(&mount), None, now), Verb::of(request.method))
+                } else {
+                    (breakers.unkeyed.clone(), Verb::Any)
+                }
+            }
             Scope::Key(key) => match key.id(request) {
-                Ok(key) => self.find(key, None, now),
+                Ok(key) => (breakers.find(key, None, now), Verb::Any),
                 Err(refusal) => return Admission::Refuse(refusal.into()),
             },
-            Scope::Everything => self.keyless.clone(),
+            Scope::Everything => (breakers.unkeyed.clone(), Verb::Any),
         };
-        breaker.into_permit(now).into()
+        // With no peer address, as around a client, all calls are one caller's.
+        let caller = self.caller.id(request).unwrap_or(KeyId::EVERYONE);
+        breaker.admit(verb, caller, now).into()
+    }
+
+    fn activate(&self) {
+        let Some(Activation { rules, max_keys, retired }) = self.activation.lock().take() else {
+            return;
+        };
+        self.breakers.shared().set_rules(rules);
+        self.breakers.keyed.set_max_keys(max_keys);
+        if let Some(retired) = retired {
+            retired.reset();
+        }
     }
 
     fn revoke(&self, permit: BreakerPermit) {
@@ -166,10 +160,11 @@ impl Guard for CircuitBreakerGuard {
     }
 
     fn gauges(&self) -> Gauges {
+        let shared = self.breakers.shared();
         Gauges {
-            state: Some(self.state().as_str()),
-            open_breakers: Some(self.family().census().1),
-            keys: Some(self.keyed.keys() as u64),
+            state: Some(shared.state().as_str()),
+            open_breakers: Some(shared.summary().1),
+            keys: Some(self.breakers.keyed.keys() as u64),
             ..Gauges::default()
         }
     }
@@ -186,18 +181,18 @@ mod tests {
             CircuitBreakerLayer::builder().consecutive_failures(1).build().unwrap().handle();
         let breaker = handle.breaker("/");
         breaker.try_acquire().unwrap().settle(Outcome::Failure);
-        let census = || handle.family().census();
+        let summary = || handle.breakers.shared().summary();
         breaker.force_open();
-        assert_eq!(census(), (BreakerState::Open, 1));
+        assert_eq!(summary(), (BreakerState::Open, 1));
         breaker.force_closed();
-        assert_eq!(census(), (BreakerState::Closed, 0));
+        assert_eq!(summary(), (BreakerState::Closed, 0));
         breaker.unforce();
-        assert_eq!(census(), (BreakerState::Open, 1));
+        assert_eq!(summary(), (BreakerState::Open, 1));
         breaker.force_open();
         breaker.reset();
-        assert_eq!(census(), (BreakerState::Open, 1));
+        assert_eq!(summary(), (BreakerState::Open, 1));
         breaker.unforce();
-        assert_eq!(census(), (BreakerState::Closed, 0));
+        assert_eq!(summary(), (BreakerState::Closed, 0));
     }
 
     #[test]
@@ -205,8 +200,9 @@ mod tests {
         let handle = CircuitBreakerLayer::new().handle();
         handle.force_open();
         handle.breaker("/spared").force_closed();
-        let admits = |route| handle.find(KeyId::of(route), Some(route), 0).try_acquire().is_ok();
+        let admits =
+            |route| handle.breakers.find(KeyId::of(route), Some(route), 0).try_acquire().is_ok();
         assert_eq!(["/spared", "/other"].map(admits), [true, false]);
-        assert_eq!(handle.keyed.keys(), 1);
+        assert_eq!(handle.breakers.keyed.keys(), 1);
     }
 }

@@ -9,6 +9,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use crate::report::{Controls, Switch};
+use crate::service::mount::Mounts;
 use crate::{
     Admission, Fallback, Gauges, Guard, Priority, Reason, Refusal, RefusalResponse, Reporter,
     RequestHead,
@@ -38,6 +39,7 @@ struct Inner<G> {
     /// What activation writes to the reporter, which the layer being replaced may still be using.
     controls: Controls,
     is_active: AtomicBool,
+    mounts: Mounts,
 }
 
 /// A guard for which [`guard_layer!`](crate::guard_layer) has declared a handle type.
@@ -48,7 +50,8 @@ pub trait HasHandle: Guard + Sized {
 
 impl<G: Guard> Handle<G> {
     pub(crate) fn new(guard: G, reporter: Arc<Reporter>, hooks: Hooks, controls: Controls) -> Self {
-        let inner = Inner { reporter, hooks, guard, controls, is_active: false.into() };
+        let mounts = Mounts::default();
+        let inner = Inner { reporter, hooks, guard, controls, is_active: false.into(), mounts };
         Self(Arc::new(CachePadded::new(inner)))
     }
 
@@ -157,6 +160,13 @@ impl<G: Guard> Handle<G> {
             response.fallback.clone_from(&hooks.fallback);
         }
         true
+    }
+}
+
+impl<G> Handle<G> {
+    #[inline]
+    pub(crate) fn mounts(&self) -> &Mounts {
+        &self.0.mounts
     }
 }
 

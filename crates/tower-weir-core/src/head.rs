@@ -1,6 +1,7 @@
 //! The view of a request that guards and keys read.
 
 use std::borrow::Cow;
+use std::num::NonZeroU64;
 use std::sync::LazyLock;
 
 use http::request::Parts;
@@ -32,7 +33,8 @@ pub struct RequestHead<'a> {
     pub headers: &'a HeaderMap,
     /// The request's extensions.
     pub extensions: &'a Extensions,
-    parts: Option<&'a Parts>,
+    pub(crate) parts: Option<&'a Parts>,
+    pub(crate) mount: Option<NonZeroU64>,
     /// The reporter of the layer that is reading the request.
     pub(crate) reporter: Option<&'a Reporter>,
 }
@@ -48,6 +50,17 @@ impl<'a> RequestHead<'a> {
     #[inline]
     pub fn parts(&self) -> Cow<'a, Parts> {
         self.parts.map_or_else(|| Cow::Owned(self.clone_parts()), Cow::Borrowed)
+    }
+
+    /// A number for the `nest_service` mount of an axum router that the request is for, as axum
+    /// gives those no route. It means nothing for a request that has a route.
+    #[inline]
+    pub fn mount(&self) -> Option<NonZeroU64> {
+        #[cfg(feature = "axum")]
+        let is_routed = || self.extensions.get::<axum::extract::OriginalUri>().is_some();
+        #[cfg(not(feature = "axum"))]
+        let is_routed = || false;
+        self.mount.filter(|_| is_routed())
     }
 
     #[cold]
@@ -79,6 +92,7 @@ impl<'a, B> From<&'a Request<B>> for RequestHead<'a> {
             headers: request.headers(),
             extensions: request.extensions(),
             parts: None,
+            mount: None,
             reporter: None,
         }
     }
@@ -94,6 +108,7 @@ impl<'a> From<&'a Parts> for RequestHead<'a> {
             headers: &parts.headers,
             extensions: &parts.extensions,
             parts: Some(parts),
+            mount: None,
             reporter: None,
         }
     }

@@ -29,7 +29,13 @@ impl Outcome {
                 true
             }
         }
-        Classification::of_head(head, &Judge).so_far()
+        Self::of_head_for(head, &Judge)
+    }
+
+    /// The same, minding the permit's own classifier.
+    #[doc(hidden)]
+    pub fn of_head_for(head: &Parts, permit: &impl Permit) -> Self {
+        Classification::of_head(head, permit).so_far()
     }
 }
 

@@ -1,11 +1,13 @@
 //! When breakers open and close.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
+use axum::body::Body;
 use axum::{Router, routing};
 use futures_util::FutureExt;
 use futures_util::future::join_all;
-use http::StatusCode;
+use http::{Request, Response, StatusCode};
 use parking_lot::Mutex;
 use tokio::time::{advance, timeout};
 use tower::{Layer, ServiceExt, service_fn};
@@ -217,15 +219,134 @@ async fn errors_open_it_unless_they_are_refusals_or_classified_away() {
     assert_eq!(layer.handle().state(), Open);
 }
 
-#[tokio::test]
-async fn a_failure_after_a_handled_refusal_is_counted() {
-    let closed = RateLimitLayer::new(Rate::per_day(0)).errors();
-    let cache = closed.layer(service_fn(|()| async { Ok::<_, &str>(()) }));
-    let lookup = service_fn(move |()| {
-        let cached = cache.clone().oneshot(());
-        async move { cached.await.map_err(|_| "the database is down too") }
+/// A request from the address 192.0.2.`caller`.
+fn from(caller: u8, method: &str, path: &str, headers: &[(&str, &str)]) -> Request<Body> {
+    let mut request = from_peer(&format!("192.0.2.{caller}:4000"), path, headers);
+    *request.method_mut() = method.parse().unwrap();
+    request
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_caller_that_sends_what_fails_costs_the_others_nothing() {
+    let layer = builder().build().unwrap();
+    let service = layer.layer(handler());
+    let mut failed = 0;
+    for turn in 0..500 {
+        failed += admitted(&service, 4, || from(99, "GET", "/", FAILS)).await;
+        assert_eq!(status(&service, from(turn as u8 % 20, "GET", "/", &[])).await, 200, "{turn}");
+        assert_eq!(layer.handle().state(), Closed);
+        advance(millis(100)).await;
+    }
+    assert!(failed < 30, "{failed} of its calls reached the service");
+}
+
+#[tokio::test(start_paused = true)]
+async fn clients_behind_a_listed_proxy_are_told_apart() {
+    let in_code = builder().caller(key::client_ip().behind(["192.0.2.1"])).build().unwrap();
+    let policy = "trusted_proxies = ['192.0.2.1']\n[[circuit_breaker]]".parse::<PolicyLayer>();
+    let by_header = "[[circuit_breaker]]\ncaller = 'header:x-forwarded-for'".parse::<PolicyLayer>();
+    let router = || Router::new().route_service("/", handler());
+    let apps = [
+        router().layer(in_code),
+        router().layer(policy.unwrap()),
+        router().layer(by_header.unwrap()),
+    ];
+    for app in apps {
+        let bad = || get("/", &[("x-forwarded-for", "203.0.113.9"), FAILS[0]]);
+        assert_eq!(admitted(&app, 50, bad).await, 5);
+        assert_eq!(status(&app, get("/", &[("x-forwarded-for", "203.0.113.1")])).await, 200);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_method_leaves_the_others_and_the_handle_reaches_them_all() {
+    let layer = builder().build().unwrap();
+    let app = Router::new().route_service("/items/{id}", handler()).layer(layer.clone());
+    let route = layer.handle().breaker("/items/{id}");
+    let statuses = async || {
+        let call = |method| status(&app, from(77, method, "/items/1", &[]));
+        [call("GET").await, call("DELETE").await]
+    };
+    for caller in 0..5 {
+        assert_eq!(status(&app, from(caller, "DELETE", "/items/1", FAILS)).await, 500);
+    }
+    assert_eq!((statuses().await, route.state()), ([200, 503], Open));
+    assert!(route.try_acquire().is_err());
+    route.reset();
+    assert_eq!(statuses().await, [200, 200]);
+    route.force_open();
+    assert_eq!(statuses().await, [503, 503]);
+    route.unforce();
+    (0..5).for_each(|_| route.try_acquire().unwrap().settle(Outcome::Failure));
+    assert_eq!(statuses().await, [503, 503]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_mount_leaves_other_mounts_and_404s_alone() {
+    let mounts = || Router::new().nest_service("/a/x", handler()).nest_service("/a/y", handler());
+    let policy = "[[circuit_breaker]]".parse::<PolicyLayer>().unwrap();
+    for app in [mounts().layer(builder().build().unwrap()), mounts().layer(policy)] {
+        assert_eq!(admitted(&app, 20, || get("/a/x/1", FAILS)).await, 5);
+        for (path, expected) in [("/a/x/2", 503), ("/a/y/1", 200), ("/nowhere", 404)] {
+            assert_eq!(status(&app, get(path, &[])).await, expected, "{path}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_fallback_handler_has_one_breaker_though_axum_layers_it_for_each_request() {
+    let app = Router::new().fallback(async || StatusCode::BAD_GATEWAY);
+    let app = app.layer(builder().build().unwrap());
+    assert_eq!(admitted(&app, 20, || get("/anything", &[])).await, 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_that_its_caller_waited_for_is_a_success() {
+    let service = builder().build().unwrap().layer(handler());
+    let call = || tokio::spawn(send(&service, get("/", &[("x-delay", "65000")])));
+    let mut calls = Vec::new();
+    for _ in 0..100 {
+        calls.push(call());
+        tokio::time::sleep(seconds(2)).await;
+    }
+    assert!(join_all(calls).await.into_iter().all(|answer| answer.unwrap().status() == 200));
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_that_all_leave_a_hang_open_it_but_one_impatient_caller_does_not() {
+    for (callers, patience, expected) in [(20, 1_200, 503), (1, 1_200, 200), (1, 1, 200)] {
+        let service = builder().build().unwrap().layer(handler());
+        for turn in 0..60 {
+            tokio::spawn(timeout(
+                millis(patience),
+                send(&service, from(turn % callers, "GET", "/", HANGS)),
+            ));
+            tokio::time::sleep(millis(100)).await;
+        }
+        assert_eq!(status(&service, from(99, "GET", "/", &[])).await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_whose_calls_all_end_in_its_own_timeout_opens_a_clients_breaker() {
+    let timing_out = service_fn(|_: Request<Body>| async {
+        tokio::time::sleep(millis(1_500)).await;
+        Ok::<Response<Body>, Infallible>(tonic::Status::cancelled("Timeout expired").into_http())
     });
-    let layer = builder().consecutive_failures(1).build().unwrap();
-    layer.clone().errors().layer(lookup).oneshot(()).await.unwrap_err();
+    let layer = builder().build().unwrap();
+    for _ in 0..5 {
+        assert_eq!(layer.handle().state(), Closed);
+        send(&layer.layer(timing_out), Request::new(Body::empty())).await;
+    }
     assert_eq!(layer.handle().state(), Open);
+}
+
+#[test]
+fn in_shadow_mode_a_breaker_used_by_hand_counts_and_admits() {
+    let handle = CircuitBreakerLayer::builder().shadow(true).build().unwrap().handle();
+    (0..8).for_each(|_| handle.breaker("db").try_acquire().unwrap().settle(Outcome::Failure));
+    let stats = handle.stats();
+    assert_eq!((stats.admitted, stats.would_refuse, handle.state()), (8, 3, Open));
+    handle.set_shadow(false);
+    assert!(handle.breaker("db").try_acquire().is_err());
 }

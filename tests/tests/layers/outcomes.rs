@@ -129,7 +129,7 @@ async fn a_caller_that_leaves_a_response_early_says_nothing() {
 async fn an_upload_is_the_callers_time_and_the_callers_fault() {
     for (chunks, breaks, delay, expected) in [
         (100, false, "0", Success),
-        (100, false, "61000", Failure),
+        (100, false, "61000", Success),
         (1, true, "0", Neither),
         (1_000, false, "0", Neither),
     ] {

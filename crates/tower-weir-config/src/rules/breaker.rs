@@ -10,7 +10,8 @@ rule! {
         pub consecutive_failures: Option<u32>,
         /// Opens when this share of the window's calls fail.
         pub failure_ratio: Option<Share>,
-        /// A call is slow when its response head takes longer than this.
+        /// A call is slow when its response head takes longer than this. Without it, an answer is
+        /// never too late.
         pub slow_call: Option<Time>,
         /// Opens when this share of the window's calls are slow. Without it, they are failures.
         pub slow_call_ratio: Option<Share>,
@@ -30,6 +31,10 @@ rule! {
         pub probe_success_ratio: Option<Share>,
         /// Responses to judge otherwise than by default.
         pub classify: Option<Classify>,
+        /// Who a call is from: `client-ip` by default. One caller's failures open a breaker for that
+        /// caller alone, and with `none` all calls are one caller's.
+        #[serde(default)]
+        pub caller: OneOrMore<KeyChoice>,
         /// Keeps a breaker for each key, in place of each route.
         #[serde(default)]
         pub key: OneOrMore<KeyChoice>,

@@ -231,6 +231,24 @@ impl Reporter {
         });
     }
 
+    /// Counts a decision that is made outside tower, minding the layer's switches. `None` means
+    /// that the call goes ahead with no permit: the layer is off, or in shadow mode.
+    pub fn decide<P>(
+        &self,
+        decide: impl FnOnce() -> Result<P, Refusal>,
+    ) -> Result<Option<P>, Refusal> {
+        if !self.is_enabled() {
+            return Ok(None);
+        }
+        let permit = decide().map(Some).or_else(|mut refusal| {
+            let shadow = self.is_shadow();
+            self.record_refusal(&mut refusal, shadow);
+            if shadow { Ok(None) } else { Err(refusal) }
+        })?;
+        self.record_admitted();
+        Ok(permit)
+    }
+
     /// Puts the layer's name on a refusal, counts it and tells the listeners.
     pub(crate) fn record_refusal(&self, refusal: &mut Refusal, shadow: bool) {
         // A policy passes on the refusals of its rules, which have logged them.

@@ -7,7 +7,7 @@ use tower_service::Service;
 
 use super::future::Start;
 use super::{AsResponses, Mode, ResponseFuture};
-use crate::{Admission, Guard, Handle};
+use crate::{Admission, Guard, Handle, RequestHead};
 
 /// A service behind a [`Guard`], in one of the [modes](Mode).
 ///
@@ -17,13 +17,16 @@ pub struct Guarded<G, S, M = AsResponses> {
     handle: Handle<G>,
     inner: S,
     mode: M,
+    /// Which of the layer's services this is. Clones keep it.
+    number: u64,
 }
 
 impl<G, S, M> Guarded<G, S, M> {
     /// Puts the handle's guard in front of `inner`.
     #[inline]
     pub fn new(handle: Handle<G>, inner: S, mode: M) -> Self {
-        Self { handle, inner, mode }
+        let number = handle.mounts().number_a_service();
+        Self { handle, inner, mode, number }
     }
 
     /// A reference to the inner service.
@@ -68,11 +71,14 @@ where
     // The request and the permit are large, so the admitted path moves each of them only once.
     #[inline]
     fn call(&mut self, mut request: Req) -> Self::Future {
+        let mount = self.handle.mounts().mount_of(self.number);
         let mut admission;
         if self.handle.needs_parts() {
-            (request, admission) = M::with_parts(request, |parts| self.handle.ask(parts.into()));
+            (request, admission) = M::with_parts(request, |parts| {
+                self.handle.ask(RequestHead { mount, ..parts.into() })
+            });
         } else {
-            admission = self.handle.ask(M::head(&request));
+            admission = self.handle.ask(RequestHead { mount, ..M::head(&request) });
         }
         self.handle.record(&mut admission);
         let mode = self.mode.clone();
@@ -100,7 +106,12 @@ where
 impl<G, S: Clone, M: Clone> Clone for Guarded<G, S, M> {
     #[inline]
     fn clone(&self) -> Self {
-        Self::new(self.handle.clone(), self.inner.clone(), self.mode.clone())
+        Self {
+            handle: self.handle.clone(),
+            inner: self.inner.clone(),
+            mode: self.mode.clone(),
+            number: self.number,
+        }
     }
 }
 

@@ -4,6 +4,7 @@ mod body;
 mod future;
 mod guarded;
 mod mode;
+pub(crate) mod mount;
 mod nested;
 mod observer;
 mod refuse;

@@ -11,7 +11,7 @@ use crate::Nanos;
 use crate::key::KeyId;
 
 /// What would be lost by dropping an entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Retention {
     /// Nothing: it is as good as new.
     Idle,

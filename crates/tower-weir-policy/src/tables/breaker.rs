@@ -2,7 +2,7 @@
 
 use tower_weir_breaker::{CircuitBreakerGuard, CircuitBreakerHandle, CircuitBreakerLayer};
 use tower_weir_config::{BreakerRule, Classify, Forced, KeyChoice, KeyPart, StatusPattern};
-use tower_weir_core::{Outcome, Reply};
+use tower_weir_core::{Outcome, Reply, key};
 
 use super::{Readied, Site, Table};
 
@@ -34,6 +34,11 @@ impl Table for BreakerRule {
             classify: classify.map_err(|problem| site.error("classify", problem))?,
             max_keys: table.max_keys,
         );
+        let builder = match site.key("caller", &table.caller)? {
+            Some(caller) => builder.caller(caller),
+            None if table.caller.is_empty() => builder.caller(site.context.client.clone()),
+            None => builder.caller(key::from_fn(|_| Some(()))),
+        };
         // With one path this is the builder's default, which also names the route in events.
         let by_route = *table.key == [KeyChoice(vec![KeyPart::Route])]
             && table.matching().patterns().len() <= 1;

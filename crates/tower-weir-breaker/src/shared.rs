@@ -1,21 +1,28 @@
 //! What all the breakers of one layer share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU8, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
-use tower_weir_core::{BreakerState, EventKind, Nanos, Outcome, Reply, Reporter, nanos};
+use tower_weir_core::{BreakerState, EventKind, Outcome, Reply, Reporter};
 
 use crate::BreakerRules;
-use crate::machine::Change;
+
+/// A breaker's change of state.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Transition {
+    pub(crate) from: BreakerState,
+    pub(crate) to: BreakerState,
+    pub(crate) cause: &'static str,
+}
 
 #[derive(Debug)]
-pub(crate) struct Family {
+pub(crate) struct Shared {
     pub(crate) reporter: Arc<Reporter>,
     pub(crate) rules: ArcSwap<BreakerRules>,
     pub(crate) forced: Forced,
-    /// Copies of the two rules that every call reads.
-    slow_call: AtomicU64,
+    /// Whether the rules have these two settings, which spares most calls a look at them.
+    has_slow_calls: AtomicBool,
     classifies: AtomicBool,
     /// How many breakers are in each state but closed. Changes are counted outside their locks,
     /// so a count can be below zero for a moment.
@@ -23,21 +30,28 @@ pub(crate) struct Family {
     half_open: AtomicI64,
 }
 
-impl Family {
+impl Shared {
     pub(crate) fn new(reporter: Arc<Reporter>) -> Self {
-        let (rules, forced, slow_call, classifies, open, half_open) = Default::default();
-        Self { reporter, rules, forced, slow_call, classifies, open, half_open }
+        Self {
+            reporter,
+            rules: ArcSwap::default(),
+            forced: Forced::default(),
+            has_slow_calls: AtomicBool::new(false),
+            classifies: AtomicBool::new(false),
+            open: AtomicI64::new(0),
+            half_open: AtomicI64::new(0),
+        }
     }
 
     pub(crate) fn set_rules(&self, rules: BreakerRules) {
-        self.slow_call.store(nanos(rules.slow_call), Relaxed);
+        self.has_slow_calls.store(rules.slow_threshold().is_some(), Relaxed);
         self.classifies.store(rules.classify.is_some(), Relaxed);
         self.rules.store(Arc::new(rules));
     }
 
     #[inline]
-    pub(crate) fn slow_call(&self) -> Nanos {
-        self.slow_call.load(Relaxed)
+    pub(crate) fn has_slow_calls(&self) -> bool {
+        self.has_slow_calls.load(Relaxed)
     }
 
     #[inline]
@@ -46,7 +60,7 @@ impl Family {
     }
 
     /// Counts and announces one breaker's change of state.
-    pub(crate) fn changed(&self, route: Option<&Arc<str>>, change: Change) {
+    pub(crate) fn changed(&self, route: Option<&Arc<str>>, change: Transition) {
         self.count(change.from, -1);
         self.count(change.to, 1);
         self.announce(route, change);
@@ -62,7 +76,11 @@ impl Family {
         count.fetch_add(step, Relaxed);
     }
 
-    pub(crate) fn announce(&self, route: Option<&Arc<str>>, Change { from, to, cause }: Change) {
+    pub(crate) fn announce(
+        &self,
+        route: Option<&Arc<str>>,
+        Transition { from, to, cause }: Transition,
+    ) {
         if from != to {
             self.reporter.emit(EventKind::BreakerChanged {
                 route: route.cloned(),
@@ -73,8 +91,12 @@ impl Family {
         }
     }
 
+    pub(crate) fn state(&self) -> BreakerState {
+        self.forced.get().unwrap_or_else(|| self.summary().0)
+    }
+
     /// The worst state among the breakers, and how many are not closed.
-    pub(crate) fn census(&self) -> (BreakerState, u64) {
+    pub(crate) fn summary(&self) -> (BreakerState, u64) {
         let [open, half_open] =
             [&self.open, &self.half_open].map(|n| n.load(Relaxed).max(0) as u64);
         let worst = match (open, half_open) {
@@ -86,7 +108,7 @@ impl Family {
     }
 }
 
-/// A state that an operator has laid over the machine's own.
+/// A state that an operator has laid over the one that calls have earned.
 #[derive(Debug, Default)]
 pub(crate) struct Forced(AtomicU8);
 
@@ -97,11 +119,11 @@ impl Forced {
     }
 
     /// Forces a state or lifts the force, and gives the change as seen over the state `beneath`.
-    pub(crate) fn set(&self, state: Option<BreakerState>, beneath: BreakerState) -> Change {
+    pub(crate) fn set(&self, state: Option<BreakerState>, beneath: BreakerState) -> Transition {
         let code = state.map_or(0, |state| if state == BreakerState::Closed { 1 } else { 2 });
         let was = Self::decode(self.0.swap(code, Relaxed));
         let cause = if state.is_some() { "it was forced" } else { "it is no longer forced" };
-        Change { from: was.unwrap_or(beneath), to: state.unwrap_or(beneath), cause }
+        Transition { from: was.unwrap_or(beneath), to: state.unwrap_or(beneath), cause }
     }
 
     #[inline]
