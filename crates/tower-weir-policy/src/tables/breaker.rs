@@ -52,6 +52,7 @@ impl Table for BreakerRule {
     }
 
     fn start(&self, earlier: Option<&Self>, handle: &tower_weir_core::Handle<Self::Guard>) {
+        let handle = tower_weir_breaker::CircuitBreakerHandle::from(handle.clone());
         match self.force {
             Some(Forced::Open) => handle.force_open(),
             Some(Forced::Closed) => handle.force_closed(),
