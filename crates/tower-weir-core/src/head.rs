@@ -34,7 +34,9 @@ pub struct RequestHead<'a> {
     /// The request's extensions.
     pub extensions: &'a Extensions,
     pub(crate) parts: Option<&'a Parts>,
-    pub(crate) mount: Option<NonZeroU64>,
+    /// What [`mount`](Self::mount) goes by. A policy passes it on to its rules.
+    #[doc(hidden)]
+    pub mount: Option<NonZeroU64>,
     /// The reporter of the layer that is reading the request.
     pub(crate) reporter: Option<&'a Reporter>,
 }

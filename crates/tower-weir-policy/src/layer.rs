@@ -207,7 +207,8 @@ impl Guard for PolicyGuard {
         request: &tower_weir_core::RequestHead<'_>,
         _: Priority,
     ) -> Admission<PolicyPermit> {
-        let mut admission = self.running.rules.with(|rules| rules.admit(&request.parts()));
+        let mut admission =
+            self.running.rules.with(|rules| rules.admit(&request.parts(), request.mount));
         if self.lineage().reporter.is_shadow() {
             match &mut admission {
                 Admission::Wait(_) => admission = Admission::Admit(PolicyPermit::default()),

@@ -1,5 +1,6 @@
 //! One version of a policy, and a request's way through it.
 
+use std::num::NonZeroU64;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -29,6 +30,7 @@ struct Progress {
     /// With their rules' places. Only rate limits are waited for together.
     waits: Vec<(usize, RuleWait)>,
     permit: PolicyPermit,
+    mount: Option<NonZeroU64>,
 }
 
 impl Progress {
@@ -40,6 +42,8 @@ impl Progress {
         rule: &Handle<G>,
         request: &Parts,
     ) -> Result<(), RefusalResponse> {
+        let mut request = tower_weir_core::RequestHead::from(request);
+        request.mount = self.mount;
         match rule.decide(request) {
             Admission::Admit(permit) => {
                 let stopwatch = rule.reporter().stopwatch();
@@ -59,12 +63,17 @@ impl Progress {
 
 impl RuleSet {
     #[inline]
-    pub(crate) fn admit(self: &Arc<Self>, request: &Parts) -> Admission<PolicyPermit> {
+    pub(crate) fn admit(
+        self: &Arc<Self>,
+        request: &Parts,
+        mount: Option<NonZeroU64>,
+    ) -> Admission<PolicyPermit> {
         if self.exempt.covers(request) {
             return Admission::Admit(PolicyPermit::default());
         }
         let ahead = self.matcher.possibly(request);
-        let mut progress = Progress { ahead, waits: Vec::new(), permit: PolicyPermit::default() };
+        let mut progress =
+            Progress { ahead, waits: Vec::new(), permit: PolicyPermit::default(), mount };
         match self.advance(request, &mut progress) {
             Ok(()) if progress.waits.is_empty() => Admission::Admit(progress.permit),
             Ok(()) => {

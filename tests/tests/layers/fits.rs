@@ -153,5 +153,5 @@ fn layers_and_services_have_short_names() {
     let layers =
         (layer.clone(), ConcurrencyLayer::new(1), LoadShedLayer::new(), CircuitBreakerLayer::new());
     let state = State { _layer: layer, service: layers.layer(()) };
-    assert_eq!(size_of_val(&state.service), 4 * size_of::<usize>());
+    assert_eq!(size_of_val(&state.service), 4 * size_of::<(usize, u64)>());
 }

@@ -87,7 +87,14 @@ impl Circuit {
         };
         let failing = !counts.is_clean();
         self.callers.record(Vote { caller: probe.caller, at: now, failing });
+        // With nobody else to ask, the caller's word is taken.
+        let has_others = self
+            .callers
+            .votes()
+            .iter()
+            .any(|vote| ![probe.caller, KeyId::EVERYONE].contains(&vote.caller));
         if failing
+            && has_others
             && self.isolate_prober(now, probe)
             && self.recovery_mut(target).is_some_and(Recovery::excuse_one)
         {

@@ -58,7 +58,7 @@ impl Drop for Trial<'_> {
         let Some((permit, started)) = self.permit.take() else { return };
         let progress = self.body.progress();
         if progress.awaits_client || self.body.failure().is_some() {
-            return;
+            return permit.settle(Outcome::Neither);
         }
         let since = progress.last_read.map_or(started, |last_read| last_read.max(started));
         let earliest = *self.upstream.unanswered_since.lock().get_or_insert(since);
