@@ -4,7 +4,7 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use tower_weir_core::key::{Key, KeyId};
-use tower_weir_core::{BuildError, Priority, RequestHead, grpc};
+use tower_weir_core::{BuildError, Priority, RequestHead};
 
 /// Who asks for a slot, for use without tower. The default is of normal priority and no tenant.
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +50,6 @@ impl Caller {
         // Without a peer address, requests share a turn: an overload is no time to start failing.
         let tenant = tenant.map(|key| key.id(request)).and_then(Result::ok);
         let tenant = tenant.unwrap_or(KeyId::EVERYONE);
-        Self { priority, tenant, timeout: grpc::timeout(request.headers) }
+        Self { priority, tenant, timeout: request.time_left() }
     }
 }

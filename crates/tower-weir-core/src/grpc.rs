@@ -10,7 +10,7 @@ pub const STATUS: HeaderName = HeaderName::from_static("grpc-status");
 /// The field that explains the status.
 pub const MESSAGE: HeaderName = HeaderName::from_static("grpc-message");
 /// The field that tells a client how many milliseconds to wait before a retry.
-pub(crate) const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
+pub const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms");
 /// The field in which a client gives its deadline.
 pub const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
@@ -59,13 +59,6 @@ pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
         b'u' => Some(Duration::from_micros(count)),
         b'n' => Some(Duration::from_nanos(count)),
         _ => None,
-    }
-}
-
-/// Takes `waited` off the caller's `grpc-timeout`, so that what comes next sees the time left.
-pub(crate) fn shorten_timeout(headers: &mut HeaderMap, waited: Duration) {
-    if let Some(timeout) = timeout(headers).filter(|_| !waited.is_zero()) {
-        headers.insert(TIMEOUT, timeout_value(timeout.saturating_sub(waited)));
     }
 }
 

@@ -119,7 +119,10 @@ impl<G: Guard> Handle<G> {
         if !reporter.is_enabled() || hooks.skip.iter().any(|skip| skip(&request)) {
             return Admission::Pass;
         }
-        let priority = hooks.priority.as_ref().map_or(Priority::Normal, |find| find(&request));
+        let priority = match &hooks.priority {
+            Some(find) => find(&request),
+            None => request.extensions.get().copied().unwrap_or_default(),
+        };
         if reporter.is(Switch::Dropping) && reporter.drop_ratio.drops(priority) {
             let refusal = Refusal::new(Reason::RandomShare, Duration::from_secs(1));
             return Admission::Refuse(refusal.into());

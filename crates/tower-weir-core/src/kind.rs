@@ -16,6 +16,12 @@ pub enum LayerKind {
     LoadShed,
     /// A `CircuitBreakerLayer`.
     CircuitBreaker,
+    /// A `RetryLayer`.
+    Retry,
+    /// A `ThrottleLayer`.
+    Throttle,
+    /// A `DeadlineLayer`.
+    Deadline,
     /// A `PolicyLayer` as a whole.
     Policy,
     /// Any other layer, with a name for its kind in `snake_case`.
@@ -31,6 +37,9 @@ impl LayerKind {
             Self::Concurrency => "concurrency",
             Self::LoadShed => "load_shed",
             Self::CircuitBreaker => "circuit_breaker",
+            Self::Retry => "retry",
+            Self::Throttle => "throttle",
+            Self::Deadline => "deadline",
             Self::Policy => "policy",
             Self::Custom(name) => name,
         }

@@ -6,6 +6,7 @@
 
 mod chores;
 mod clock;
+pub mod deadline;
 mod drop_ratio;
 mod error;
 mod fallback;
@@ -29,6 +30,7 @@ mod upload;
 
 pub use chores::{do_chore, postponing_chores};
 pub use clock::{Clock, Nanos, nanos, whole_seconds};
+pub use deadline::Deadline;
 pub use error::{BuildError, Error};
 pub use fallback::Fallback;
 pub use guard::{Admission, Guard, Permit, RefusalParts, RefusalResponse, Wait};

@@ -1,6 +1,9 @@
 //! How much a request matters.
 
 /// How much a request matters when not all can be served. `Critical` is the greatest.
+///
+/// One in a request's extensions is that request's priority in every layer that has no `priority`
+/// of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Priority {
     /// Refused first: feeds, prefetches, batch work.

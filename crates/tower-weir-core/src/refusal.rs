@@ -30,6 +30,10 @@ pub enum Reason {
     StoreUnavailable,
     /// The key needs the client's address, and the server does not provide it.
     NoPeerAddress,
+    /// The request's time was up before it was answered.
+    DeadlineExceeded,
+    /// A failed call was not tried again, because too many have been.
+    RetryBudget,
 }
 
 impl Reason {
@@ -44,6 +48,8 @@ impl Reason {
         Self::RandomShare,
         Self::StoreUnavailable,
         Self::NoPeerAddress,
+        Self::DeadlineExceeded,
+        Self::RetryBudget,
     ];
 
     /// A name for metrics and logs, such as `rate_limited`.
@@ -66,6 +72,8 @@ impl Reason {
             Self::CircuitOpen => ("circuit_open", "the circuit breaker is open"),
             Self::RandomShare => ("random_share", "a share of requests is being refused"),
             Self::StoreUnavailable => ("store_unavailable", "the rate limit cannot be checked"),
+            Self::DeadlineExceeded => ("deadline_exceeded", "the deadline has passed"),
+            Self::RetryBudget => ("retry_budget", "the retry budget is used up"),
             Self::NoPeerAddress => (
                 "no_peer_address",
                 "the client address is not known: serve axum with connect info, or enable the \
@@ -78,6 +86,7 @@ impl Reason {
     pub fn status(self) -> StatusCode {
         match self {
             Self::RateLimited => StatusCode::TOO_MANY_REQUESTS,
+            Self::DeadlineExceeded => StatusCode::GATEWAY_TIMEOUT,
             Self::NoPeerAddress => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::SERVICE_UNAVAILABLE,
         }

@@ -119,7 +119,8 @@ macro_rules! common_settings {
             self
         }
 
-        /// Says how much each request matters. Without it, all are `Priority::Normal`.
+        /// Says how much each request matters. Without it, a request has the `Priority` in its
+        /// extensions, or else `Priority::Normal`.
         pub fn priority(
             mut self,
             priority: impl Fn(&$crate::__private::Parts) -> $crate::Priority + Send + Sync + 'static,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use http::request::Parts;
 use tower_weir_config::{Matcher, Matches};
 use tower_weir_core::{
-    Admission, Handle, Nanos, Permit, Reason, Refusal, RefusalResponse, Wait, grpc, nanos,
+    Admission, Handle, Nanos, Permit, Reason, Refusal, RefusalResponse, Wait, nanos,
 };
 
 use crate::PolicyPermit;
@@ -78,8 +78,9 @@ impl RuleSet {
             Ok(()) if progress.waits.is_empty() => Admission::Admit(progress.permit),
             Ok(()) => {
                 let now = self.rules[progress.waits[0].0].reporter().clock().now();
-                let deadline =
-                    grpc::timeout(&request.headers).map(|left| now.saturating_add(nanos(left)));
+                let deadline = tower_weir_core::RequestHead::from(request)
+                    .time_left()
+                    .map(|left| now.saturating_add(nanos(left)));
                 Admission::Wait(Box::pin(Waiting { set: self.clone(), progress, deadline }))
             }
             Err(denial) => Admission::Refuse(denial),
@@ -120,7 +121,7 @@ impl RuleSet {
 struct Waiting {
     set: Arc<RuleSet>,
     progress: Progress,
-    /// Each rule counts the `grpc-timeout` from its own wait, so the whole is checked here.
+    /// Each rule counts the caller's timeout from its own wait, so the whole is checked here.
     deadline: Option<Nanos>,
 }
 

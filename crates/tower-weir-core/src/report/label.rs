@@ -41,6 +41,7 @@ fn problem(name: &str, reason: Reason) -> Bytes {
     const TYPES: &str = "https://iana.org/assignments/http-problem-types#";
     let (base, kind, title) = match reason {
         Reason::RateLimited => (TYPES, "quota-exceeded", "Quota exceeded"),
+        Reason::DeadlineExceeded => ("about:", "blank", "Gateway Timeout"),
         Reason::NoPeerAddress => ("about:", "blank", "Internal Server Error"),
         _ => (TYPES, "temporary-reduced-capacity", "Temporary reduced capacity"),
     };

@@ -250,7 +250,7 @@ impl Reporter {
     }
 
     /// Puts the layer's name on a refusal, counts it and tells the listeners.
-    pub(crate) fn record_refusal(&self, refusal: &mut Refusal, shadow: bool) {
+    pub fn record_refusal(&self, refusal: &mut Refusal, shadow: bool) {
         // A policy passes on the refusals of its rules, which have logged them.
         let is_own = refusal.layer.is_none();
         refusal.layer.get_or_insert_with(|| self.label.clone());

@@ -11,7 +11,7 @@ use http_body::Body;
 use super::refuse::Refusing;
 use super::{ResponseBody, nested};
 use crate::guard::settle;
-use crate::{Clock, Error, Outcome, Permit, RefusalResponse, RequestHead, grpc, upload};
+use crate::{Clock, Error, Outcome, Permit, RefusalResponse, RequestHead, deadline, upload};
 
 /// The default mode: the service speaks HTTP, and a refusal is a response.
 #[derive(Clone, Copy, Debug, Default)]
@@ -102,7 +102,7 @@ macro_rules! reads_http {
         }
 
         fn after_wait(request: &mut Request<B>, waited: Duration) {
-            grpc::shorten_timeout(request.headers_mut(), waited);
+            deadline::update_timeouts(request.headers_mut(), |left| left.saturating_sub(waited));
         }
 
         #[inline]

@@ -59,6 +59,16 @@ impl Refusing {
     }
 }
 
+impl Refusal {
+    /// The default response. For a gRPC call, give the content type of its request.
+    #[doc(hidden)]
+    pub fn into_response_for(self, grpc_type: Option<HeaderValue>) -> Response<bytes::Bytes> {
+        let mut refused = RefusalResponse::from(self);
+        refused.headers.extend(grpc_type.map(|value| (CONTENT_TYPE, value)));
+        plain_response(refused).map(|body| body.data)
+    }
+}
+
 /// Adds the refusal and its headers to a fallback's response.
 fn fallback_response(
     mut response: Response<BufferedBody>,
@@ -85,8 +95,8 @@ fn plain_response(refused: RefusalResponse) -> Response<BufferedBody> {
         // An empty body makes it trailers-only: one HEADERS frame that ends the stream.
         headers.insert(grpc::STATUS, HeaderValue::from_static(grpc_status(reason)));
         headers.insert(grpc::MESSAGE, HeaderValue::from_static(reason.describe()));
-        // A mistake in the set-up gets no pushback, so that callers count it as a failure.
-        if reason != Reason::NoPeerAddress {
+        // These get no pushback, so that callers count them as failures.
+        if !matches!(reason, Reason::NoPeerAddress | Reason::DeadlineExceeded) {
             headers.insert(grpc::PUSHBACK, pushback(refusal.retry_after()));
         }
     } else {
@@ -107,6 +117,7 @@ fn plain_response(refused: RefusalResponse) -> Response<BufferedBody> {
 fn grpc_status(reason: Reason) -> &'static str {
     match reason {
         Reason::RateLimited => "8",
+        Reason::DeadlineExceeded => "4",
         Reason::NoPeerAddress => "13",
         _ => "14",
     }

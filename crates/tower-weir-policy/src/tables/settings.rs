@@ -68,6 +68,7 @@ pub(super) fn priority(
     });
     let levels: Vec<_> = levels.collect();
     (!rules.is_empty()).then_some(move |request: &Parts| {
-        matcher.least(request, |first| first.map_or(Priority::Normal, |at| levels[at]))
+        let unmatched = request.extensions.get().copied().unwrap_or_default();
+        matcher.least(request, |first| first.map_or(unmatched, |at| levels[at]))
     })
 }

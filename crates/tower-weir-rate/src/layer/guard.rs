@@ -9,7 +9,7 @@ use http::request::Parts;
 use tower_weir_core::key::{Key, KeyId};
 use tower_weir_core::{
     Admission, Gauges, Guard, Nanos, Priority, Reason, Refusal, RefusalResponse, Reporter,
-    RequestHead, grpc, nanos,
+    RequestHead, nanos,
 };
 
 use super::backend::Backend;
@@ -161,7 +161,7 @@ impl RateLimitGuard {
         };
         let layer = self.reporter.name();
         let wait = waiter.expected_wait();
-        if let Some(timeout) = grpc::timeout(request.headers).filter(|&timeout| timeout <= wait) {
+        if let Some(timeout) = request.time_left().filter(|&timeout| timeout <= wait) {
             tracing::debug!(target: "tower_weir", layer, ?wait, ?timeout, "the wait would outlast the call");
             drop(waiter);
             return Admission::Refuse(plan.refuse(

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use tower_weir_core::{Nanos, Reason, Refusal, RequestHead, grpc, nanos};
+use tower_weir_core::{Nanos, Reason, Refusal, RequestHead, nanos};
 
 use super::account::{Account, View};
 use super::pending::{Asked, Pending, Reply, receipt};
@@ -192,6 +192,6 @@ impl SharedLimiter {
 
 /// A wait must end before the request's own deadline.
 fn within_timeout(longest_wait: Nanos, request: &RequestHead<'_>) -> Nanos {
-    let timeout = (longest_wait > 0).then(|| grpc::timeout(request.headers)).flatten();
+    let timeout = (longest_wait > 0).then(|| request.time_left()).flatten();
     timeout.map_or(longest_wait, |timeout| longest_wait.min(nanos(timeout).saturating_sub(1)))
 }
