@@ -1,4 +1,4 @@
-//! Admitting a known key allocates nothing. This is a program of its own, for its allocator.
+//! Admitting a known key allocates nothing, and state is small. This is a program of its own, for its allocator.
 
 use std::convert::Infallible;
 use std::fmt::Debug;
@@ -35,4 +35,43 @@ async fn no_layer_allocates_to_admit_a_known_key() {
     let shedder = LoadShedLayer::builder().clock(Clock::tokio()).build().unwrap();
     assert_eq!(allocations(&shedder.layer(bare)), 0, "shedder");
     assert_eq!(allocations(&CircuitBreakerLayer::new().layer(bare)), 0, "breaker");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_that_the_request_brings_allocates_nothing() {
+    let bare = service_fn(|_| ready(Ok::<_, Infallible>(Response::new(Body::empty()))));
+    let (bucket, month) = (Rate::per_day(10_000).into(), Limit::calendar_month(10_000));
+    for limits in [Limits::from([bucket]), Limits::from(month), Limits::from([bucket, month])] {
+        let layer = RateLimitLayer::builder(Rate::per_day(1)).key(key::client_ip());
+        let layer = layer.limit_from(move |_| Some(limits.clone())).build().unwrap();
+        assert_eq!(allocations(&layer.layer(bare)), 0);
+        assert_eq!(layer.handle().stats().refused, 0);
+    }
+}
+
+/// The bytes that what `make` returns holds on the heap.
+fn bytes_held<T>(make: impl FnOnce() -> T) -> i64 {
+    let mut made = None;
+    allocation_counter::measure(|| made = Some(make())).bytes_current
+}
+
+#[test]
+fn an_idle_keyed_rate_limit_is_small() {
+    let builder = || RateLimitLayer::builder(Rate::per_second(9)).key(key::header("x-api-key"));
+    let bytes = bytes_held(|| builder().build().unwrap());
+    assert!(bytes < 2_000, "{bytes} bytes");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_customer_with_its_own_limit_takes_under_100_bytes() {
+    const CUSTOMERS: u64 = 100_000;
+    let layer = RateLimitLayer::builder(Rate::per_day(1)).key(key::extension::<u64>());
+    let limiter = layer.clock(Clock::tokio()).build().unwrap().limiter();
+    let bytes = bytes_held(|| {
+        for customer in 0..CUSTOMERS {
+            let own = limiter.with_limits(Limit::calendar_month(customer + 1)).unwrap();
+            own.reserve(&customer, 1).now_or_never().unwrap().unwrap();
+        }
+    });
+    assert!(bytes < 100 * CUSTOMERS as i64, "{bytes} bytes");
 }

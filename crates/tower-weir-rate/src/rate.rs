@@ -144,7 +144,7 @@ fn parse_period(text: &str) -> Result<Duration, &'static str> {
     let Some((unit, _)) = UNITS.iter().find(|(_, names)| spelled(names)) else {
         return Err(match is_month(unit) {
             true => "a month has no fixed length (parse it as a `Limit`, or write 30days)",
-            false => "its period is not in ms, s, min, h, day or week",
+            false => "its period is not in ms, s, min, h, day, week or month",
         });
     };
     let (digits, places) = if number.is_empty() { (1, 1) } else { decimal(number)? };

@@ -7,6 +7,7 @@ mod fits;
 mod grpc;
 mod keys;
 mod outcomes;
+mod quotas;
 mod rates;
 mod refusals;
 mod settings;

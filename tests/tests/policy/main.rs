@@ -2,6 +2,7 @@
 
 mod manual;
 mod mistakes;
+mod quotas;
 mod reload;
 mod rules;
 mod servers;

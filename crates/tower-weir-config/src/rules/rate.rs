@@ -18,8 +18,8 @@ macro_rules! with_limit {
     ($declare:ident [$($head:tt)*] { $($fields:tt)* }) => {
         $declare! {
             $($head)* {
-                /// Such as `100/s`, `5/min` or `20/10s`, or `unlimited`. Several are charged all or
-                /// none.
+                /// Such as `100/s`, `20/10s` or `1000/month`, or `unlimited`. Several are charged all
+                /// or none.
                 pub rate: OneOrMore<Quantity>,
                 /// How the rate is enforced. Default: the rule's, or `token-bucket`.
                 pub algorithm: Option<Algorithm>,
@@ -33,7 +33,7 @@ macro_rules! with_limit {
                 pub nodelay: bool,
                 /// How finely a sliding window remembers.
                 pub slices: Option<u32>,
-                /// The time zone at whose midnight a fixed window starts, such as `+05:30`.
+                /// The time zone at whose midnight a fixed window or a month starts, such as `+05:30`.
                 pub utc_offset: Option<UtcOffset>,
                 /// How much unused time `smooth-bursty` saves. Default: `1s`.
                 pub max_burst: Option<Time>,
@@ -89,8 +89,8 @@ with_limit! {
         /// Counts only requests with these responses, such as `[401, 403]`.
         #[serde(default)]
         pub count_if: OneOrMore<StatusPattern>,
-        /// The response header that gives a request's true cost, as `header:NAME`.
-        pub settle: Option<CostHeader>,
+        /// The response field that gives a request's true cost: `header:NAME` or `trailer:NAME`.
+        pub settle: Option<CostField>,
         /// Makes the unit a byte of response body.
         #[serde(default)]
         pub count_bytes: bool,
@@ -235,19 +235,27 @@ impl Deref for HeadersOrSwitch {
     }
 }
 
-/// A response header that holds a whole number.
+/// The response field that holds a request's true cost.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct CostHeader(pub HeaderName);
+pub enum CostField {
+    /// `header:NAME`.
+    Header(HeaderName),
+    /// `trailer:NAME`.
+    Trailer(HeaderName),
+}
 
-from_text!(CostHeader, "a response header such as \"header:x-cost\"");
+from_text!(CostField, "a response field such as \"header:x-cost\" or \"trailer:x-cost\"");
 
-impl FromStr for CostHeader {
+impl FromStr for CostField {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.split_once(':') {
-            Some((kind, name)) if plain_word(kind) == "header" => name.parse().map(Self),
-            _ => Err(format!("{text:?} is not a response header such as \"header:x-cost\"")),
+            Some((kind, name)) if plain_word(kind) == "header" => name.parse().map(Self::Header),
+            Some((kind, name)) if plain_word(kind) == "trailer" => name.parse().map(Self::Trailer),
+            _ => Err(format!(
+                "{text:?} is not a response field such as \"header:x-cost\" or \"trailer:x-cost\""
+            )),
         }
     }
 }

@@ -187,9 +187,19 @@ impl FixedResponse {
         response
     }
 
-    /// The response as the fallback of a layer that refuses with this status.
-    pub fn fallback(&self, refusal: StatusCode) -> Fallback {
-        let fallback = Fallback::response(self.response(refusal));
+    /// The response as a fallback. Without a status of its own, it has that of each refusal.
+    pub fn fallback(&self) -> Fallback {
+        let fallback = match self.status {
+            Some(Status(status)) => Fallback::response(self.response(status)),
+            None => {
+                let fixed = self.response(StatusCode::SERVICE_UNAVAILABLE);
+                Fallback::from_fn(move |_, refusal| {
+                    let mut response = fixed.clone();
+                    *response.status_mut() = refusal.reason().status();
+                    response
+                })
+            }
+        };
         if self.method.is_empty() {
             return fallback;
         }

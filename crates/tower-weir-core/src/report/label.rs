@@ -11,7 +11,8 @@ const MAX_NAME_LEN: usize = 128;
 
 pub(crate) struct Label {
     pub(crate) name: Arc<str>,
-    problems: [OnceLock<Bytes>; Reason::ALL.len()],
+    /// Made at the first refusal, so that an idle layer stays small.
+    problems: OnceLock<Box<[OnceLock<Bytes>; Reason::ALL.len()]>>,
 }
 
 impl Label {
@@ -33,7 +34,8 @@ impl Label {
         if !violated_policies.is_empty() {
             return problem(&violated_policies.join("\",\""), reason);
         }
-        self.problems[reason as usize].get_or_init(|| problem(&self.name, reason)).clone()
+        let problems = self.problems.get_or_init(Box::default);
+        problems[reason as usize].get_or_init(|| problem(&self.name, reason)).clone()
     }
 }
 

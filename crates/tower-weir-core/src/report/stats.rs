@@ -1,5 +1,6 @@
 //! A layer's numbers.
 
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
@@ -89,8 +90,9 @@ impl Latencies {
 }
 
 /// Counts kept per thread, so that counting takes no atomic read-modify-write and shares no line.
+/// The 500 bytes of a `ThreadLocal` are allocated at the first count, so that an idle layer stays small.
 #[derive(Debug, Default)]
-pub(super) struct Counters(ThreadLocal<CachePadded<ThreadCounters>>);
+pub(super) struct Counters(OnceLock<Box<ThreadLocal<CachePadded<ThreadCounters>>>>);
 
 #[derive(Debug, Default)]
 pub(super) struct ThreadCounters {
@@ -121,7 +123,7 @@ impl Count {
 impl Counters {
     #[inline]
     pub(super) fn local(&self) -> &ThreadCounters {
-        self.0.get_or_default()
+        self.0.get_or_init(Box::default).get_or_default()
     }
 
     pub(super) fn record_latency(&self, latency: Nanos, count: u64) {
@@ -136,7 +138,7 @@ impl Counters {
             totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count.get());
         }
         let mut stats = Stats { now, ..Stats::default() };
-        for thread in &self.0 {
+        for thread in self.0.get().into_iter().flat_map(|threads| threads.iter()) {
             stats.admitted += thread.admitted.get();
             stats.would_refuse += thread.would_refuse.get();
             stats.delayed += thread.delayed.get();

@@ -1,4 +1,4 @@
-//! One shard's keys, and which of them go when room is needed.
+//! One shard's keys. When the table is full, the least frequently used (LFU) are evicted.
 
 use std::convert::identity;
 use std::fmt;
@@ -39,6 +39,11 @@ impl<V> KeyMap<V> {
         Self { slots: Slots::with_room_for(0), count: count.clone() }
     }
 
+    /// The count of the table that this belongs to.
+    pub fn count(&self) -> &Arc<KeyCount> {
+        &self.count
+    }
+
     /// How many keys this shard holds.
     #[expect(clippy::len_without_is_empty, reason = "nothing asks whether a shard is empty")]
     pub fn len(&self) -> usize {
@@ -50,13 +55,13 @@ impl<V> KeyMap<V> {
         self.count.keys.load(Relaxed) >= self.count.max_keys.load(Relaxed)
     }
 
-    /// The key's value, without noting that it asked.
+    /// The key's value, without counting a hit.
     #[inline]
     pub fn get(&mut self, key: KeyId) -> Option<&mut V> {
         Some(&mut self.slots.get(key)?.value)
     }
 
-    /// The key's value, noting that it asked: keys that ask most are the last to be dropped.
+    /// The key's value, counting a hit. The keys with most hits are the last to be evicted.
     #[inline]
     pub fn touch(&mut self, key: KeyId) -> Option<&mut V> {
         let entry = self.slots.get(key)?;
@@ -118,7 +123,7 @@ impl<V> KeyMap<V> {
     }
 
     /// Frees an eighth of the shard, so that the next many inserts find room: idle keys first,
-    /// then those that have asked least.
+    /// then those with fewest hits.
     pub fn evict(&mut self, retention: &impl Fn(&V) -> Retention) {
         let mut to_drop = self.slots.len().div_ceil(8);
         let mut cohorts = [Cohort::default(); 256];
@@ -147,7 +152,7 @@ impl<V> KeyMap<V> {
     }
 }
 
-/// The keys that have asked equally often, and how many of them must go.
+/// The keys that have the same number of hits, and how many of them must go.
 #[derive(Clone, Copy, Default)]
 struct Cohort {
     size: usize,
@@ -156,7 +161,8 @@ struct Cohort {
 }
 
 impl Cohort {
-    /// Spreads the losses evenly. Taking the first keys would crowd the rest into the last slots.
+    /// Spreads the evictions evenly over the cohort, as Bresenham's algorithm does. Evicting the
+    /// first keys in slot order would leave the rest crowded together, with long probes.
     fn keeps_next(&mut self) -> bool {
         self.owed += self.to_drop;
         let keeps = self.owed < self.size.max(1);
@@ -168,6 +174,10 @@ impl Cohort {
 }
 
 impl<V: Retain> Shard for KeyMap<V> {
+    fn empty_copy(&self) -> Self {
+        Self::new(&self.count)
+    }
+
     fn sweep(&mut self, now: Nanos) -> usize {
         self.sweep_by(|value| value.retention(now))
     }

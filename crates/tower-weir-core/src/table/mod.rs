@@ -8,27 +8,37 @@ mod slots;
 
 use std::fmt;
 use std::ops::DerefMut;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
 pub use self::key_map::{KeyMap, Retain, Retention};
 use crate::key::KeyId;
-use crate::{BuildError, Nanos, do_chore};
+use crate::{BuildError, Nanos};
 
 /// How many keys a table holds unless told otherwise.
 pub const DEFAULT_MAX_KEYS: usize = 1 << 20;
 const MAX_KEYS_LIMIT: usize = 200_000_000;
 
-/// So many are moved or swept well within a millisecond.
+/// A full shard of this size is resized or swept well within a millisecond.
 const KEYS_PER_SHARD: usize = 3_200;
-/// One step of the sweep looks at about this many entries, and steps are this far apart.
-const SWEEP_STEP: (usize, Nanos) = (2_000, 5_000_000);
+/// A small table has up to this many shards all the same, so that threads seldom meet at a lock.
+const SHARDS_FOR_THREADS: usize = 32;
+/// Eviction chooses within one shard, so a full shard needs enough keys to choose from.
+const MIN_KEYS_PER_SHARD: usize = 256;
+const SHARDS_PER_GROUP: usize = 32;
+
+/// Requests sweep out idle keys in steps, each of which looks at about this many.
+const KEYS_PER_STEP: usize = 2_000;
+const PAUSE_BETWEEN_STEPS: Nanos = 5_000_000;
 const PAUSE_BETWEEN_SWEEPS: Nanos = 10_000_000_000;
 
 /// What one lock of a [`KeyTable`] guards.
 pub trait Shard {
+    /// A shard with this one's settings and no keys.
+    fn empty_copy(&self) -> Self;
+
     /// Drops what is idle, and says how many entries it looked at.
     fn sweep(&mut self, now: Nanos) -> usize;
 }
@@ -42,34 +52,22 @@ pub struct KeyCount {
 
 /// Per-key state, spread over locked shards.
 pub struct KeyTable<S> {
-    shards: Arc<[Locked<S>]>,
+    /// A shard is made when a key first needs it, and so is its group, so that a table with few keys
+    /// takes little memory.
+    groups: Box<[OnceLock<Box<Group<S>>>]>,
+    shards: usize,
+    /// An empty shard that new ones are copied from.
+    template: Mutex<S>,
     count: Arc<KeyCount>,
     next_sweep: AtomicU64,
     next_to_sweep: AtomicUsize,
 }
 
-/// A shard behind its lock.
+type Group<S> = [OnceLock<Box<Locked<S>>>; SHARDS_PER_GROUP];
+
+/// A shard behind its lock, aligned so that no two locks share a cache line.
 #[repr(align(64))]
-struct Locked<S>(Mutex<(Option<Change<S>>, S)>);
-
-/// What a shard must undergo before it is next used.
-type Change<S> = Arc<dyn Fn(&mut S) + Send + Sync>;
-
-impl<S> Locked<S> {
-    #[inline]
-    fn lock(&self) -> MutexGuard<'_, (Option<Change<S>>, S)> {
-        let mut locked = self.0.lock();
-        if locked.0.is_some() {
-            Self::undergo(&mut locked);
-        }
-        locked
-    }
-
-    #[cold]
-    fn undergo((change, shard): &mut (Option<Change<S>>, S)) {
-        change.take().inspect(|change| change(shard));
-    }
-}
+struct Locked<S>(Mutex<S>);
 
 /// Passes a usable `max_keys`.
 pub fn check_max_keys(max_keys: usize) -> Result<usize, BuildError> {
@@ -80,23 +78,37 @@ pub fn check_max_keys(max_keys: usize) -> Result<usize, BuildError> {
 }
 
 impl<S: Shard> KeyTable<S> {
-    /// A table for at most `max_keys`, with shards made by `shard`.
-    pub fn new(max_keys: usize, shard: impl Fn(&Arc<KeyCount>) -> S) -> Self {
-        // A small table still has a few shards, for threads' sake, while each has keys to drop.
-        let shards = max_keys.div_ceil(KEYS_PER_SHARD).max((max_keys / 256).clamp(1, 32));
+    /// A table for at most `max_keys`. Its shards are copies of the one that `template` makes.
+    pub fn new(max_keys: usize, template: impl FnOnce(&Arc<KeyCount>) -> S) -> Self {
+        let least = (max_keys / MIN_KEYS_PER_SHARD).clamp(1, SHARDS_FOR_THREADS);
+        let shards = max_keys.div_ceil(KEYS_PER_SHARD).max(least);
         let count = Arc::new(KeyCount { keys: 0.into(), max_keys: max_keys.into() });
-        let shards = (0..shards).map(|_| Locked(Mutex::new((None, shard(&count))))).collect();
-        Self { shards, count, next_sweep: 0.into(), next_to_sweep: 0.into() }
+        Self::with_shards(shards, template(&count), count)
+    }
+
+    fn with_shards(shards: usize, template: S, count: Arc<KeyCount>) -> Self {
+        Self {
+            groups: (0..shards.div_ceil(SHARDS_PER_GROUP)).map(|_| OnceLock::new()).collect(),
+            shards,
+            template: Mutex::new(template),
+            count,
+            next_sweep: 0.into(),
+            next_to_sweep: 0.into(),
+        }
     }
 
     /// Moves the shards to a new table, and leaves those that `empty` makes in their place.
     pub fn take(&self, empty: impl Fn(&Arc<KeyCount>) -> S) -> Self {
         let max_keys = self.count.max_keys.load(Relaxed).into();
         let leftovers = Arc::new(KeyCount { keys: 0.into(), max_keys });
-        let take =
-            |each: &Locked<S>| std::mem::replace(&mut *each.lock(), (None, empty(&leftovers)));
-        let shards = self.shards.iter().map(|each| Locked(Mutex::new(take(each)))).collect();
-        Self { shards, count: self.count.clone(), next_sweep: 0.into(), next_to_sweep: 0.into() }
+        let take = |shard: &Mutex<S>| std::mem::replace(&mut *shard.lock(), empty(&leftovers));
+        let taken = Self::with_shards(self.shards, take(&self.template), self.count.clone());
+        for index in 0..self.shards {
+            if let Some(shard) = self.shard(index) {
+                *taken.make_shard(index).lock() = take(shard);
+            }
+        }
+        taken
     }
 
     /// Runs `use_shard` with the key's shard locked.
@@ -111,24 +123,16 @@ impl<S: Shard> KeyTable<S> {
         if now >= self.next_sweep.load(Relaxed) {
             self.sweep_some(now);
         }
-        let index = (u64::from(key.0 as u32) * self.shards.len() as u64) >> 32;
-        MutexGuard::map(self.shards[index as usize].lock(), |(_, shard)| shard)
+        let index = ((u64::from(key.0 as u32) * self.shards as u64) >> 32) as usize;
+        self.shard(index).unwrap_or_else(|| self.make_shard(index)).lock()
     }
 
-    /// Visits every shard, locking one at a time.
+    /// Visits every shard, locking one at a time. Shards that are made later inherit any change.
     pub fn for_each(&self, mut visit: impl FnMut(&mut S)) {
-        self.shards.iter().for_each(|each| visit(&mut each.lock().1));
-    }
-
-    /// Changes every shard before its next use. The work is a [chore](do_chore), of which a
-    /// request that comes sooner does only its own shard's part.
-    pub fn update_all(&self, change: impl Fn(&mut S) + Send + Sync + 'static)
-    where
-        S: 'static,
-    {
-        let (change, shards) = (Arc::new(change) as Change<S>, self.shards.clone());
-        shards.iter().for_each(|each| each.lock().0 = Some(change.clone()));
-        do_chore(move || shards.iter().for_each(|each| drop(each.lock())));
+        visit(&mut self.template.lock());
+        for shard in (0..self.shards).filter_map(|index| self.shard(index)) {
+            visit(&mut shard.lock());
+        }
     }
 
     /// How many keys the table holds.
@@ -141,21 +145,38 @@ impl<S: Shard> KeyTable<S> {
         self.count.max_keys.store(max_keys, Relaxed);
     }
 
+    #[inline]
+    fn shard(&self, index: usize) -> Option<&Mutex<S>> {
+        let group = self.groups[index / SHARDS_PER_GROUP].get()?;
+        Some(&group[index % SHARDS_PER_GROUP].get()?.0)
+    }
+
+    /// The template stays locked until the shard can be found. So `for_each` either changes the
+    /// template before it is copied, or finds the copy.
+    #[cold]
+    fn make_shard(&self, index: usize) -> &Mutex<S> {
+        let template = self.template.lock();
+        let group = self.groups[index / SHARDS_PER_GROUP].get_or_init(Box::default);
+        let copy = || Box::new(Locked(Mutex::new(template.empty_copy())));
+        &group[index % SHARDS_PER_GROUP].get_or_init(copy).0
+    }
+
+    /// Sweeps the next few shards. Of the threads that find a step due, one wins the swap and does it.
     #[cold]
     fn sweep_some(&self, now: Nanos) {
-        let (budget, interval) = SWEEP_STEP;
-        if self.next_sweep.swap(now.saturating_add(interval), Relaxed) > now {
+        if self.next_sweep.swap(now.saturating_add(PAUSE_BETWEEN_STEPS), Relaxed) > now {
             return;
         }
-        let (mut index, mut seen) = (self.next_to_sweep.load(Relaxed), 0);
-        while seen < budget && index < self.shards.len() {
-            seen += 1 + self.shards[index].lock().1.sweep(now);
+        let mut index = self.next_to_sweep.load(Relaxed);
+        let mut seen = 0;
+        while seen < KEYS_PER_STEP && index < self.shards {
+            seen += 1 + self.shard(index).map_or(0, |shard| shard.lock().sweep(now));
             index += 1;
         }
-        if index == self.shards.len() {
+        if index == self.shards {
             self.next_sweep.store(now.saturating_add(PAUSE_BETWEEN_SWEEPS), Relaxed);
         }
-        self.next_to_sweep.store(index % self.shards.len(), Relaxed);
+        self.next_to_sweep.store(index % self.shards, Relaxed);
     }
 }
 
@@ -168,27 +189,27 @@ impl<S> fmt::Debug for KeyTable<S> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::postponing_chores;
 
     impl Shard for bool {
+        fn empty_copy(&self) -> Self {
+            *self
+        }
+
         fn sweep(&mut self, _: Nanos) -> usize {
             0
         }
     }
 
     #[test]
-    fn a_postponed_change_reaches_a_shard_before_its_next_use() {
-        let (table, changes) = (KeyTable::new(1_024, |_| false), Arc::new(AtomicUsize::new(0)));
-        table.lock(KeyId::EVERYONE, 0);
-        postponing_chores(|| {
-            let counted = changes.clone();
-            table.update_all(move |changed| {
-                *changed = true;
-                counted.fetch_add(1, Relaxed);
-            });
-            assert!(*table.lock(KeyId::EVERYONE, 0));
-            assert_eq!(changes.load(Relaxed), 1);
+    fn a_change_reaches_the_shards_that_exist_and_those_made_later() {
+        let table = KeyTable::new(DEFAULT_MAX_KEYS, |_| false);
+        assert!(!*table.lock(KeyId::of(&0), 0));
+        let mut visited = 0;
+        table.for_each(|changed| {
+            *changed = true;
+            visited += 1;
         });
-        assert_eq!(changes.load(Relaxed), 4);
+        assert_eq!(visited, 2, "only the template and one shard should exist");
+        assert!((0..1_000).all(|key| *table.lock(KeyId::of(&key), 0)));
     }
 }

@@ -1,4 +1,4 @@
-//! A hash table in which a key lies beside its value, at or soon after the place its hash names.
+//! A hash table with open addressing and linear probing, which stores each key beside its value.
 //!
 //! With a million keys a lookup costs its cache misses. This makes one, where a table that keeps
 //! its control bytes apart makes two.

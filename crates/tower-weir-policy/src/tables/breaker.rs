@@ -19,7 +19,7 @@ impl Table for BreakerRule {
         }
         let classify = table.classify.as_ref().map(classifier).transpose();
         let builder = given!(
-            refusals!(CircuitBreakerLayer::builder(), table, SERVICE_UNAVAILABLE),
+            refusals!(CircuitBreakerLayer::builder(), table),
             consecutive_failures: table.consecutive_failures,
             failure_ratio: table.failure_ratio.map(|share| share.0),
             slow_call: table.slow_call.map(|time| time.0),

@@ -36,7 +36,7 @@ impl Table for ConcurrencyRule {
     ) -> Readied<ConcurrencyGuard> {
         let table = site.table;
         let builder = given!(
-            refusals!(ConcurrencyLayer::builder(table.max), table, SERVICE_UNAVAILABLE),
+            refusals!(ConcurrencyLayer::builder(table.max), table),
             queue: table.queue,
             wait: table.wait.map(|wait| wait.0),
             key: site.key("key", &table.key)?,
@@ -53,7 +53,7 @@ impl Table for ShedRule {
     fn builder(site: &Site<'_, Self>, old: Option<&LoadShedHandle>) -> Readied<LoadShedGuard> {
         let table = site.table;
         let builder = given!(
-            refusals!(LoadShedLayer::builder(), table, SERVICE_UNAVAILABLE),
+            refusals!(LoadShedLayer::builder(), table),
             tenant: site.key("tenant", &table.tenant)?,
             min_limit: table.min_limit,
             max_limit: table.max_limit,

@@ -7,6 +7,7 @@ mod breaker;
 mod context;
 mod keys;
 mod layers;
+mod limits;
 mod rate;
 #[cfg_attr(not(feature = "redis"), path = "no_redis.rs")]
 mod redis;

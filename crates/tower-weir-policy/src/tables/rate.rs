@@ -2,20 +2,19 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::time::Duration;
 
 use http::{request, response};
 use tower_weir_config::{
-    Algorithm, Cost, CostHeader, FieldStyle, HeadersOrSwitch, LimitTable, Located, Match, Matcher,
-    PlanTable, PolicyError, RateRule, Sharing, StatusPattern,
+    Cost, CostField, FieldStyle, HeadersOrSwitch, LimitTable, Located, Match, Matcher, PlanTable,
+    PolicyError, RateRule, Sharing, StatusPattern,
 };
+use tower_weir_core::grpc;
 use tower_weir_core::key::AllowList;
-use tower_weir_core::{BuildError, grpc};
 use tower_weir_rate::{
-    Fields, Limit, Limits, Meter, Rate, RateLimitBuilder, RateLimitGuard, RateLimitHandle,
-    RateLimitLayer,
+    Fields, Limits, Meter, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer,
 };
 
+use super::limits::{Inherited, limits};
 use super::redis::Store;
 use super::{Readied, Site, Table};
 
@@ -36,17 +35,21 @@ impl Table for RateRule {
         let builder = RateLimitLayer::builder(limits)
             .headers(table.send_headers || table.headers == HeadersOrSwitch::Send(true));
         let builder = given!(
-            refusals!(builder, table, TOO_MANY_REQUESTS),
+            refusals!(builder, table),
             key: site.key("key", &table.key)?,
             max_keys: table.max_keys,
             wait: table.wait.map(|wait| wait.0),
             queue: table.queue,
             cost: cost(&table.cost),
             count_if: count_if(&table.count_if),
-            settle: table.settle.clone().map(true_cost),
             fields: table.fields.map(fields),
         );
-        let builder = if table.count_bytes { builder.count_bytes() } else { builder };
+        let builder = match table.settle.clone() {
+            Some(CostField::Header(name)) => builder.settle_from_header(name.0),
+            Some(CostField::Trailer(name)) => builder.settle_from_trailer(name.0),
+            None if table.count_bytes => builder.count_bytes(),
+            None => builder,
+        };
         finish!(site.with_sharing(site.with_plans(builder)?)?, site, &table.key, old)
     }
 
@@ -70,13 +73,13 @@ impl Site<'_, RateRule> {
         own: &LimitTable,
         also: &[Located<LimitTable>],
     ) -> Result<Limits, PolicyError> {
-        let (source, algorithm) = (&self.context.source, self.table.algorithm);
+        let source = &self.context.source;
+        let rule = Inherited { algorithm: self.table.algorithm, utc_offset: self.table.utc_offset };
         let mut all =
-            limits(own, algorithm).map_err(|e| source.error_in(table, e.setting(), e.problem()))?;
+            limits(own, rule).map_err(|e| source.error_in(table, e.setting(), e.problem()))?;
         for more in also {
-            let algorithm = own.algorithm.or(algorithm);
             all.extend(
-                limits(more, algorithm)
+                limits(more, rule.overridden_by(own))
                     .map_err(|e| source.error_in(more, e.setting(), e.problem()))?,
             );
         }
@@ -156,68 +159,6 @@ impl Site<'_, RateRule> {
     }
 }
 
-fn limits(table: &LimitTable, inherited: Option<Algorithm>) -> Result<Vec<Limit>, BuildError> {
-    let fail = |key, problem: &str| Err(BuildError::new(key, problem));
-    if table.rate.len() > 1 && table.burst.is_some() {
-        return fail(
-            "burst",
-            "it is for one rate; give the others in `also = [{ rate = \"..\" }]`",
-        );
-    }
-    if table.nodelay && table.delay.is_some() {
-        return fail("nodelay", "give only one of `delay` and `nodelay`");
-    }
-    let algorithm = table.algorithm.or(inherited).unwrap_or(Algorithm::TokenBucket);
-    let rates = table.rate.iter().filter(|rate| !rate.0.trim().eq_ignore_ascii_case("unlimited"));
-    let limits = rates.map(|rate| {
-        let rate =
-            rate.0.parse().map_err(|problem| BuildError::new("rate", format!("{problem}")))?;
-        limit(table, algorithm, rate)
-    });
-    let limits: Vec<_> = limits.collect::<Result<_, _>>()?;
-    Limits::from(limits.clone()).check().map_err(|error| match error.setting() {
-        "utc_offset_minutes" => BuildError::new("utc_offset", error.problem()),
-        "delay" if table.nodelay => BuildError::new("nodelay", error.problem()),
-        "limits" => BuildError::new("rate", error.problem()),
-        _ => error,
-    })?;
-    Ok(limits)
-}
-
-fn limit(table: &LimitTable, algorithm: Algorithm, rate: Rate) -> Result<Limit, BuildError> {
-    for (key, given, owner) in [
-        ("max_burst", table.max_burst, Algorithm::SmoothBursty),
-        ("warm_up", table.warm_up, Algorithm::SmoothWarmUp),
-    ] {
-        if given.is_some() && algorithm != owner {
-            let problem = format!("a {} limit has no such setting", algorithm.as_str());
-            return Err(BuildError::new(key, problem));
-        }
-    }
-    let limit = match algorithm {
-        Algorithm::TokenBucket => Limit::token_bucket(rate),
-        Algorithm::FixedWindow => Limit::fixed_window(rate),
-        Algorithm::SlidingWindow => Limit::sliding_window(rate),
-        Algorithm::LeakyBucket => Limit::leaky_bucket(rate),
-        Algorithm::SmoothBursty => Limit::smooth_bursty(
-            rate,
-            table.max_burst.map_or(Duration::from_secs(1), |time| time.0),
-        ),
-        Algorithm::SmoothWarmUp => {
-            Limit::smooth_warm_up(rate, table.warm_up.map_or(Duration::from_secs(5), |time| time.0))
-        }
-    };
-    let limit = given!(
-        limit,
-        burst: table.burst,
-        delay: table.delay,
-        slices: table.slices,
-        utc_offset_minutes: table.utc_offset.map(|offset| offset.0),
-        cold_factor: table.cold_factor,
-    );
-    Ok(if table.nodelay { limit.nodelay() } else { limit })
-}
-
 fn split(entry: &Cost) -> (Match, u64) {
     match entry {
         Cost::Matching(rule) => (rule.matching(), rule.cost),
@@ -241,10 +182,6 @@ fn count_if(
         let code = grpc::status(&head.headers).map(StatusPattern::Grpc);
         listed.iter().any(|&pattern| pattern.has_status(head.status) || Some(pattern) == code)
     })
-}
-
-fn true_cost(CostHeader(name): CostHeader) -> impl Fn(&response::Parts) -> Option<u64> {
-    move |head| head.headers.get(&name.0)?.to_str().ok()?.trim().parse().ok()
 }
 
 fn fields(style: FieldStyle) -> Fields {

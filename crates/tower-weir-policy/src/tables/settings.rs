@@ -16,13 +16,13 @@ macro_rules! given {
     }};
 }
 
-/// Applies the keys of every rule that refuses, and does so with `$status`.
+/// Applies the keys of every rule that refuses.
 macro_rules! refusals {
-    ($builder:expr, $table:expr, $status:ident) => {{
+    ($builder:expr, $table:expr) => {{
         let refusals = $table.refusals();
         given!(
             $builder.refuse_share(refusals.share.0),
-            fallback: refusals.fallback.map(|fallback| fallback.fallback(http::StatusCode::$status)),
+            fallback: refusals.fallback.map(|fallback| fallback.fallback()),
             priority: super::settings::priority(refusals.priority),
         )
     }};

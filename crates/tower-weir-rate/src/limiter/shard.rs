@@ -247,6 +247,10 @@ impl LimiterShard {
 }
 
 impl Shard for LimiterShard {
+    fn empty_copy(&self) -> Self {
+        Self { queues: BTreeMap::new(), states: self.states.empty_copy(), ..*self }
+    }
+
     fn sweep(&mut self, now: Nanos) -> usize {
         // A key whose waiter is due but not yet charged would look idle, so waiters go first.
         let now = self.advance_time(now);

@@ -35,6 +35,10 @@ impl States {
         Self { gcra: unit_gcra(&meter), plain, own: KeyMap::new(count), meter }
     }
 
+    pub(super) fn empty_copy(&self) -> Self {
+        Self::new(self.meter.clone(), self.own.count())
+    }
+
     pub(super) fn meter(&self) -> &Meter {
         &self.meter
     }

@@ -84,6 +84,10 @@ impl Accounts {
 }
 
 impl Shard for Accounts {
+    fn empty_copy(&self) -> Self {
+        Self::new(self.terms.clone(), self.entries.count())
+    }
+
     fn sweep(&mut self, now: Nanos) -> usize {
         self.entries.sweep_by(|account| account.retention(&self.terms.meter, now))
     }

@@ -73,7 +73,7 @@ impl SharedLimiter {
                 Some((old, former)) => {
                     let accounts = old.accounts.take(|n| Accounts::new(former.clone(), n));
                     accounts.set_max_keys(most_keys);
-                    accounts.update_all(old.change_to(terms));
+                    accounts.for_each(old.change_to(terms));
                     accounts
                 }
                 None => KeyTable::new(most_keys, |n| Accounts::new(terms.clone(), n)),
@@ -238,7 +238,7 @@ impl SharedLimiter {
         let (owner, rule) = (Arc::downgrade(self), self.member.rule());
         let former = self.terms();
         let terms = Terms::new(owner, rule, limits.clone(), self.sharing.leased, Some(&former));
-        self.accounts.update_all(self.change_to(Arc::new(terms)));
+        self.accounts.for_each(self.change_to(Arc::new(terms)));
         self.share.set_limits(limits.clone());
         Ok(())
     }
