@@ -48,7 +48,7 @@ fn clock_at(unix_seconds: u64) -> (Clock, Arc<AtomicU64>) {
 }
 
 /// Collects this thread's log at `level` and above.
-fn capture_log(level: &str) -> (impl Drop + use<>, impl Fn() -> String + use<>) {
+fn capture_log(level: &str) -> (impl Sized + use<>, impl Fn() -> String + use<>) {
     struct Sink(Arc<Mutex<Vec<u8>>>);
     impl std::io::Write for Sink {
         fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
@@ -63,8 +63,10 @@ fn capture_log(level: &str) -> (impl Drop + use<>, impl Fn() -> String + use<>) 
     let subscriber = tracing_subscriber::fmt()
         .with_env_filter(format!("tower_weir={level}"))
         .with_writer(move || Sink(written.clone()));
-    let guard = tracing_subscriber::util::SubscriberInitExt::set_default(subscriber.finish());
-    (guard, move || String::from_utf8(log.lock().unwrap().clone()).unwrap())
+    // While it has one subscriber, tracing lets the first thread to reach an event turn it off for all.
+    let second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
+    let guard = tracing::subscriber::set_default(subscriber.finish());
+    ((guard, second), move || String::from_utf8(log.lock().unwrap().clone()).unwrap())
 }
 
 #[tokio::test(start_paused = true)]
