@@ -7,8 +7,9 @@ use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use http::header::CACHE_CONTROL;
 use http::request::Parts;
-use http::{Method, Request, Response};
+use http::{HeaderValue, Method, Request, Response};
 use http_body::Body;
 use http_body_util::{BodyExt, Limited};
 use tower_service::Service;
@@ -26,34 +27,47 @@ type Answerer = dyn Fn(Parts, &mut dyn Any, &Refusal) -> Attempt + Send + Sync;
 
 /// What a layer answers in place of a refusal. The [`Refusal`] is in the answer's extensions.
 ///
-/// A gRPC call takes only an answer with a gRPC content type, and otherwise gets the refusal.
+/// A write that was refused must not look as if it had worked. So a 2xx from
+/// [`response`](Self::response) or [`from_fn`](Self::from_fn) answers only `GET` and `HEAD`, unless
+/// [`methods`](Self::methods) says otherwise. Every 2xx gets `Cache-Control: no-store`, unless it
+/// sets that header itself. A gRPC call takes only an answer with a gRPC content type.
+///
+/// ```
+/// # use tower_weir_core::Fallback;
+/// use http::{Method, Response};
+///
+/// let no_results = Fallback::response(Response::new("[]"));
+/// let also_for_searches = no_results.methods([Method::GET, Method::POST]);
+///
+/// let explain = Fallback::from_fn(|request, refusal| {
+///     let text = format!("{} is resting: {refusal}", request.uri.path());
+///     Response::builder().status(503).body(text).unwrap()
+/// });
+/// ```
 #[derive(Clone)]
 pub struct Fallback {
     answer: Arc<Answerer>,
     methods: Option<Arc<[Method]>>,
+    /// Whether it gets the request's body, and so can really carry out a write.
+    can_write: bool,
 }
 
 impl Fallback {
     /// The same response each time.
-    ///
-    /// A 2xx answers only `GET` and `HEAD` unless [`methods`](Self::methods) says otherwise: a
-    /// write that was refused must not look as if it had worked.
     pub fn response(response: Response<impl Into<Bytes>>) -> Self {
-        let response = response.map(|body| BufferedBody::new(body.into()));
-        let reads_only = response.status().is_success();
-        let speaks_grpc = grpc::flavor(response.headers()).is_some();
-        let fallback = Self::new(move |_, _, _| Box::pin(ready(Some(response.clone()))));
-        if reads_only && !speaks_grpc { fallback.methods([Method::GET]) } else { fallback }
+        let response = response.map(Into::<Bytes>::into);
+        Self::from_fn(move |_, _| response.clone())
     }
 
     /// A response made from the request and the refusal.
     pub fn from_fn<B: Into<Bytes>>(
         answer: impl Fn(&Parts, &Refusal) -> Response<B> + Send + Sync + 'static,
     ) -> Self {
-        Self::new(move |request, _, refusal| {
+        let fallback = Self::new(move |request, _, refusal| {
             let response = answer(&request, refusal).map(|body| BufferedBody::new(body.into()));
             Box::pin(ready(Some(response)))
-        })
+        });
+        Self { can_write: false, ..fallback }
     }
 
     /// Another service, which finds the [`Refusal`] in the request's extensions.
@@ -96,7 +110,7 @@ impl Fallback {
     fn new(
         answer: impl Fn(Parts, &mut dyn Any, &Refusal) -> Attempt + Send + Sync + 'static,
     ) -> Self {
-        Self { answer: Arc::new(answer), methods: None }
+        Self { answer: Arc::new(answer), methods: None, can_write: true }
     }
 
     /// Starts to answer, unless the request's method is left out.
@@ -104,17 +118,33 @@ impl Fallback {
         &self,
         request: Request<B>,
         refusal: &Refusal,
-    ) -> Option<Attempt> {
+    ) -> Option<impl Future<Output = Option<Response<BufferedBody>>> + use<B>> {
         let (head, body) = request.into_parts();
-        let covers = |listed: &Method| {
-            *listed == head.method || (listed, &head.method) == (&Method::GET, &Method::HEAD)
-        };
-        let covered = self.methods.as_ref().is_none_or(|methods| methods.iter().any(covers));
-        covered.then(|| (self.answer)(head, &mut Some(body), refusal))
+        let is_read = matches!(head.method, Method::GET | Method::HEAD);
+        let covers = |listed: &Method| *listed == head.method || (listed == Method::GET && is_read);
+        if self.methods.as_ref().is_some_and(|methods| !methods.iter().any(covers)) {
+            return None;
+        }
+        let may_succeed = is_read || self.can_write || self.methods.is_some();
+        let attempt = (self.answer)(head, &mut Some(body), refusal);
+        Some(async move {
+            let mut response = attempt.await?;
+            // A gRPC answer is always a 200, whatever its own status says.
+            if response.status().is_success() && grpc::flavor(response.headers()).is_none() {
+                if !may_succeed {
+                    return None;
+                }
+                // Otherwise a cache would go on serving the stand-in after the service is back.
+                let no_store = HeaderValue::from_static("no-store");
+                response.headers_mut().entry(CACHE_CONTROL).or_insert(no_store);
+            }
+            Some(response)
+        })
     }
 }
 
-/// A second router would add its path parameters to the first one's, which are of a private type.
+/// Clears the extensions. A second router would otherwise add its path parameters to the first
+/// one's, and their type is private, so they cannot be removed alone.
 #[cfg(feature = "axum")]
 fn forget_routing(head: &mut Parts) {
     let peer = std::mem::take(&mut head.extensions).remove();

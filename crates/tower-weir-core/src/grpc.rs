@@ -14,6 +14,22 @@ pub const PUSHBACK: HeaderName = HeaderName::from_static("grpc-retry-pushback-ms
 /// The field in which a client gives its deadline.
 pub const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 
+/// gRPC's status codes, as far as tower-weir reads or writes them.
+#[expect(missing_docs, reason = "they are named as in gRPC's own list")]
+pub mod code {
+    pub const OK: u8 = 0;
+    pub const CANCELLED: u8 = 1;
+    pub const UNKNOWN: u8 = 2;
+    pub const DEADLINE_EXCEEDED: u8 = 4;
+    pub const PERMISSION_DENIED: u8 = 7;
+    pub const RESOURCE_EXHAUSTED: u8 = 8;
+    pub const UNIMPLEMENTED: u8 = 12;
+    pub const INTERNAL: u8 = 13;
+    pub const UNAVAILABLE: u8 = 14;
+    pub const DATA_LOSS: u8 = 15;
+    pub const UNAUTHENTICATED: u8 = 16;
+}
+
 /// A kind of gRPC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavor {
@@ -38,10 +54,10 @@ fn strip_prefix<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
     start.eq_ignore_ascii_case(prefix).then_some(rest)
 }
 
-/// The status code in these headers or trailers. One that cannot be read is 2, UNKNOWN.
+/// The status code in these headers or trailers. One that cannot be read is `UNKNOWN`.
 pub fn status(fields: &HeaderMap) -> Option<u8> {
-    let code = fields.get(STATUS)?.to_str().ok().and_then(|code| code.parse().ok());
-    Some(code.unwrap_or(2))
+    let parsed = fields.get(STATUS)?.to_str().ok().and_then(|code| code.parse().ok());
+    Some(parsed.unwrap_or(code::UNKNOWN))
 }
 
 /// How long the caller will wait, if it says so in a well-formed `grpc-timeout`.
@@ -64,7 +80,7 @@ pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
 
 /// A `grpc-timeout` in the finest unit whose count fits eight digits, rounded down.
 pub fn timeout_value(timeout: Duration) -> HeaderValue {
-    const MOST: u128 = 99_999_999;
+    const MAX_COUNT: u128 = 99_999_999;
     let (nanos, seconds) = (timeout.as_nanos(), u128::from(timeout.as_secs()));
     let counts = [
         (nanos, 'n'),
@@ -73,8 +89,8 @@ pub fn timeout_value(timeout: Duration) -> HeaderValue {
         (seconds, 'S'),
         (seconds / 60, 'M'),
     ];
-    let hours = ((seconds / 3600).min(MOST), 'H');
-    let (count, unit) = counts.into_iter().find(|&(count, _)| count <= MOST).unwrap_or(hours);
+    let hours = ((seconds / 3600).min(MAX_COUNT), 'H');
+    let (count, unit) = counts.into_iter().find(|&(count, _)| count <= MAX_COUNT).unwrap_or(hours);
     format!("{count}{unit}").try_into().expect("digits and a letter")
 }
 

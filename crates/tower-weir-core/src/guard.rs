@@ -37,7 +37,9 @@ pub trait Guard: Send + Sync + 'static {
     }
 
     /// What the guard holds right now.
-    fn gauges(&self) -> Gauges;
+    fn gauges(&self) -> Gauges {
+        Gauges::default()
+    }
 }
 
 /// A guard's answer.
@@ -206,6 +208,14 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
 
     /// The call is over. The permit is dropped next.
     fn on_outcome(&mut self, _outcome: Outcome) {}
+}
+
+/// The permit of a guard that has nothing to hold.
+impl Permit for () {
+    #[inline]
+    fn is_noop(&self) -> bool {
+        true
+    }
 }
 
 /// Tells the permit, if it is still there, and drops it where it lies.

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
+use crate::preflight::PreflightCredits;
 use crate::report::{Controls, Switch};
 use crate::service::mount::Mounts;
 use crate::{
@@ -18,12 +19,14 @@ use crate::{
 pub(crate) type Predicate = Arc<dyn Fn(&RequestHead<'_>) -> bool + Send + Sync>;
 type Prioritizer = Arc<dyn Fn(&RequestHead<'_>) -> Priority + Send + Sync>;
 
-/// The user's code that runs around a guard.
+/// What runs around a guard.
 #[derive(Clone, Default)]
 pub(crate) struct Hooks {
     pub(crate) skip: Vec<Predicate>,
     pub(crate) priority: Option<Prioritizer>,
     pub(crate) fallback: Option<Fallback>,
+    /// Only for a rate limit, since the other layers keep no count that preflights could use up.
+    pub(crate) preflight_credits: Option<Arc<PreflightCredits>>,
 }
 
 /// A shared reference to a running [`Guard`], to which it dereferences.
@@ -117,6 +120,7 @@ impl<G: Guard> Handle<G> {
         let Inner { reporter, hooks, guard, .. } = &**self.0;
         request.reporter = Some(reporter);
         if !reporter.is_enabled() || hooks.skip.iter().any(|skip| skip(&request)) {
+            tracing::trace!(target: "tower_weir", layer = reporter.name(), "skipped");
             return Admission::Pass;
         }
         let priority = match &hooks.priority {
@@ -126,6 +130,11 @@ impl<G: Guard> Handle<G> {
         if reporter.is(Switch::Dropping) && reporter.drop_ratio.drops(priority) {
             let refusal = Refusal::new(Reason::RandomShare, Duration::from_secs(1));
             return Admission::Refuse(refusal.into());
+        }
+        if let Some(credits) = &hooks.preflight_credits
+            && credits.apply_to(&request)
+        {
+            return credits.admit(&request, || guard.admit(&request, priority));
         }
         guard.admit(&request, priority)
     }

@@ -8,7 +8,7 @@ use http::request::Parts;
 use http::{Extensions, HeaderMap, Method, Request, Uri, Version};
 
 use crate::Reporter;
-use crate::report::Switch;
+use crate::report::{Mistake, Switch};
 
 /// A borrowed request head, with the fields of [`http::request::Parts`].
 ///
@@ -39,6 +39,8 @@ pub struct RequestHead<'a> {
     pub mount: Option<NonZeroU64>,
     /// The reporter of the layer that is reading the request.
     pub(crate) reporter: Option<&'a Reporter>,
+    /// Whether this is an empty head that stands in for a request that the layer cannot read.
+    pub(crate) is_opaque: bool,
 }
 
 /// Stands in for a request that is not HTTP.
@@ -67,7 +69,8 @@ impl<'a> RequestHead<'a> {
 
     #[cold]
     fn clone_parts(&self) -> Parts {
-        if let Some(reporter) = self.reporter {
+        self.warn_if_opaque();
+        if let Some(reporter) = self.reporter.filter(|_| !self.is_opaque) {
             reporter.set(Switch::NeedsParts, true);
         }
         let mut parts = EMPTY.clone();
@@ -77,6 +80,18 @@ impl<'a> RequestHead<'a> {
         parts.headers = self.headers.clone();
         parts.extensions = self.extensions.clone();
         parts
+    }
+
+    /// Whatever reads the request for a user calls this, so that it is never ignored in silence.
+    #[inline]
+    pub(crate) fn warn_if_opaque(&self) {
+        if let Some(reporter) = self.reporter.filter(|_| self.is_opaque) {
+            reporter.warn_of(Mistake::UnreadRequest);
+        }
+    }
+
+    pub(crate) fn opaque() -> Self {
+        Self { parts: None, is_opaque: true, ..Self::empty_parts().into() }
     }
 
     pub(crate) fn empty_parts() -> &'static Parts {
@@ -96,6 +111,7 @@ impl<'a, B> From<&'a Request<B>> for RequestHead<'a> {
             parts: None,
             mount: None,
             reporter: None,
+            is_opaque: false,
         }
     }
 }
@@ -112,6 +128,7 @@ impl<'a> From<&'a Parts> for RequestHead<'a> {
             parts: Some(parts),
             mount: None,
             reporter: None,
+            is_opaque: false,
         }
     }
 }

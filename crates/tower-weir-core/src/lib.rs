@@ -20,7 +20,9 @@ mod kind;
 mod layer;
 mod outcome;
 mod pace;
+mod preflight;
 mod priority;
+mod problem;
 mod refusal;
 mod report;
 mod service;
@@ -42,6 +44,7 @@ pub use layer::ErrorsLayer;
 pub use outcome::{Outcome, Reply};
 pub use pace::{Direction, Pace, Pacers};
 pub use priority::Priority;
+pub use problem::Problem;
 pub use refusal::{Reason, Refusal};
 pub use report::{BreakerState, Event, EventKind, Gauges, Latencies, Reporter, Stats, Stopwatch};
 pub use service::{

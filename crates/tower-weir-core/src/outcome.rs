@@ -128,13 +128,7 @@ fn of_http_status(head: &Parts) -> Outcome {
 }
 
 fn of_grpc_status(fields: &HeaderMap, permit: &impl Permit) -> Option<Outcome> {
-    const CANCELLED: u8 = 1;
-    const UNKNOWN: u8 = 2;
-    const DEADLINE_EXCEEDED: u8 = 4;
-    const RESOURCE_EXHAUSTED: u8 = 8;
-    const INTERNAL: u8 = 13;
-    const UNAVAILABLE: u8 = 14;
-    const DATA_LOSS: u8 = 15;
+    use grpc::code::*;
 
     let code = grpc::status(fields)?;
     permit.classify(Reply::GrpcStatus(code)).or(Some(match code {

@@ -4,8 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use http::StatusCode;
 
+use crate::Problem;
+use crate::problem::JsonString;
 use crate::report::Label;
 
 /// The cause of a [`Refusal`].
@@ -93,7 +96,40 @@ impl Reason {
     }
 }
 
-/// A decision not to serve a request. It rides in the extensions of the response that says so.
+impl Reason {
+    /// The problem+json body that answers it, with the types and the `violated-policies` member of
+    /// the IETF draft "RateLimit header fields for HTTP".
+    pub(crate) fn problem(self, violated_policies: &[impl AsRef<str>]) -> Bytes {
+        let (status, detail) = (self.status(), self.describe());
+        let of_type = |name, title| {
+            let uri = format!("https://iana.org/assignments/http-problem-types#{name}");
+            Problem::of_type(&uri, title, status, detail)
+        };
+        let problem = match status {
+            StatusCode::TOO_MANY_REQUESTS => of_type("quota-exceeded", "Quota exceeded"),
+            StatusCode::SERVICE_UNAVAILABLE => {
+                of_type("temporary-reduced-capacity", "Temporary reduced capacity")
+            }
+            _ => Problem::new(status, detail),
+        };
+        let names = violated_policies.iter().map(|name| JsonString(name.as_ref()).to_string());
+        let names = Vec::from_iter(names).join(",");
+        problem.with("violated-policies", format_args!("[{names}]")).into_body()
+    }
+}
+
+/// A decision not to serve a request.
+///
+/// A layer's refusal is in the extensions of the response that reports it. A limiter returns one as
+/// an error, which an axum handler can return as its response.
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tower_weir_core::{Reason, Refusal};
+/// let refusal = Refusal::new(Reason::RateLimited, Duration::from_secs(3));
+/// assert_eq!(refusal.reason().status(), 429);
+/// assert_eq!(refusal.to_string(), "rate limit exceeded; retry in 3.0s");
+/// ```
 #[derive(Clone, Debug)]
 pub struct Refusal {
     reason: Reason,

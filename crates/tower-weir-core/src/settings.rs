@@ -75,7 +75,8 @@ impl CommonSettings {
         } = self;
         let label = Label::new(name.as_deref().unwrap_or(kind.as_str()))?;
         BuildError::check_share("refuse_share", refuse_share)?;
-        let mut hooks = Hooks { fallback, ..hooks };
+        let preflight_credits = (kind == LayerKind::RateLimit).then(Arc::default);
+        let mut hooks = Hooks { fallback, preflight_credits, ..hooks };
         for list in allow {
             hooks.skip.push(list.0?);
         }

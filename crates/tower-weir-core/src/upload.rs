@@ -76,7 +76,7 @@ pub(crate) fn wrap<B: 'static>(request: &mut Request<B>, permit: &mut impl Permi
 }
 
 #[inline]
-fn announces_body(headers: &HeaderMap) -> bool {
+pub(crate) fn announces_body(headers: &HeaderMap) -> bool {
     let length = headers.get(CONTENT_LENGTH);
     length.is_some_and(|length| length != "0") || headers.contains_key(TRANSFER_ENCODING)
 }

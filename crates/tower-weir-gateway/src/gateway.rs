@@ -11,7 +11,8 @@ use std::{fmt, io, thread};
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower::{Layer, Service};
-use tower_weir::{Monitor, Policy, PolicyLayer};
+use tower_weir::policy::Policy;
+use tower_weir::{Monitor, PolicyLayer};
 use tower_weir_config::{Gateway as Settings, Live, PolicyError, PolicyFile, WatchList, Watcher};
 
 use crate::admin::Admin;

@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use tower_weir::{MonitorSource, PolicyLayer};
+use tower_weir::PolicyLayer;
+use tower_weir::monitor::RuleSource;
 use tower_weir_config::{Gateway as Settings, Live, PolicyError, PolicyFile, WatchList};
 
 use crate::gateway::Site;
@@ -18,7 +19,7 @@ pub(crate) struct Reloader {
     identity: Option<Arc<Identity>>,
     at_start: Settings,
     /// Made for the first upstream that can be left out, as a monitor has a thread.
-    shown_upstreams: Option<MonitorSource>,
+    shown_upstreams: Option<RuleSource>,
 }
 
 impl Reloader {

@@ -15,7 +15,7 @@ mod rule;
 use std::sync::LazyLock;
 
 pub use alert::{Alert, Condition, Webhook, WebhookFormat};
-pub use monitor::{Monitor, Source};
+pub use monitor::{Monitor, RuleSource};
 
 /// Tells this process's alerts and page from those of other instances of the service.
 static HOST: LazyLock<String> =

@@ -99,8 +99,8 @@ impl Monitor {
     }
 
     /// Adds a source of rules that change, such as a policy file. Its reload alerts carry `name`.
-    pub fn source(&self, name: &str) -> Source {
-        Source { id: self.registry.lock().add_group(name), monitor: self.clone() }
+    pub fn source(&self, name: &str) -> RuleSource {
+        RuleSource { id: self.registry.lock().add_group(name), monitor: self.clone() }
     }
 
     pub(crate) fn read<T>(&self, read: impl FnOnce(&Registry) -> T) -> T {
@@ -143,12 +143,12 @@ async fn tick_while_held(registry: Weak<Mutex<Registry>>) {
 /// Rules and webhooks that are replaced together, as a policy file's are. Dropping it takes them
 /// out of its [`Monitor`].
 #[derive(Debug)]
-pub struct Source {
+pub struct RuleSource {
     id: GroupId,
     monitor: Monitor,
 }
 
-impl Source {
+impl RuleSource {
     /// Puts these in place of what the source had.
     ///
     /// A layer that replaces another keeps its history and alerts. A webhook with the same URL
@@ -174,7 +174,7 @@ impl Source {
     }
 }
 
-impl Drop for Source {
+impl Drop for RuleSource {
     fn drop(&mut self) {
         let _dropped_after_the_lock = self.monitor.registry.lock().groups.remove(&self.id);
     }

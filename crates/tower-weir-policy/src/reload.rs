@@ -7,7 +7,7 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 use tower_weir_config::{Live, Matcher, PolicyError, PolicyFile};
 use tower_weir_core::{EventKind, Reporter, do_chore, postponing_chores};
-use tower_weir_monitor::{Monitor, Source, Webhook};
+use tower_weir_monitor::{Monitor, RuleSource, Webhook};
 
 use crate::PolicyBuilder;
 use crate::exempt::Exempt;
@@ -22,7 +22,7 @@ pub(crate) struct Lineage {
     /// The path of its file, if it has one.
     path: Option<String>,
     latest: ArcSwap<Version>,
-    monitor: OnceLock<(Monitor, Mutex<Source>)>,
+    monitor: OnceLock<(Monitor, Mutex<RuleSource>)>,
     reloading: Mutex<()>,
 }
 
@@ -117,7 +117,7 @@ impl Lineage {
         }
     }
 
-    fn publish(&self) -> &(Monitor, Mutex<Source>) {
+    fn publish(&self) -> &(Monitor, Mutex<RuleSource>) {
         let watching = self.monitor.get_or_init(|| {
             let monitor = Monitor::new();
             let source = monitor.source(self.path.as_deref().unwrap_or("policy"));

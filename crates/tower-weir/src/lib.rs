@@ -23,8 +23,9 @@
 //! | [`CircuitBreakerLayer`] | a dependency that is failing | [`CircuitBreaker`] |
 //!
 //! A layer and its clones are one limit. A refusal is a response (429 or 503, or a gRPC status), so
-//! the inner service's error type is kept. Each layer's [`Handle`] reads its [`Stats`] and changes
-//! its settings while it runs.
+//! the inner service's error type is kept. Each layer's handle reads its [`Stats`] and changes
+//! its settings while it runs. Each layer has a module, which opens with its guide; [`guard`] shows
+//! how to write one of your own.
 //!
 //! # Features
 //!
@@ -38,59 +39,50 @@
 //! | `mock` | `MockLayer` |
 //! | `full` | all of these |
 
-pub use tower_weir_breaker::{
-    BreakerPermit, BreakerRules, CircuitBreak, CircuitBreaker, CircuitBreakerBuilder,
-    CircuitBreakerGuard, CircuitBreakerHandle, CircuitBreakerLayer,
-};
-pub use tower_weir_concurrency::{
-    Caller, Concurrency, ConcurrencyBuilder, ConcurrencyGuard, ConcurrencyHandle, ConcurrencyLayer,
-    ConcurrencyLimiter, ConcurrencyPermit,
-};
-#[cfg(feature = "policy")]
-pub use tower_weir_config::{Match, PolicyError, PolicyFile};
-pub use tower_weir_core::{
-    AnyHandle, BreakerState, BuildError, Clock, Error, ErrorsLayer, Event, EventKind, Fallback,
-    Gauges, Handle, Latencies, Outcome, Priority, Reason, Refusal, Reply, ResponseBody, Stats,
-    is_health_check,
-};
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+pub mod bandwidth;
+pub mod circuit_breaker;
+pub mod concurrency;
+pub mod guard;
+pub mod key;
+pub mod load_shed;
 #[cfg(feature = "mock")]
-pub use tower_weir_mock::{Mock, MockBody, MockBuilder, MockError, MockLayer, Mocked};
+pub mod mock;
 #[cfg(feature = "monitor")]
-pub use tower_weir_monitor::{
-    Alert, Condition, Monitor, Source as MonitorSource, Webhook, WebhookFormat,
-};
+pub mod monitor;
 #[cfg(feature = "policy")]
-pub use tower_weir_policy::{
-    Policy, PolicyBuilder, PolicyGuard, PolicyHandle, PolicyLayer, Prepared, Rule,
-};
-pub use tower_weir_rate::{
-    Algorithm, Bandwidth, BandwidthBuilder, BandwidthGuard, BandwidthHandle, BandwidthLayer,
-    ByteRate, Charge, Fields, KeyedRateLimiter, LayerLimiter, Limit, Limits, ParseRateError, Plan,
-    Rate, RateLimit, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer,
-    RateLimiter, RateLimiterBuilder, Reservation, Standing, Usage,
-};
+pub mod policy;
+pub mod rate_limit;
 #[cfg(feature = "redis")]
-pub use tower_weir_redis::{OnOutage, RedisStore, RedisStoreBuilder, Sharing};
-pub use tower_weir_shed::{
-    LoadShed, LoadShedBuilder, LoadShedGuard, LoadShedHandle, LoadShedLayer, LoadShedPermit,
-    LoadShedder,
+pub mod redis;
+
+pub use tower_weir_core::{
+    AnyHandle, BuildError, Clock, Error, ErrorsLayer, Event, EventKind, Fallback, Gauges,
+    Latencies, Outcome, Priority, Reason, Refusal, Reply, Stats, is_health_check,
 };
 
-/// Keys: what tells one caller's allowance from another's.
-///
-/// ```
-/// # use tower_weir::key;
-/// // The API key, or for anonymous callers the address that the load balancer saw.
-/// let caller = key::header("x-api-key").or(key::client_ip().behind(["10.0.0.0/8"]));
-/// let caller_on_each_route = caller.and(key::route());
-/// ```
-///
-/// Requests that lack the key share one allowance. So do requests that give a header, cookie or
-/// query name twice with different values, as no one can say which of them the app will read.
-/// Only a seeded 64-bit hash of a key is kept.
-pub mod key {
-    pub use tower_weir_core::key::{
-        AllowList, ClientIp, Key, Otherwise, PeerAddr, RouteName, client_ip, cookie, extension,
-        from_fn, group_of, grpc_method, header, peer_ip, query, route,
-    };
-}
+#[doc(no_inline)]
+pub use self::bandwidth::BandwidthLayer;
+#[doc(no_inline)]
+pub use self::circuit_breaker::{BreakerState, CircuitBreaker, CircuitBreakerLayer};
+#[doc(no_inline)]
+pub use self::concurrency::{Caller, ConcurrencyLayer, ConcurrencyLimiter};
+#[doc(no_inline)]
+pub use self::load_shed::{LoadShedLayer, LoadShedder};
+#[cfg(feature = "mock")]
+#[doc(no_inline)]
+pub use self::mock::{Mock, MockBody, MockLayer};
+#[cfg(feature = "monitor")]
+#[doc(no_inline)]
+pub use self::monitor::{Alert, Monitor, Webhook, WebhookFormat};
+#[cfg(feature = "policy")]
+#[doc(no_inline)]
+pub use self::policy::{Match, PolicyLayer};
+#[doc(no_inline)]
+pub use self::rate_limit::{
+    Fields, KeyedRateLimiter, Limit, Limits, Rate, RateLimitLayer, RateLimiter, Reservation,
+};
+#[cfg(feature = "redis")]
+#[doc(no_inline)]
+pub use self::redis::{OnOutage, RedisStore};

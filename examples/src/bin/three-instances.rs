@@ -15,7 +15,8 @@ use hyper_util::client::legacy::Client;
 use hyper_util::rt::TokioExecutor;
 use tokio::net::TcpListener;
 use tokio::time::{MissedTickBehavior, interval};
-use tower_weir::{Limit, Rate, RateLimitHandle, RateLimitLayer, RedisStore};
+use tower_weir::rate_limit::RateLimitHandle;
+use tower_weir::{Limit, Rate, RateLimitLayer, RedisStore};
 use tower_weir_testkit::redis_server::RedisServer;
 
 const LIMIT: Limit = Limit::sliding_window(Rate::per_second(60));

@@ -12,6 +12,7 @@ use http_body::Body as _;
 use http_body_util::BodyExt;
 use tokio::time::{Instant, timeout_at};
 use tower::{Layer, service_fn};
+use tower_weir::bandwidth::{BandwidthBuilder, ByteRate};
 use tower_weir::*;
 use tower_weir_tests::*;
 

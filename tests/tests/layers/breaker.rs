@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use tokio::time::{advance, timeout};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_weir::BreakerState::{Closed, HalfOpen, Open};
+use tower_weir::circuit_breaker::CircuitBreakerBuilder;
 use tower_weir::*;
 use tower_weir_tests::*;
 

@@ -14,6 +14,9 @@ use http::{Request, Response};
 use parking_lot::Mutex;
 use tower::{Layer, Service, ServiceExt};
 use tower_http::cors::CorsLayer;
+use tower_weir::circuit_breaker::CircuitBreakerHandle;
+use tower_weir::concurrency::ConcurrencyHandle;
+use tower_weir::rate_limit::RateLimitHandle;
 use tower_weir::*;
 use tower_weir_tests::*;
 

@@ -211,3 +211,54 @@ async fn listed_networks_pass() {
         assert_eq!(status(&service, request).await, expected, "{peer}");
     }
 }
+
+#[tokio::test]
+async fn clients_behind_a_translator_are_told_apart() {
+    let from = |peers: &[&str]| peers.iter().map(|peer| from_peer(peer, "/", &[])).collect();
+    let groups = vec![
+        from(&["192.0.2.1:1", "[64:ff9b::192.0.2.1]:1", "[::192.0.2.1]:1"]),
+        from(&["198.51.100.9:1", "[64:ff9b::198.51.100.9]:1", "[::ffff:0:198.51.100.9]:1"]),
+        // Teredo, through one server.
+        from(&["192.0.2.45:1", "[2001:0:4136:e378:8000:63bf:3fff:fdd2]:1"]),
+        from(&["[2001:0:4136:e378:8000:63bf:3fff:fdd3]:1"]),
+        from(&["[64:ff9b:1::192.0.2.1]:1"]),
+        from(&["[64:ff9b:1::192.0.2.2]:1"]),
+        from(&["[2001:db8:64::192.0.2.1]:1"]),
+        from(&["[2001:db8:64::192.0.2.2]:1"]),
+    ];
+    assert_groups(key::client_ip().ungrouped(["2001:db8:64::/96"]), groups).await;
+}
+
+#[test]
+fn addresses_are_read_as_proxies_write_them() {
+    for (header, written, client) in [
+        ("x-forwarded-for", "2001:db8:1:2:3:4:5:6:46532", "2001:db8:1:2:3:4:5:6"),
+        ("x-forwarded-for", "::ffff:203.0.113.7:46532", "203.0.113.7"),
+        ("x-forwarded-for", "fe80::1%eth0", "fe80::1"),
+        ("x-forwarded-for", "[fe80::1%25eth0]:80", "fe80::1"),
+        ("forwarded", "for=\"203.0.113.7:_hidden\"", "203.0.113.7"),
+        ("cloudfront-viewer-address", "2001:db8::1:2:3:4:5:443", "2001:db8:0:1:2:3:4:5"),
+        ("cloudfront-viewer-address", "203.0.113.7:443", "203.0.113.7"),
+    ] {
+        let request = from_peer("10.0.0.1:1", "/", &[(header, written)]);
+        let found = key::client_ip().behind(["10.0.0.0/8"]).header(header).find(&request);
+        assert_eq!(found, client.parse().ok(), "{written}");
+    }
+}
+
+#[test]
+fn a_listed_network_never_matches_a_headers_text() {
+    let key = || key::header("x-key").or(key::client_ip());
+    assert!(key().one_of(["127.0.0.0/8"]).check().unwrap_err().problem().contains("within"));
+    let list = key().one_of(["ours"]);
+    assert!(list.contains(&with("x-key", &["ours"])));
+    assert!(!list.contains(&with("x-key", &["ours2"])) && !list.contains(&with("x-key", &[])));
+}
+
+#[tokio::test]
+async fn a_key_can_borrow_from_the_request() {
+    let token = key::from_ref(|request| request.headers.get("x-key")?.to_str().ok()?.get(..1));
+    let groups =
+        vec![vec![with("x-key", &["a1"]), with("x-key", &["a2"])], vec![with("x-key", &["b1"])]];
+    assert_groups(token, groups).await;
+}

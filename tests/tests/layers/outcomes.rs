@@ -14,6 +14,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::time::{advance, sleep, timeout};
 use tower::{Layer, service_fn};
 use tower_weir::Outcome::{Failure, Neither, Success};
+use tower_weir::circuit_breaker::CircuitBreakerBuilder;
 use tower_weir::*;
 use tower_weir_tests::*;
 

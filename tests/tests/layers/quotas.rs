@@ -12,6 +12,7 @@ use http::{Extensions, HeaderMap, HeaderName, Request, Response};
 use http_body_util::{BodyExt, Full};
 use tokio::time::{Instant, advance};
 use tower::{Layer, service_fn};
+use tower_weir::rate_limit::RateLimitBuilder;
 use tower_weir::*;
 use tower_weir_tests::*;
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use futures_util::future::join_all;
 use tokio::time::advance;
 use tower::Layer;
+use tower_weir::rate_limit::RateLimitBuilder;
 use tower_weir::*;
 use tower_weir_tests::*;
 

@@ -10,6 +10,7 @@ use http_body::Body as _;
 use serde_json::json;
 use tokio::time::advance;
 use tower::{Layer, service_fn};
+use tower_weir::rate_limit::{RateLimit, RateLimitBuilder};
 use tower_weir::*;
 use tower_weir_tests::*;
 
@@ -161,4 +162,25 @@ async fn a_fallback_router_reads_its_own_path_parameters() {
     let layer = builder(Rate::per_day(0)).fallback(Fallback::service::<_, Body, _>(prices()));
     let app = prices().layer(layer.build().unwrap());
     assert_eq!(text(send(&app, get("/prices/7", &[])).await).await, "7");
+}
+
+#[tokio::test]
+async fn a_closures_success_stands_in_only_for_reads_and_is_not_cached() {
+    let ok = || Fallback::from_fn(|_, _| Response::new("cached"));
+    assert_eq!(send(&closed(ok()), get("/", &[])).await.headers()["cache-control"], "no-store");
+    assert_eq!(status(&closed(ok()), post("")).await, 429);
+    assert_eq!(status(&closed(ok().methods([Method::POST])), post("")).await, 200);
+}
+
+#[tokio::test]
+async fn a_handler_can_return_a_refusal() {
+    let limiter = RateLimiter::new(Rate::per_hour(1));
+    let app = Router::new()
+        .route("/", routing::get(move || std::future::ready(limiter.try_acquire(1).map(drop))));
+    assert_eq!(status(&app, get("/", &[])).await, 200);
+    let refused = send(&app, get("/", &[])).await;
+    assert_eq!(refused.status(), 429);
+    assert!(refused.headers().contains_key("retry-after"));
+    let body: serde_json::Value = serde_json::from_str(&text(refused).await).unwrap();
+    assert_eq!(body["detail"], "rate limit exceeded");
 }

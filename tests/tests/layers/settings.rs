@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tower::Layer;
+use tower_weir::circuit_breaker::CircuitBreakerHandle;
+use tower_weir::load_shed::LoadShedHandle;
 use tower_weir::*;
 use tower_weir_tests::*;
 
@@ -82,20 +84,21 @@ fn a_bad_setting_is_named() {
 }
 
 #[tokio::test]
-async fn the_log_names_the_fix_for_a_missing_peer_address_once() {
-    let log = tempfile::NamedTempFile::new().unwrap();
-    let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
-    tracing::subscriber::set_global_default(subscriber).unwrap();
+async fn a_replacement_hears_each_event_once_and_keeps_the_handles_listeners() {
+    use std::sync::Arc;
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-    let layer = RateLimitLayer::builder(Rate::per_second(1)).key(key::client_ip()).name("peerless");
-    let service = layer.clock(Clock::from_fn(|| seconds(0))).build().unwrap().layer(handler());
-    for _ in 0..100 {
-        assert_eq!(status(&service, http::Request::default()).await, 500);
+    let heard = Arc::new([AtomicUsize::new(0), AtomicUsize::new(0)]);
+    let listener = |index: usize| {
+        let heard = heard.clone();
+        move |_: &Event| _ = heard[index].fetch_add(1, Relaxed)
+    };
+    let builder = || RateLimitLayer::builder(Rate::per_day(0)).on_event(listener(0));
+    let mut layer = builder().build().unwrap();
+    layer.handle().on_event(listener(1));
+    for _ in 0..3 {
+        layer = builder().replacing(&layer.handle()).build().unwrap();
     }
-    let log = std::fs::read_to_string(log).unwrap();
-    let lines: Vec<_> = log.lines().filter(|line| line.contains("peerless")).collect();
-    assert!(
-        matches!(lines[..], [line] if line.contains("into_make_service_with_connect_info")),
-        "{log}"
-    );
+    assert_eq!(status(&layer.layer(handler()), get("/", &[])).await, 429);
+    assert_eq!(heard.each_ref().map(|count| count.load(Relaxed)), [1, 1]);
 }

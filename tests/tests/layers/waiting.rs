@@ -5,6 +5,7 @@ use futures_util::future::join_all;
 use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 use tower::Layer;
+use tower_weir::rate_limit::RateLimitBuilder;
 use tower_weir::*;
 use tower_weir_tests::*;
 

@@ -8,7 +8,8 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tower::ServiceExt;
-use tower_weir::{Mock, MockBuilder, MockError};
+use tower_weir::Mock;
+use tower_weir::mock::{MockBuilder, MockError};
 
 pub(crate) struct Folder(TempDir);
 

@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
-use tower_weir::{Condition, EventKind, Monitor, PolicyLayer, Webhook, WebhookFormat};
+use tower_weir::monitor::Condition;
+use tower_weir::{EventKind, Monitor, PolicyLayer, Webhook, WebhookFormat};
 use tower_weir_tests::serve;
 
 use crate::support::{PATIENCE, call, drive, limit, next, program, read, start, until_it_has};

@@ -10,9 +10,8 @@ use http::StatusCode;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::unbounded_channel;
 use tokio::time::{sleep, timeout};
-use tower_weir::{
-    CircuitBreakerLayer, Clock, Condition, LoadShedLayer, Monitor, Rate, RateLimitLayer, key,
-};
+use tower_weir::monitor::Condition;
+use tower_weir::{CircuitBreakerLayer, Clock, LoadShedLayer, Monitor, Rate, RateLimitLayer, key};
 use tower_weir_tests::{eventually, millis, seconds, serve};
 
 use crate::browser::Browser;

@@ -103,7 +103,9 @@ fn a_permit_that_outlives_its_limiter_counts_against_no_other() {
 
 #[test]
 fn a_bad_setting_is_named() {
-    let blamed = |builder: tower_weir::ConcurrencyBuilder| builder.build().unwrap_err().setting();
+    let blamed = |builder: tower_weir::concurrency::ConcurrencyBuilder| {
+        builder.build().unwrap_err().setting()
+    };
     let builder = || ConcurrencyLayer::builder(1);
     assert_eq!(blamed(builder().key(key::header("a b"))), "key");
     assert_eq!(blamed(builder().tenant(key::header("a b"))), "tenant");

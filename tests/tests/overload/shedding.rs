@@ -6,7 +6,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
-use tower_weir::{EventKind, LoadShedBuilder, LoadShedLayer, Outcome, Reason};
+use tower_weir::load_shed::LoadShedBuilder;
+use tower_weir::{EventKind, LoadShedLayer, Outcome, Reason};
 use tower_weir_tests::millis;
 
 use crate::support::{App, Backend, Job, all, answered, job, share_answered, shedder, with_header};

@@ -14,10 +14,9 @@ use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tower::util::BoxCloneService;
 use tower::{Layer, Service, ServiceExt, service_fn};
-use tower_weir::{
-    Clock, ConcurrencyBuilder, ConcurrencyLayer, LoadShedBuilder, LoadShedLayer, Priority, Reason,
-    Refusal, key,
-};
+use tower_weir::concurrency::ConcurrencyBuilder;
+use tower_weir::load_shed::LoadShedBuilder;
+use tower_weir::{Clock, ConcurrencyLayer, LoadShedLayer, Priority, Reason, Refusal, key};
 use tower_weir_tests::millis;
 
 /// A request's body is the time that it needs.

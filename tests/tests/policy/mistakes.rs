@@ -1,6 +1,7 @@
 //! What is refused, in which words, and what is only another spelling.
 
-use tower_weir::{PolicyError, PolicyFile, PolicyLayer, Rate};
+use tower_weir::policy::{PolicyError, PolicyFile};
+use tower_weir::{PolicyLayer, Rate};
 
 use crate::support::{App, table};
 

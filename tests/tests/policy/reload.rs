@@ -10,7 +10,8 @@ use axum::Router;
 use axum::routing::post;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tower_weir::{EventKind, PolicyFile, PolicyLayer};
+use tower_weir::policy::PolicyFile;
+use tower_weir::{EventKind, PolicyLayer};
 use tower_weir_tests::{eventually, serve, until};
 
 use crate::support::{App, table};

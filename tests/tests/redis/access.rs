@@ -3,7 +3,8 @@
 use std::path::Path;
 use std::process::Command;
 
-use tower_weir::{RedisStore, RedisStoreBuilder};
+use tower_weir::RedisStore;
+use tower_weir::redis::RedisStoreBuilder;
 
 use crate::support::*;
 

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use http::StatusCode;
 use http::request::Parts;
-use tower_weir::{Limit, Limits, Rate, RateLimitBuilder, RateLimitLayer};
+use tower_weir::rate_limit::RateLimitBuilder;
+use tower_weir::{Limit, Limits, Rate, RateLimitLayer};
 
 use crate::support::*;
 

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use tower_weir::{Clock, Limit, Rate, RateLimitBuilder, RedisStore};
+use tower_weir::rate_limit::RateLimitBuilder;
+use tower_weir::{Clock, Limit, Rate, RedisStore};
 
 use crate::support::*;
 

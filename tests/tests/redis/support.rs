@@ -8,10 +8,9 @@ use http::{Response, StatusCode};
 use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tower::Layer;
-use tower_weir::{
-    EventKind, Limit, Limits, Rate, RateLimitBuilder, RateLimitLayer, RedisStore,
-    RedisStoreBuilder, key,
-};
+use tower_weir::rate_limit::RateLimitBuilder;
+use tower_weir::redis::RedisStoreBuilder;
+use tower_weir::{EventKind, Limit, Limits, Rate, RateLimitLayer, RedisStore, key};
 pub(crate) use tower_weir_testkit::process::signal;
 pub(crate) use tower_weir_testkit::redis_server::{RedisServer, query as try_query};
 pub(crate) use tower_weir_tests::{eventually, millis};

@@ -6,11 +6,17 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use super::networks::Networks;
-use super::{ClientIp, Key, KeyId, Source};
+use super::{ClientIp, Key, KeyValue, Source, parse_network};
 use crate::handle::Predicate;
 use crate::{BuildError, RequestHead};
 
 /// Keys or networks for a builder's `allow`, from [`Key::one_of`] or [`ClientIp::within`].
+///
+/// ```
+/// # use tower_weir_core::key;
+/// let office = key::client_ip().within(["192.0.2.0/24"]);
+/// let batch_job = key::header("x-api-key").one_of(["our-own-batch-job"]);
+/// ```
 #[derive(Clone)]
 pub struct AllowList(pub(crate) Result<Predicate, BuildError>);
 
@@ -28,17 +34,25 @@ impl AllowList {
 }
 
 impl Key {
-    /// The requests whose key is one of `values`: text for a header, cookie, query value or
+    /// The requests whose key is exactly one of `values`: text for a header, cookie, query value or
     /// route, and the key's own type for an extension or a closure.
     pub fn one_of(self, values: impl IntoIterator<Item: Hash>) -> AllowList {
-        if let Source::ClientIp(_) = self.0 {
+        let listed: HashSet<_, foldhash::fast::RandomState> =
+            values.into_iter().map(|value| KeyValue::of(&value)).collect();
+        // In a key such as `header.or(client_ip)`, a listed network would match a header's text.
+        let is_network =
+            |value: &KeyValue| value.as_text().is_some_and(|text| parse_network(text).is_ok());
+        if matches!(self.0, Source::ClientIp(_))
+            || (self.client().is_some() && listed.iter().any(is_network))
+        {
             let problem = "list addresses with `client_ip().within(..)`";
             return AllowList(Err(BuildError::new("allow", problem)));
         }
-        let listed: HashSet<_, foldhash::fast::RandomState> =
-            values.into_iter().map(|value| KeyId::of(&value)).collect();
         AllowList(self.check().map(|()| -> Predicate {
-            Arc::new(move |request| self.id(request).is_ok_and(|id| listed.contains(&id)))
+            Arc::new(move |request| {
+                request.warn_if_opaque();
+                self.value(request).is_some_and(|value| listed.contains(&value))
+            })
         }))
     }
 }
@@ -49,6 +63,7 @@ impl ClientIp {
         let mut listed = Networks::default();
         AllowList(self.check().and(listed.add("allow", networks)).map(|()| -> Predicate {
             Arc::new(move |request| {
+                request.warn_if_opaque();
                 self.find(request).is_some_and(|client| listed.contains(client))
             })
         }))

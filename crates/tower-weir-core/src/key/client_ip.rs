@@ -9,14 +9,27 @@ use http::HeaderName;
 #[cfg(feature = "tonic")]
 use tonic::transport::server::TcpConnectInfo;
 
+use super::address::AddressGroup;
 use super::networks::Networks;
 use super::{Key, forwarded, header_name};
 use crate::{BuildError, RequestHead};
 
 /// The client's address: the socket's peer, unless that is a proxy listed in
 /// [`behind`](ClientIp::behind). IPv6 clients are grouped by /64.
+///
+/// ```
+/// # use tower_weir_core::key;
+/// let direct = key::client_ip();
+/// let behind_a_balancer = key::client_ip().behind(["10.0.0.0/8"]);
+/// let behind_a_cdn = key::client_ip().behind(["192.0.2.0/24"]).header("cf-connecting-ip");
+/// ```
 pub fn client_ip() -> ClientIp {
-    ClientIp { proxies: Networks::default(), header: None, error: None }
+    ClientIp {
+        proxies: Networks::default(),
+        ungrouped: Networks::default(),
+        header: None,
+        error: None,
+    }
 }
 
 /// The key that [`client_ip`] makes.
@@ -24,6 +37,7 @@ pub fn client_ip() -> ClientIp {
 #[must_use]
 pub struct ClientIp {
     proxies: Networks,
+    ungrouped: Networks,
     header: Option<HeaderName>,
     error: Option<BuildError>,
 }
@@ -48,6 +62,17 @@ impl ClientIp {
         match header_name("header", name.as_ref()) {
             Ok(name) => self.header = Some(name),
             Err(error) => self.error = Some(error),
+        }
+        self
+    }
+
+    /// Gives each IPv6 address in these networks a key of its own, in place of one for its /64.
+    ///
+    /// It is for a NAT64 or SIIT translator with a prefix of your own, and for a network whose hosts
+    /// share a /64. The prefixes that the standards set aside for translators need no listing.
+    pub fn ungrouped(mut self, networks: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        if let Err(error) = self.ungrouped.add("ungrouped", networks) {
+            self.error = Some(error);
         }
         self
     }
@@ -85,19 +110,41 @@ impl ClientIp {
         Some(if self.trusts(peer) { self.first_untrusted(request, peer) } else { peer })
     }
 
-    /// The key's value. With no proxies it is read where it lies, as an address is slow to copy.
-    #[inline]
-    pub(super) fn group(&self, request: &RequestHead<'_>) -> Option<u64> {
-        if self.proxies.is_empty() {
-            return peer(request).map(|peer| group(peer.ip()));
-        }
-        self.find(request).map(group)
+    /// The key under which this counts an address. It differs from [`group_of`] only for the
+    /// networks given to [`ungrouped`](Self::ungrouped).
+    pub fn group_of(&self, address: IpAddr) -> impl Hash + Copy + Send + Sync + use<> {
+        self.group(address)
     }
 
-    /// Walks back from the nearest hop. Past an unreadable entry nothing can be believed.
+    #[inline]
+    fn group(&self, address: IpAddr) -> AddressGroup {
+        if address.is_ipv6() && self.ungrouped.contains(address) {
+            return AddressGroup::exactly(address);
+        }
+        AddressGroup::of(address)
+    }
+
+    /// The key's value for a request. It also tells the layer of a proxy that is not listed.
+    #[inline]
+    pub(super) fn value(&self, request: &RequestHead<'_>) -> Option<AddressGroup> {
+        let peer = peer_ip(request)?;
+        if self.trusts(peer) {
+            return Some(self.group(self.first_untrusted(request, peer)));
+        }
+        if let Some(reporter) = request.reporter
+            && !request.headers.is_empty()
+        {
+            reporter.check_for_unlisted_proxy(|| {
+                let mut names = forwarded::USUAL_HEADERS.iter().chain(&self.header);
+                names.any(|name| request.headers.contains_key(name))
+            });
+        }
+        Some(self.group(peer))
+    }
+
+    /// Walks back from the nearest hop. Nothing beyond an unreadable entry can be trusted.
     fn first_untrusted(&self, request: &RequestHead<'_>, peer: IpAddr) -> IpAddr {
-        static DEFAULT_HEADER: HeaderName = HeaderName::from_static("x-forwarded-for");
-        let header = self.header.as_ref().unwrap_or(&DEFAULT_HEADER);
+        let header = self.header.as_ref().unwrap_or(&forwarded::X_FORWARDED_FOR);
         let mut client = peer;
         for hop in forwarded::hops(request.headers, header).map_while(|hop| hop) {
             client = hop;
@@ -136,18 +183,5 @@ fn peer<'a>(request: &RequestHead<'a>) -> Option<&'a SocketAddr> {
 
 /// The key under which [`client_ip`] counts this address, to peek at it or reset it.
 pub fn group_of(address: IpAddr) -> impl Hash + Copy + Send + Sync {
-    group(address)
-}
-
-#[inline]
-fn group(address: IpAddr) -> u64 {
-    // IPv4 goes in ffff::/32, which is multicast and so no client's /64.
-    let of_v4 = |bits: u32| 0xffff_0000 << 32 | u64::from(bits);
-    match address {
-        IpAddr::V4(address) => of_v4(address.to_bits()),
-        IpAddr::V6(address) => match address.to_bits() {
-            mapped if mapped >> 32 == 0xffff => of_v4(mapped as u32),
-            bits => (bits >> 64) as u64,
-        },
-    }
+    AddressGroup::of(address)
 }

@@ -1,12 +1,14 @@
 //! Keys: what tells one caller's allowance from another's. Only a seeded hash of one is kept.
 
+mod address;
 mod allow;
 mod client_ip;
+mod extract;
 mod forwarded;
 mod id;
 mod networks;
 mod pairs;
-mod values;
+mod value;
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
@@ -17,12 +19,29 @@ use http::request::Parts;
 
 pub use self::allow::AllowList;
 pub use self::client_ip::{ClientIp, PeerAddr, client_ip, group_of, peer_ip};
+pub use self::extract::{RouteName, endpoint_of};
 pub use self::id::KeyId;
 pub use self::networks::parse_network;
-pub use self::values::{RouteName, endpoint_of};
+pub use self::value::KeyValue;
+use self::value::Recorder;
 use crate::{BuildError, Reason, Refusal, RequestHead};
 
+// Markers that go into a key's hash. Keys in Redis are named by that hash, so they must not change.
+const END_OF_TEXT: u8 = 0xff;
+const MISSING: u64 = u64::from_be_bytes(*b"missing!");
+const OTHERWISE: u64 = u64::from_be_bytes(*b"otherwis");
+const PREFLIGHT: u64 = u64::from_be_bytes(*b"preflite");
+
 /// How a layer finds a request's key. A closure `Fn(&Parts) -> Option<impl Hash>` converts to one.
+///
+/// ```
+/// # use tower_weir_core::key;
+/// #[derive(Clone, Hash)]
+/// struct UserId(u64);
+///
+/// let caller = key::extension::<UserId>().or(key::client_ip());
+/// let caller_on_each_route = caller.and(key::route());
+/// ```
 #[derive(Clone)]
 pub struct Key(Source);
 
@@ -38,6 +57,7 @@ enum Source {
     Custom(Custom),
     Both(Box<[Key; 2]>),
     Either(Box<[Key; 2]>),
+    WithClient(Box<(Key, ClientIp)>),
     Invalid(BuildError),
 }
 
@@ -65,7 +85,7 @@ pub fn route() -> Key {
 
 /// The method of a gRPC call, such as `/shop.Stock/Reserve`.
 pub fn grpc_method() -> Key {
-    Key(Source::Text(values::grpc_method))
+    Key(Source::Text(extract::grpc_method))
 }
 
 /// A request extension, such as the user that an earlier layer signed in.
@@ -116,7 +136,7 @@ pub struct Otherwise<T>(pub T);
 
 impl<T: Hash> Hash for Otherwise<T> {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(0x6f74_6865_7277_6973);
+        hasher.write_u64(OTHERWISE);
         self.0.hash(hasher);
     }
 }
@@ -140,65 +160,114 @@ impl Key {
             Source::Invalid(error) => Err(error.clone()),
             Source::ClientIp(client) => client.check(),
             Source::Both(pair) | Source::Either(pair) => pair.iter().try_for_each(Self::check),
+            Source::WithClient(pair) => pair.0.check(),
             _ => Ok(()),
         }
     }
 
-    /// The hash of this request's key. It fails only for want of a peer address.
+    /// Says who a request's client is, for a key that does not include the address itself. CORS
+    /// preflights that lack the key are counted by that address.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_client(self, client: ClientIp) -> Self {
+        Self(Source::WithClient(Box::new((self, client))))
+    }
+
+    /// The first `client_ip` within the key.
+    fn client(&self) -> Option<&ClientIp> {
+        match &self.0 {
+            Source::ClientIp(client) => Some(client),
+            Source::Both(pair) | Source::Either(pair) => pair.iter().find_map(Self::client),
+            Source::WithClient(pair) => Some(&pair.1),
+            _ => None,
+        }
+    }
+
+    /// The hash of this request's key, for a guard to file its state under. It fails only if the key
+    /// needs a peer address and the request has none.
     #[inline]
     pub fn id<'a>(&self, request: impl Into<RequestHead<'a>>) -> Result<KeyId, Refusal> {
         let request = &request.into();
-        // The usual key is spelled out here, where its hasher stays in registers.
-        if let Source::ClientIp(client) = &self.0 {
+        // A fast path for the usual key.
+        if let Source::ClientIp(client) = &self.0
+            && !request.is_preflight()
+        {
             return client
-                .group(request)
+                .value(request)
                 .map(|group| KeyId::of(&group))
                 .ok_or_else(no_peer_address);
         }
-        self.id_by_writing(request).ok_or_else(no_peer_address)
-    }
-
-    fn id_by_writing(&self, request: &RequestHead<'_>) -> Option<KeyId> {
         let mut hasher = KeyId::hasher();
-        self.write(request, &mut hasher).ok()?;
-        Some(KeyId::from_hasher(&hasher))
+        self.write(request, &mut hasher)?;
+        Ok(KeyId::from_hasher(&hasher))
     }
 
-    /// Feeds the key's value to `hasher`, as `Hash` would, and says whether the request has it.
+    /// The key's exact value, if the request has one.
+    #[doc(hidden)]
+    pub fn value<'a>(&self, request: impl Into<RequestHead<'a>>) -> Option<KeyValue> {
+        let mut recorder = Recorder::default();
+        self.write_value(&request.into(), &mut recorder).ok()?.then_some(recorder.0)
+    }
+
+    /// Feeds `hasher` what [`id`](Self::id) is the hash of, and says whether the request has the key.
+    #[doc(hidden)]
     pub fn write<'a, H: Hasher + Clone>(
         &self,
         request: impl Into<RequestHead<'a>>,
         hasher: &mut H,
     ) -> Result<bool, Refusal> {
         let request = &request.into();
+        let found = self.write_value(request, hasher)?;
+        if request.is_preflight() {
+            hasher.write_u64(PREFLIGHT);
+            if !found {
+                self.client().unwrap_or(&client_ip()).value(request).hash(hasher);
+            }
+        } else if request.is_opaque {
+            request.warn_if_opaque();
+        } else if let Some(reporter) = request.reporter {
+            reporter.record_key(found);
+        }
+        Ok(found)
+    }
+
+    /// Feeds the key's value to `hasher`, as `Hash` would, and says whether the request has it.
+    fn write_value<H: Hasher + Clone>(
+        &self,
+        request: &RequestHead<'_>,
+        hasher: &mut H,
+    ) -> Result<bool, Refusal> {
         let found = match &self.0 {
             Source::ClientIp(client) => {
-                client.group(request).ok_or_else(no_peer_address)?.hash(hasher);
+                client.value(request).ok_or_else(no_peer_address)?.hash(hasher);
                 Some(())
             }
             Source::Header(name) => {
-                values::header(request, name).map(|text| write_text(text, hasher))
+                extract::header(request, name).map(|text| write_text(text, hasher))
             }
             Source::Cookie(name) => pairs::cookie(request, name).map(|value| value.write(hasher)),
             Source::Query(name) => pairs::query(request, name).map(|value| value.write(hasher)),
             Source::Text(find) => find(request).map(|text| write_text(text.as_bytes(), hasher)),
             Source::Custom(write) => write(request, hasher),
             Source::Both(pair) => {
-                return Ok(pair[0].write(request, hasher)? & pair[1].write(request, hasher)?);
+                let first = pair[0].write_value(request, hasher)?;
+                let second = pair[1].write_value(request, hasher)?;
+                return Ok(first && second);
             }
             Source::Either(pair) => {
                 let untouched = hasher.clone();
-                if let Ok(true) = pair[0].write(request, hasher) {
+                if let Ok(true) = pair[0].write_value(request, hasher) {
                     return Ok(true);
                 }
                 *hasher = untouched;
                 Otherwise(()).hash(hasher);
-                return pair[1].write(request, hasher);
+                return pair[1].write_value(request, hasher);
             }
+            Source::WithClient(pair) => return pair.0.write_value(request, hasher),
             Source::Invalid(_) => None,
         };
         if found.is_none() {
-            hasher.write_u64(0x6d69_7373_696e_6721);
+            hasher.write_u64(MISSING);
         }
         Ok(found.is_some())
     }
@@ -207,7 +276,7 @@ impl Key {
 /// Hashes bytes as a `str` hashes itself, so that the same text given as a `&str` finds the key.
 fn write_text(text: &[u8], hasher: &mut impl Hasher) {
     hasher.write(text);
-    hasher.write_u8(0xff);
+    hasher.write_u8(END_OF_TEXT);
 }
 
 #[inline]

@@ -6,7 +6,7 @@ use http::header::COOKIE;
 use percent_encoding::percent_decode;
 use smallvec::SmallVec;
 
-use super::values::{agreed, unquote};
+use super::extract::{agreed, unquote};
 use super::write_text;
 use crate::RequestHead;
 

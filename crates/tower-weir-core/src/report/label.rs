@@ -29,29 +29,11 @@ impl Label {
         Ok(Self { name: name.into(), problems: Default::default() })
     }
 
-    /// The `application/problem+json` body of a refusal.
-    pub(crate) fn problem(&self, reason: Reason, violated_policies: &[String]) -> Bytes {
-        if !violated_policies.is_empty() {
-            return problem(&violated_policies.join("\",\""), reason);
-        }
+    /// The body of a refusal that names this layer alone. Each is written once.
+    pub(crate) fn problem(&self, reason: Reason) -> Bytes {
         let problems = self.problems.get_or_init(Box::default);
-        problems[reason as usize].get_or_init(|| problem(&self.name, reason)).clone()
+        problems[reason as usize].get_or_init(|| reason.problem(&[&*self.name])).clone()
     }
-}
-
-fn problem(name: &str, reason: Reason) -> Bytes {
-    const TYPES: &str = "https://iana.org/assignments/http-problem-types#";
-    let (base, kind, title) = match reason {
-        Reason::RateLimited => (TYPES, "quota-exceeded", "Quota exceeded"),
-        Reason::DeadlineExceeded => ("about:", "blank", "Gateway Timeout"),
-        Reason::NoPeerAddress => ("about:", "blank", "Internal Server Error"),
-        _ => (TYPES, "temporary-reduced-capacity", "Temporary reduced capacity"),
-    };
-    let (status, detail) = (reason.status().as_u16(), reason.describe());
-    Bytes::from(format!(
-        "{{\"type\":\"{base}{kind}\",\"title\":\"{title}\",\"status\":{status},\
-         \"detail\":\"{detail}\",\"violated-policies\":[\"{name}\"]}}"
-    ))
 }
 
 impl fmt::Debug for Label {

@@ -2,14 +2,15 @@
 
 mod event;
 mod label;
+mod mistake;
 mod reporter;
 mod stats;
 mod stopwatch;
 
 pub use event::{BreakerState, Event, EventKind};
 pub(crate) use label::Label;
+pub(crate) use mistake::Mistake;
 pub use reporter::Reporter;
 pub(crate) use reporter::{Controls, Listener, Switch};
 pub use stats::{Gauges, Latencies, Stats};
-pub(crate) use stopwatch::Sample;
 pub use stopwatch::Stopwatch;

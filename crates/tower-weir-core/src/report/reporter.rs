@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 
+use super::mistake::Mistakes;
 use super::stats::Counters;
 use super::{Event, EventKind, Gauges, Label, Stats};
 use crate::chores::announce;
@@ -58,7 +59,8 @@ pub struct Reporter {
     clock: Clock,
     switches: AtomicU8,
     pub(crate) drop_ratio: DropRatio,
-    counters: Counters,
+    pub(super) counters: Counters,
+    pub(super) mistakes: Mistakes,
     listeners: ArcSwap<Listeners>,
     timed_one_in: AtomicU32,
     next_log: AtomicU64,
@@ -73,6 +75,7 @@ impl Reporter {
             switches: AtomicU8::new(0),
             drop_ratio: DropRatio::default(),
             counters: Counters::default(),
+            mistakes: Mistakes::default(),
             listeners: ArcSwap::default(),
             timed_one_in: AtomicU32::new(1),
             next_log: AtomicU64::new(0),
@@ -202,11 +205,13 @@ impl Reporter {
     #[inline]
     pub fn record_admitted(&self) {
         self.counters.local().admitted.add(1);
+        tracing::trace!(target: "tower_weir", layer = self.name(), "admitted");
     }
 
     /// Counts and announces a request that has to wait. Call it outside any lock.
     pub fn record_delayed(&self) {
         self.counters.local().delayed.add(1);
+        tracing::debug!(target: "tower_weir", layer = self.name(), "delayed");
         self.tell_listeners(|| EventKind::Delayed);
     }
 
@@ -262,7 +267,21 @@ impl Reporter {
             local.refused[refusal.reason() as usize].add(1);
             self.tell_listeners(|| EventKind::Refused(refusal.clone()));
         }
-        let (now, due) = (self.clock.now(), self.next_log.load(Relaxed));
+        if is_own {
+            tracing::debug!(
+                target: "tower_weir",
+                layer = self.name(),
+                kind = self.kind.as_str(),
+                reason = refusal.reason().as_str(),
+                retry_after = refusal.retry_after().map(tracing::field::debug),
+                shadow,
+                "refused: {}",
+                refusal.reason().describe(),
+            );
+        }
+        self.warn_of_suspected();
+        let now = self.clock.now();
+        let due = self.next_log.load(Relaxed);
         if is_own
             && now >= due
             && self.next_log.swap(now.saturating_add(LOG_INTERVAL), Relaxed) == due

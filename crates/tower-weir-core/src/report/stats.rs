@@ -21,6 +21,10 @@ pub struct Stats {
     pub would_refuse: u64,
     /// Requests that had to wait.
     pub delayed: u64,
+    /// Requests that lacked the layer's key, and so shared one allowance.
+    pub missing_key: u64,
+    /// Requests that had a forwarding header, from a peer that is not a listed proxy.
+    pub unlisted_proxy: u64,
     /// Times to the response head, once the layer is told to measure them.
     pub latencies: Latencies,
     /// What the layer holds now.
@@ -89,8 +93,8 @@ impl Latencies {
     ];
 }
 
-/// Counts kept per thread, so that counting takes no atomic read-modify-write and shares no line.
-/// The 500 bytes of a `ThreadLocal` are allocated at the first count, so that an idle layer stays small.
+/// Counts kept per thread, so that counting needs no atomic read-modify-write and shares no cache
+/// line. They are allocated at the first count, so that an idle layer stays small.
 #[derive(Debug, Default)]
 pub(super) struct Counters(OnceLock<Box<ThreadLocal<CachePadded<ThreadCounters>>>>);
 
@@ -99,6 +103,10 @@ pub(super) struct ThreadCounters {
     pub(super) admitted: Count,
     pub(super) would_refuse: Count,
     pub(super) delayed: Count,
+    pub(super) missing_key: Count,
+    /// Requests that were keyed by the address of their peer.
+    pub(super) direct: Count,
+    pub(super) unlisted_proxy: Count,
     pub(super) refused: [Count; Reason::ALL.len()],
     latencies: [Count; Latencies::BOUNDS.len() + 1],
     latency_micros: Count,
@@ -115,7 +123,7 @@ impl Count {
     }
 
     #[inline]
-    fn get(&self) -> u64 {
+    pub(super) fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
 }
@@ -142,6 +150,8 @@ impl Counters {
             stats.admitted += thread.admitted.get();
             stats.would_refuse += thread.would_refuse.get();
             stats.delayed += thread.delayed.get();
+            stats.missing_key += thread.missing_key.get();
+            stats.unlisted_proxy += thread.unlisted_proxy.get();
             stats.latencies.total += Duration::from_micros(thread.latency_micros.get());
             add_each(&mut stats.refused_by_reason, &thread.refused);
             add_each(&mut stats.latencies.counts, &thread.latencies);

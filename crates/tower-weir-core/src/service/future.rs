@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::pin::{Pin, pin};
-use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -12,8 +11,7 @@ use tower_service::Service;
 use super::refuse::Refusing;
 use super::{Mode, nested};
 use crate::guard::settle;
-use crate::report::Sample;
-use crate::{Admission, Guard, Handle, Nanos, Outcome, Permit, Reporter, Stopwatch, Wait};
+use crate::{Admission, Guard, Handle, Nanos, Outcome, Permit, Stopwatch, Wait};
 
 pin_project! {
     /// The future of a guarded service.
@@ -59,72 +57,66 @@ impl<P: Permit> Drop for FailOnPanic<'_, P> {
     }
 }
 
-/// What is decided just before the inner service is called.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Start {
-    pub(super) keeps_permit: bool,
-    should_yield: bool,
-    sample: Option<Sample>,
-}
-
-impl Start {
-    #[inline]
-    pub(super) fn new(permit: &impl Permit, reporter: &Reporter) -> Self {
-        Self {
-            keeps_permit: !permit.is_noop(),
-            should_yield: permit.should_yield(),
-            sample: reporter.sample(),
-        }
-    }
-}
-
 impl<G, S, M, Req, F> ResponseFuture<G, S, M, Req, F>
 where
     G: Guard,
-    S: Service<Req, Future = F>,
+    S: Service<Req, Future = F> + Clone,
     M: Mode<Req, S::Response, S::Error, G::Permit>,
 {
+    /// Acts on an admission. `service` must be ready.
+    // The permit is used in place and moved once, after the call, since it is large.
     #[inline]
-    pub(super) fn running(
-        future: F,
-        permit: Option<G::Permit>,
+    pub(super) fn new(
+        mut admission: Admission<G::Permit>,
+        handle: &Handle<G>,
         mode: M,
-        Start { should_yield, sample, .. }: Start,
-        reporter: &Arc<Reporter>,
+        service: &mut S,
+        mut request: Req,
     ) -> Self {
+        let reporter = handle.reporter();
+        let (should_yield, sample) = match &mut admission {
+            Admission::Admit(permit) => {
+                M::before_call(&mut request, permit, reporter);
+                (permit.should_yield(), reporter.sample())
+            }
+            Admission::Pass => (false, None),
+            Admission::Wait(_) | Admission::Refuse(_) => {
+                return Self::hold_back(admission, handle, mode, service, request);
+            }
+        };
+        let future = service.call(request);
+        let permit = match admission {
+            Admission::Admit(permit) if !permit.is_noop() => Some(permit),
+            _ => None,
+        };
         let stopwatch = sample.map(|sample| sample.stopwatch(reporter));
         Self { state: State::Running { future, permit, mode, stopwatch, should_yield } }
     }
 
-    /// The future for any admission. `Guarded::call` has its own fast path for one that is immediate.
+    /// The future of a request that waits or is refused.
     #[cold]
-    pub(super) fn new(
+    fn hold_back(
         admission: Admission<G::Permit>,
         handle: &Handle<G>,
         mode: M,
-        mut service: S,
-        mut request: Req,
+        service: &mut S,
+        request: Req,
     ) -> Self {
-        let reporter = handle.reporter();
-        let (start, permit) = match admission {
-            Admission::Admit(mut permit) => {
-                M::before_call(&mut request, &mut permit, reporter.clock());
-                (Start::new(&permit, reporter), Some(permit))
-            }
-            Admission::Pass => (Start::default(), None),
+        // What `poll_ready` reserved goes with a waiting request, and is given back by a refused one.
+        let service = std::mem::replace(service, service.clone());
+        let state = match admission {
             Admission::Wait(wait) => {
-                let since = reporter.clock().now();
+                let since = handle.reporter().clock().now();
                 let waiting =
                     Waiting { wait, handle: handle.clone(), mode, service, request, since };
-                return Self { state: State::Waiting { waiting: Box::new(Some(waiting)) } };
+                State::Waiting { waiting: Box::new(Some(waiting)) }
             }
-            Admission::Refuse(refusal) => {
-                // This gives back what `poll_ready` reserved.
-                drop(service);
-                return Self { state: State::Refusing { refusing: M::refuse(request, refusal) } };
+            Admission::Refuse(refusal) => State::Refusing { refusing: M::refuse(request, refusal) },
+            Admission::Admit(_) | Admission::Pass => {
+                unreachable!("an admitted request is not held back")
             }
         };
-        Self::running(service.call(request), permit, mode, start, reporter)
+        Self { state }
     }
 
     /// Polls the wait. When it is over, returns the future that takes this one's place.
@@ -138,13 +130,15 @@ where
             *slot = Some(waiting);
             return Poll::Pending;
         };
-        let Waiting { wait, handle, mode, service, mut request, since } = waiting;
+        let Waiting { wait, handle, mode, mut service, mut request, since } = waiting;
         drop(wait);
         let waited = handle.reporter().clock().now().saturating_sub(since);
-        M::after_wait(&mut request, Duration::from_nanos(waited));
+        let waited = Duration::from_nanos(waited);
+        tracing::debug!(target: "tower_weir", layer = handle.name(), ?waited, "wait ended");
+        M::after_wait(&mut request, waited);
         let mut admission = result.into();
         handle.record(&mut admission);
-        Poll::Ready(Self::new(admission, &handle, mode, service, request))
+        Poll::Ready(Self::new(admission, &handle, mode, &mut service, request))
     }
 }
 
@@ -179,7 +173,7 @@ fn poll_inner<T, E>(
 impl<G, S, M, Req, F> Future for ResponseFuture<G, S, M, Req, F>
 where
     G: Guard,
-    S: Service<Req, Future = F>,
+    S: Service<Req, Future = F> + Clone,
     M: Mode<Req, S::Response, S::Error, G::Permit>,
     F: Future<Output = Result<S::Response, S::Error>>,
 {

@@ -5,9 +5,8 @@ use std::task::{Context, Poll};
 
 use tower_service::Service;
 
-use super::future::Start;
 use super::{AsResponses, Mode, ResponseFuture};
-use crate::{Admission, Guard, Handle, RequestHead};
+use crate::{Guard, Handle, RequestHead};
 
 /// A service behind a [`Guard`], in one of the [modes](Mode).
 ///
@@ -45,14 +44,6 @@ impl<G, S, M> Guarded<G, S, M> {
     }
 }
 
-impl<G, S: Clone, M> Guarded<G, S, M> {
-    /// Takes the inner service along with whatever its `poll_ready` reserved, and leaves a clone.
-    fn take_ready_service(&mut self) -> S {
-        let clone = self.inner.clone();
-        std::mem::replace(&mut self.inner, clone)
-    }
-}
-
 impl<G, S, M, Req> Service<Req> for Guarded<G, S, M>
 where
     G: Guard,
@@ -68,7 +59,6 @@ where
         self.inner.poll_ready(cx).map_err(M::wrap_error)
     }
 
-    // The request and the permit are large, so the admitted path moves each of them only once.
     #[inline]
     fn call(&mut self, mut request: Req) -> Self::Future {
         let mount = self.handle.mounts().mount_of(self.number);
@@ -81,25 +71,7 @@ where
             admission = self.handle.ask(RequestHead { mount, ..M::head(&request) });
         }
         self.handle.record(&mut admission);
-        let mode = self.mode.clone();
-        let reporter = self.handle.reporter();
-        let start = match &mut admission {
-            Admission::Admit(permit) => {
-                M::before_call(&mut request, permit, reporter.clock());
-                Start::new(permit, reporter)
-            }
-            Admission::Pass => Start::default(),
-            Admission::Wait(_) | Admission::Refuse(_) => {
-                let service = self.take_ready_service();
-                return ResponseFuture::new(admission, &self.handle, mode, service, request);
-            }
-        };
-        let future = self.inner.call(request);
-        let permit = match admission {
-            Admission::Admit(permit) if start.keeps_permit => Some(permit),
-            _ => None,
-        };
-        ResponseFuture::running(future, permit, mode, start, reporter)
+        ResponseFuture::new(admission, &self.handle, self.mode.clone(), &mut self.inner, request)
     }
 }
 

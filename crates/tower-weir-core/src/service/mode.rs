@@ -1,5 +1,6 @@
 //! The modes of a guarded service: what it can read, and whether a refusal is a response or an error.
 
+use std::any::type_name;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use http_body::Body;
 use super::refuse::Refusing;
 use super::{ResponseBody, nested};
 use crate::guard::settle;
-use crate::{Clock, Error, Outcome, Permit, RefusalResponse, RequestHead, deadline, upload};
+use crate::report::Mistake;
+use crate::{Error, Outcome, Permit, RefusalResponse, Reporter, RequestHead, deadline, upload};
 
 /// The default mode: the service speaks HTTP, and a refusal is a response.
 #[derive(Clone, Copy, Debug, Default)]
@@ -46,7 +48,7 @@ pub trait Mode<Req, Res, E, P>: Clone {
 
     #[doc(hidden)]
     fn head(_request: &Req) -> RequestHead<'_> {
-        RequestHead::empty_parts().into()
+        RequestHead::opaque()
     }
 
     /// Takes the request apart for `read`, and puts it back together.
@@ -59,7 +61,7 @@ pub trait Mode<Req, Res, E, P>: Clone {
     fn after_wait(_request: &mut Req, _waited: Duration) {}
 
     #[doc(hidden)]
-    fn before_call(_request: &mut Req, _permit: &mut P, _clock: &Clock) {}
+    fn before_call(_request: &mut Req, _permit: &mut P, _reporter: &Reporter) {}
 
     /// Settles the permit, or moves it into the response's body.
     #[doc(hidden)]
@@ -106,9 +108,9 @@ macro_rules! reads_http {
         }
 
         #[inline]
-        fn before_call(request: &mut Request<B>, permit: &mut P, clock: &Clock) {
+        fn before_call(request: &mut Request<B>, permit: &mut P, reporter: &Reporter) {
             permit.on_request(request.extensions_mut());
-            upload::wrap(request, permit, clock);
+            upload::wrap(request, permit, reporter.clock());
         }
 
         #[inline]
@@ -188,6 +190,16 @@ impl<Req, Res, E, P: Permit> Mode<Req, Res, E, P> for AsErrors {
     type Response = Res;
 
     refuses_with_errors!();
+
+    // `Res` need not be `'static`, so its name is all that can be known of it.
+    fn before_call(_: &mut Req, permit: &mut P, reporter: &Reporter) {
+        let name = type_name::<Res>();
+        if (name.starts_with("http::response::") || name.starts_with("reqwest::"))
+            && permit.needs_outcome()
+        {
+            reporter.warn_of(Mistake::UnreadResponse);
+        }
+    }
 
     fn finish(&self, result: Result<Res, E>, permit: &mut Option<P>) -> Result<Res, Error<E>> {
         settle(permit, if result.is_ok() { Outcome::Success } else { Outcome::Failure });

@@ -5,10 +5,10 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
-use http::{HeaderValue, Request, Response};
+use http::{HeaderValue, Request, Response, StatusCode};
 
 use super::BufferedBody;
-use crate::{Reason, Refusal, RefusalParts, RefusalResponse, grpc, whole_seconds};
+use crate::{Problem, Reason, Refusal, RefusalParts, RefusalResponse, grpc, whole_seconds};
 
 /// A refusal on its way to the caller.
 #[expect(missing_debug_implementations, reason = "it is not exported, which seals `Mode`")]
@@ -36,7 +36,11 @@ impl Refusing {
                 Some(response) if grpc::flavor(response.headers()).is_some() == is_grpc => {
                     fallback_response(response, refused)
                 }
-                _ => plain_response(refused),
+                _ => {
+                    let layer = refused.refusal.layer();
+                    tracing::debug!(target: "tower_weir", layer, "the fallback gave no answer that fits");
+                    plain_response(refused)
+                }
             }
         }))
     }
@@ -93,33 +97,42 @@ fn plain_response(refused: RefusalResponse) -> Response<BufferedBody> {
     let mut response = Response::new(BufferedBody::default());
     if headers.contains_key(CONTENT_TYPE) {
         // An empty body makes it trailers-only: one HEADERS frame that ends the stream.
-        headers.insert(grpc::STATUS, HeaderValue::from_static(grpc_status(reason)));
+        headers.insert(grpc::STATUS, u16::from(grpc_status(reason)).into());
         headers.insert(grpc::MESSAGE, HeaderValue::from_static(reason.describe()));
         // These get no pushback, so that callers count them as failures.
         if !matches!(reason, Reason::NoPeerAddress | Reason::DeadlineExceeded) {
             headers.insert(grpc::PUSHBACK, pushback(refusal.retry_after()));
         }
     } else {
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static(Problem::CONTENT_TYPE));
         if let Some(wait) = refusal.retry_after() {
             headers.insert(RETRY_AFTER, retry_after_value(wait));
         }
         *response.status_mut() = reason.status();
-        if let Some(layer) = &refusal.layer {
-            *response.body_mut() = BufferedBody::new(layer.problem(reason, &violated_policies));
-        }
+        *response.body_mut() = BufferedBody::new(match &refusal.layer {
+            Some(layer) if violated_policies.is_empty() => layer.problem(reason),
+            _ => reason.problem(&violated_policies),
+        });
     }
     *response.headers_mut() = headers;
     response.extensions_mut().insert(refusal);
     response
 }
 
-fn grpc_status(reason: Reason) -> &'static str {
-    match reason {
-        Reason::RateLimited => "8",
-        Reason::DeadlineExceeded => "4",
-        Reason::NoPeerAddress => "13",
-        _ => "14",
+/// The same HTTP response that a layer gives.
+#[cfg(feature = "axum")]
+impl axum::response::IntoResponse for Refusal {
+    fn into_response(self) -> axum::response::Response {
+        self.into_response_for(None).map(Into::into)
+    }
+}
+
+fn grpc_status(reason: Reason) -> u8 {
+    match reason.status() {
+        StatusCode::TOO_MANY_REQUESTS => grpc::code::RESOURCE_EXHAUSTED,
+        StatusCode::INTERNAL_SERVER_ERROR => grpc::code::INTERNAL,
+        StatusCode::GATEWAY_TIMEOUT => grpc::code::DEADLINE_EXCEEDED,
+        _ => grpc::code::UNAVAILABLE,
     }
 }
 

@@ -10,7 +10,8 @@ use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response};
 use http_body::{Body, Frame, SizeHint};
 use tokio::time::Instant;
-use tower_weir::{BreakerPermit, BreakerState};
+use tower_weir::BreakerState;
+use tower_weir::circuit_breaker::BreakerPermit;
 use tower_weir_core::Outcome;
 
 use super::Replay;

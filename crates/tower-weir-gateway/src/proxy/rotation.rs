@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use tower_weir::BreakerPermit;
+use tower_weir::circuit_breaker::BreakerPermit;
 
 use crate::upstream::Upstream;
 

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use http::Response;
+use tower_weir::rate_limit::RateLimitBuilder;
+use tower_weir::redis::Sharing;
 use tower_weir::{
     BandwidthLayer, Caller, CircuitBreakerLayer, ConcurrencyLayer, KeyedRateLimiter, Limit,
-    LoadShedLayer, Mock, MockLayer, Monitor, Outcome, Rate, RateLimitBuilder, RateLimitLayer,
-    RateLimiter, RedisStore, Sharing, key,
+    LoadShedLayer, Mock, MockLayer, Monitor, Outcome, Rate, RateLimitLayer, RateLimiter,
+    RedisStore, key,
 };
 
 use crate::case::{Case, Kind};

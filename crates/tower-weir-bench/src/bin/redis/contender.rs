@@ -12,7 +12,8 @@ use redis::io::tcp::TcpSettings;
 use redis::{AsyncConnectionConfig, ConnectionInfo, Script};
 use tower::util::ServiceFn;
 use tower::{Layer, Service, service_fn};
-use tower_weir::{Limit, OnOutage, RateLimit, RateLimitHandle, RateLimitLayer, RedisStore};
+use tower_weir::rate_limit::{RateLimit, RateLimitHandle};
+use tower_weir::{Limit, OnOutage, RateLimitLayer, RedisStore};
 use tower_weir_core::Admission;
 
 /// A token bucket in as few commands as there can be.
