@@ -1,11 +1,17 @@
-//! The body of the gateway's responses.
+//! The body of the gateway's responses, and the ways in which a request's body can fail.
 
+use std::error::Error;
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use axum::BoxError;
 use bytes::Bytes;
+use http::StatusCode;
 use http_body::{Body, Frame, SizeHint};
+use http_body_util::LengthLimitError;
+
+use crate::problem::Problem;
 
 /// The body of a response from the gateway.
 #[derive(Debug)]
@@ -70,4 +76,42 @@ impl Body for ResponseBody {
             Kind::Streamed(body) => body.size_hint(),
         }
     }
+}
+
+/// Why a client's request body could not be read to its end.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum BadUpload {
+    Stalled,
+    TooLarge,
+    Incomplete,
+}
+
+impl BadUpload {
+    pub(crate) fn of(error: &(dyn Error + 'static)) -> Self {
+        if causes(error).any(|cause| cause.is::<LengthLimitError>()) {
+            Self::TooLarge
+        } else if has_io_cause(error, io::ErrorKind::TimedOut) {
+            Self::Stalled
+        } else {
+            Self::Incomplete
+        }
+    }
+
+    pub(crate) fn problem(self) -> Problem {
+        match self {
+            Self::Stalled => Problem(StatusCode::REQUEST_TIMEOUT, "the request body stalled"),
+            Self::TooLarge => {
+                Problem(StatusCode::PAYLOAD_TOO_LARGE, "the request body is too large")
+            }
+            Self::Incomplete => Problem(StatusCode::BAD_REQUEST, "the request body is incomplete"),
+        }
+    }
+}
+
+fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
+}
+
+pub(crate) fn has_io_cause(error: &(dyn Error + 'static), kind: io::ErrorKind) -> bool {
+    causes(error).any(|cause| cause.downcast_ref().map(io::Error::kind) == Some(kind))
 }

@@ -15,10 +15,10 @@ use tower_weir::policy::Policy;
 use tower_weir::{Monitor, PolicyLayer};
 use tower_weir_config::{Gateway as Settings, Live, PolicyError, PolicyFile, WatchList, Watcher};
 
-use crate::admin::Admin;
 use crate::plan::{Plan, tls_files};
 use crate::reload::Reloader;
 use crate::route::{Edits, Router};
+use crate::server::Admin;
 use crate::tls::Identity;
 use crate::{Server, proxy};
 

@@ -15,21 +15,26 @@
 //! ```
 //!
 //! A request goes from the `server` through the policy's layers to a `route`, whose `proxy` tries
-//! one `upstream` after another.
+//! one endpoint of its `upstream`s after another. Each of these modules imports only those after
+//! it, and the single files beside them hold what they share.
 
-mod admin;
 mod body;
+mod descriptors;
+mod extensions;
 mod gateway;
+mod headers;
 mod plan;
 mod problem;
 mod proxy;
 mod reload;
+mod replay;
 mod request_check;
 mod route;
 mod server;
 mod signal;
-mod sparse_log;
 mod stream;
+mod target;
+mod throttled_log;
 mod tls;
 mod upstream;
 

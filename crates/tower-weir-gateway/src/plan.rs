@@ -50,13 +50,13 @@ impl Plan {
         let mut builder = route::Builder::new(file, &mut upstreams);
         let router = builder.router()?;
         let by_name =
-            builder.watched.iter().map(|upstream| (&upstream.name, &upstream.health_report));
+            builder.watched.iter().map(|upstream| (upstream.name(), upstream.health_report()));
         let by_name: BTreeMap<_, _> = by_name.collect();
         Ok(Self {
             router,
             response_headers: Edits::new(&settings.response_headers, source)?.map(Arc::new),
             identity: identity.transpose()?,
-            upstream_health: by_name.into_values().cloned().collect(),
+            upstream_health: by_name.into_values().collect(),
             findings: Findings {
                 unreachable: route::unreachable(file).collect(),
                 mock_warnings: builder.mocks.iter().flat_map(|(_, mock)| mock.warnings()).collect(),

@@ -26,23 +26,29 @@ impl Problem {
         if status == StatusCode::SERVICE_UNAVAILABLE {
             headers.insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
-        let (code, title) = (status.as_u16(), status.canonical_reason().unwrap_or_default());
-        let json = format!(r#"{{"title":"{title}","status":{code},"detail":"{detail}"}}"#);
-        *response.body_mut() = ResponseBody::whole(json);
+        *response.body_mut() = ResponseBody::whole(json(status, detail));
         *response.status_mut() = status;
         response
     }
 
-    fn grpc_status(self) -> u16 {
+    pub(crate) fn grpc_status(self) -> u16 {
         const CANCELLED: u16 = 1;
         const DEADLINE_EXCEEDED: u16 = 4;
+        const RESOURCE_EXHAUSTED: u16 = 8;
         const UNIMPLEMENTED: u16 = 12;
         const UNAVAILABLE: u16 = 14;
         match self.0 {
             StatusCode::NOT_FOUND | StatusCode::NOT_IMPLEMENTED => UNIMPLEMENTED,
             StatusCode::GATEWAY_TIMEOUT => DEADLINE_EXCEEDED,
+            StatusCode::PAYLOAD_TOO_LARGE => RESOURCE_EXHAUSTED,
             status if status.is_client_error() => CANCELLED,
             _ => UNAVAILABLE,
         }
     }
+}
+
+/// An `application/problem+json` body (RFC 9457).
+pub(crate) fn json(status: StatusCode, detail: &str) -> String {
+    let title = status.canonical_reason().unwrap_or_default();
+    serde_json::json!({ "title": title, "status": status.as_u16(), "detail": detail }).to_string()
 }

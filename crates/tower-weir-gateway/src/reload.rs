@@ -18,7 +18,7 @@ pub(crate) struct Reloader {
     upstreams: Registry,
     identity: Option<Arc<Identity>>,
     at_start: Settings,
-    /// Made for the first upstream that can be left out, as a monitor has a thread.
+    /// Made for the first upstream that can be ejected, as a monitor has a thread.
     shown_upstreams: Option<RuleSource>,
 }
 
@@ -81,6 +81,7 @@ impl Reloader {
             shown.replace(plan.upstream_health, []);
         }
         self.upstreams = plan.upstreams;
+        self.upstreams.start_health_checks();
     }
 }
 

@@ -8,7 +8,7 @@ use std::num::{NonZeroU16, NonZeroU32};
 use serde::{Deserialize, Deserializer, de};
 
 pub use self::route::{HeaderEdits, Health, Protocol, Route, RouteFallback};
-pub use self::values::{Address, HeaderSize, Timeout, UpstreamUrl};
+pub use self::values::{Address, CheckPath, HeaderSize, Timeout, UpstreamUrl};
 use crate::{FilePath, Located, Time};
 
 const MAX_THREADS: u16 = 1024;
@@ -45,6 +45,8 @@ table! {
         pub idle_timeout: Option<Timeout>,
         /// The time that a client may hold up a body, either way. Default: `60s`.
         pub stall_timeout: Option<Timeout>,
+        /// How long requests are still served at shutdown, while `/healthz` is 503. Default: none.
+        pub drain_delay: Option<Time>,
         /// The time that requests have to finish at shutdown. Default: `20s`.
         pub drain_timeout: Option<Time>,
         /// Changes to every response, refusals included.

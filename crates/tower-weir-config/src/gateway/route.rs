@@ -2,10 +2,10 @@
 
 use std::num::NonZeroU32;
 
-use super::{Timeout, UpstreamUrl};
+use super::{CheckPath, Timeout, UpstreamUrl};
 use crate::{
     FilePath, FixedResponse, HeaderName, Headers, List, Located, Method, MockSource, OneOrMore,
-    Share, Status,
+    Share, Status, Time,
 };
 
 table! {
@@ -13,7 +13,7 @@ table! {
     pub struct Route: Match {
         /// Takes only this share of the requests that match, and leaves the rest to later routes.
         pub share: Option<Share>,
-        /// The servers that take turns to answer.
+        /// The servers that share the requests.
         #[serde(default)]
         pub upstream: OneOrMore<UpstreamUrl>,
         /// A fixed answer.
@@ -41,7 +41,7 @@ table! {
         pub tries: Option<NonZeroU32>,
         /// Retries, as a share of requests. Default: 0.2.
         pub retry_budget: Option<Share>,
-        /// When an upstream is left out, and for how long.
+        /// When an upstream is ejected, and how it returns.
         pub health: Option<Health>,
         /// What the upstreams speak. Default: HTTP/2 for gRPC calls, else HTTP/1.1.
         pub protocol: Option<Protocol>,
@@ -68,13 +68,19 @@ table! {
 }
 
 table! {
-    /// When one of several upstreams is left out.
-    #[derive(Copy, Default, Eq, Hash)]
+    /// When an upstream is ejected from its route, and how it returns.
+    #[derive(Default, Eq, Hash)]
     pub struct Health {
-        /// Failures in a row that leave it out. Default: 5.
+        /// A path to check each upstream at, such as `/healthz`. Default: no checks.
+        pub path: Option<CheckPath>,
+        /// The time between checks. Default: `2s`.
+        pub every: Option<Timeout>,
+        /// Failed requests in a row that eject it. Default: 5.
         pub failures: Option<NonZeroU32>,
         /// The time until a request probes it. Default: `5s`.
         pub open_for: Option<Timeout>,
+        /// The time in which one that returns grows to its full share. Default: `10s`.
+        pub slow_start: Option<Time>,
     }
 }
 

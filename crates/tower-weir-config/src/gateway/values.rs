@@ -6,7 +6,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use http::Uri;
-use http::uri::{Authority, Scheme};
+use http::uri::{Authority, PathAndQuery, Scheme};
 
 use crate::Time;
 
@@ -74,6 +74,21 @@ impl FromStr for HeaderSize {
         let bytes = unit.and_then(|unit| unit.checked_mul(number.trim().parse().ok()?));
         let bytes = bytes.filter(|bytes| (1000..=1 << 20).contains(bytes)).map(Self);
         bytes.ok_or_else(|| format!("{text:?} is not a size from \"1KiB\" to \"1MiB\""))
+    }
+}
+
+/// The path of a health check, perhaps with a query.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CheckPath(pub PathAndQuery);
+
+from_text!(CheckPath, "a path such as \"/healthz\"");
+
+impl FromStr for CheckPath {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let path = text.trim().parse().ok().filter(|_| text.trim().starts_with('/'));
+        path.map(Self).ok_or_else(|| format!("{text:?} is not a path such as \"/healthz\""))
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use tower_weir_core::key;
 
 /// A length of time with its unit, up to a year: `"250ms"`, `"1.5s"`, `"1m 30s"`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(pub Duration);
 
 from_text!(Time, "a time such as \"250ms\" or \"30s\"");

@@ -6,7 +6,7 @@ use tower_weir::{Rate, RateLimiter};
 
 /// The price of one retry.
 const RETRY: u32 = 1000;
-const MOST_SAVED: u32 = 100 * RETRY;
+const MAX_SAVED: u32 = 100 * RETRY;
 
 /// Each request earns a share of a retry. A small allowance besides covers thin traffic.
 pub(super) struct Budget {
@@ -28,7 +28,7 @@ impl Budget {
     #[inline]
     pub(super) fn earn(&self) {
         // A healthy route's budget is full, and then its threads only read it.
-        if self.saved.load(Relaxed) < MOST_SAVED {
+        if self.saved.load(Relaxed) < MAX_SAVED {
             self.saved.fetch_add(self.earned_by_request, Relaxed);
         }
     }

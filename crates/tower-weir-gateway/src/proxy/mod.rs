@@ -1,10 +1,9 @@
-//! Sending a request to a group of upstreams, and to the next of them where that is safe.
+//! Sending a request to one of a route's endpoints, and to another where a retry is safe.
 
+mod assignment;
+mod balancer;
 mod budget;
-mod headers;
-mod health;
-mod replay;
-mod rotation;
+mod forwarding;
 mod timing;
 mod tunnel;
 
@@ -12,84 +11,90 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Response;
+use http::header::{CONNECTION, HOST, UPGRADE};
 use http::request::Parts;
+use http::{HeaderValue, Response, StatusCode};
 use tower_weir_config::Route;
 use tower_weir_core::Outcome;
 
+use self::assignment::Assignment;
+use self::balancer::Balancer;
 use self::budget::Budget;
-use self::headers::Sender;
-pub(crate) use self::headers::{Forwarding, tokens};
-use self::health::Trial;
-pub(crate) use self::replay::{Reader, Replay};
-use self::rotation::Rotation;
+pub(crate) use self::forwarding::Forwarding;
 use self::timing::Timing;
 pub(crate) use self::timing::note_deadline;
-use crate::ResponseBody;
-use crate::server::{AnsweredBy, Logged};
-use crate::upstream::{Failure, Reply, Upstream};
+use crate::extensions::{AnsweredBy, Logged};
+use crate::replay::{Reader, Replay};
+use crate::upstream::{Endpoint, Failure, Observation, Received, Upstream};
+use crate::{ResponseBody, headers};
 
 pub(crate) struct Proxy {
-    rotation: Rotation,
+    balancer: Balancer,
     budget: Budget,
-    tries: u32,
+    tries: usize,
     timeout: Option<Duration>,
     try_timeout: Option<Duration>,
     preserve_host: Option<bool>,
 }
 
-/// How the last try went.
+/// How a request's tries went.
 pub(crate) struct Tried {
-    /// The upstream's, or the gateway's own if there was none.
+    /// An upstream's response, or the gateway's own error if there was none.
     pub(crate) response: Response<ResponseBody>,
     pub(crate) outcome: Outcome,
     /// Whether the upstream was dead or late, or answered with a 5xx or its like in gRPC.
     pub(crate) has_failed: bool,
     /// Whether any try may have had an effect.
-    pub(crate) may_have_run: bool,
+    may_have_run: bool,
+    is_from_upstream: bool,
 }
 
 impl Tried {
+    fn answered(response: Response<ResponseBody>) -> Self {
+        let (head, body) = response.into_parts();
+        let outcome = Outcome::of_head(&head);
+        let has_failed = outcome == Outcome::Failure || head.status.is_server_error();
+        let response = Response::from_parts(head, body);
+        Self { response, outcome, has_failed, may_have_run: true, is_from_upstream: true }
+    }
+
+    fn failed(failure: &Failure, request: &Parts) -> Self {
+        let outcome = failure.observation().outcome();
+        let mut response = failure.answer(&request.headers);
+        response.extensions_mut().insert(outcome);
+        Self {
+            response,
+            outcome,
+            has_failed: !failure.is_the_clients(),
+            may_have_run: !failure.never_ran(),
+            is_from_upstream: false,
+        }
+    }
+
     pub(crate) fn is_safe_to_resend(&self, request: &Parts) -> bool {
         !self.may_have_run || request.method.is_idempotent()
     }
 
-    fn new(result: Result<Response<ResponseBody>, Failure>, request: &Parts) -> Self {
-        let response = match result {
-            Ok(response) => response,
-            Err(failure) => {
-                let (mut response, outcome) =
-                    (failure.problem().answer(&request.headers), failure.outcome());
-                response.extensions_mut().insert(outcome);
-                let has_failed = !failure.is_the_clients();
-                return Self { response, outcome, has_failed, may_have_run: !failure.never_ran() };
-            }
-        };
-        let (head, body) = response.into_parts();
-        let outcome = Outcome::of_head(&head);
-        let has_failed = outcome == Outcome::Failure || head.status.is_server_error();
-        Self { response: Response::from_parts(head, body), outcome, has_failed, may_have_run: true }
+    /// This result, unless it is a 502 or 504 of ours and the `earlier` one has the app's own
+    /// error, which tells the client more.
+    pub(crate) fn or(self, earlier: Self) -> Self {
+        let may_have_run = self.may_have_run || earlier.may_have_run;
+        let says_less = self.has_failed && !self.is_from_upstream && earlier.is_from_upstream;
+        Self { may_have_run, ..if says_less { earlier } else { self } }
     }
 }
 
 impl Proxy {
-    /// There must be at least one upstream.
     pub(crate) fn new(upstreams: Vec<Arc<Upstream>>, route: &Route) -> Self {
-        let sets_host =
-            route.request_headers.set.iter().any(|(name, _)| name == http::header::HOST);
+        let sets_host = route.request_headers.set.iter().any(|(name, _)| name == HOST);
         Self {
-            rotation: Rotation::new(upstreams),
+            balancer: Balancer::new(upstreams),
             budget: Budget::new(route.retry_budget.map_or(0.2, |share| share.0)),
-            tries: route.tries.map_or(u32::MAX, u32::from),
+            tries: route.tries.map_or(usize::MAX, |tries| tries.get() as usize),
             timeout: route.timeout.map(|time| time.0),
             try_timeout: route.try_timeout.map(|time| time.0),
             preserve_host: if sets_host { Some(true) } else { route.preserve_host },
         }
-    }
-
-    /// The upstreams whose health decides whether they are used.
-    pub(crate) fn watched_upstreams(&self) -> &[Arc<Upstream>] {
-        self.rotation.watched()
     }
 
     pub(crate) async fn send(
@@ -100,76 +105,121 @@ impl Proxy {
     ) -> Tried {
         self.budget.earn();
         let mut timing = Timing::start(request, self.timeout, self.try_timeout);
-        let (mut pick, mut others) = self.rotation.first();
-        let (mut tries, mut may_have_run) = (0, false);
+        if !self.balancer.is_resolved() {
+            timing.limit(body, Box::pin(self.balancer.resolve()).as_mut()).await;
+        }
+        let Some(mut assignment) = self.balancer.first(request, body) else {
+            return Tried::failed(&Failure::Unresolved, request);
+        };
+        let mut visited = Vec::new();
+        let mut earlier = None::<Box<Tried>>;
         loop {
-            let (upstream, permit) = pick;
-            let (trial, mut sent) = (Trial::new(upstream, body, permit), false);
-            let result = {
-                let attempt = pin!(self.attempt(upstream, request, body, reader, &mut sent));
-                timing.limit(body, attempt).await
-            };
-            let result = result.unwrap_or_else(|| Err(timing.expiry(sent)));
-            let result = result.map_err(|failure| body.failure().unwrap_or(failure));
-            if let Err(failure) = &result
-                && !failure.is_the_clients()
-            {
-                upstream.warnings.warn(format_args!("{}: {failure}", upstream.name));
-            }
-            let trial =
-                Some(trial).filter(|_| !result.as_ref().is_err_and(Failure::is_the_clients));
-            let mut tried = Tried::new(result, request);
-            if let Some(trial) = trial {
-                trial.settle(tried.outcome, tried.response.body_mut());
-            }
-            // A try that never ran has loaded no one, so the next one costs nothing.
+            let endpoint = assignment.endpoint().clone();
+            let mut tried = self.try_once(assignment, request, body, reader, &timing).await;
+            // A try that never ran has loaded no one, so the next one is not charged to the budget.
             let is_free = !tried.may_have_run;
-            may_have_run |= tried.may_have_run;
-            (tried.may_have_run, tries) = (may_have_run, tries + 1);
-
-            if tried.has_failed
-                && tries < self.tries
-                && tried.is_safe_to_resend(request)
-                && timing.start_retry(body)
-                && let Some(next) = others.next(!may_have_run)
-                && (is_free || self.budget.spend())
-                && let Some(from_start) = body.reader()
-            {
-                (pick, reader) = (next, from_start);
-                continue;
+            if let Some(earlier) = earlier.take() {
+                tried = tried.or(*earlier);
             }
-            if request.extensions.get::<Logged>().is_some() {
-                tried.response.extensions_mut().insert(AnsweredBy(upstream.name.clone()));
+            if !tried.has_failed {
+                return tried;
             }
-            return tried;
+            visited.push(endpoint);
+            let retry = if visited.len() >= self.tries {
+                Err("`tries` is used up")
+            } else if !tried.is_safe_to_resend(request) {
+                Err("it may have run, and its method is not idempotent")
+            } else if !timing.start_retry(body) {
+                Err("its time is up")
+            } else if !self.balancer.has_other(&visited, tried.is_from_upstream) {
+                Err("no other upstream is left")
+            } else if !is_free && !self.budget.spend() {
+                Err("`retry_budget` is used up")
+            } else {
+                body.reader().ok_or("its body is too large to keep")
+            };
+            reader = match retry {
+                Ok(from_start) => from_start,
+                Err(reason) => {
+                    tracing::debug!(reason, "the request is not retried");
+                    return tried;
+                }
+            };
+            assignment = match self.balancer.next(&visited, tried.is_from_upstream, body) {
+                Some(next) => next,
+                None => return tried,
+            };
+            earlier = Some(Box::new(tried));
         }
     }
 
-    /// One try. If it meets a connection that is closing, it starts once more on a new one.
-    async fn attempt(
+    /// One try within its time. The endpoint's health learns how it went.
+    async fn try_once(
         &self,
-        upstream: &Arc<Upstream>,
+        assignment: Assignment,
+        request: &mut Parts,
+        body: &Replay,
+        reader: Reader,
+        timing: &Timing,
+    ) -> Tried {
+        let endpoint = assignment.endpoint();
+        let mut sent = false;
+        let result = {
+            let exchange = pin!(self.exchange(endpoint, request, body, reader, &mut sent));
+            timing.limit(body, exchange).await
+        };
+        let (mut tried, observation) = match result.unwrap_or_else(|| Err(timing.expiry(sent))) {
+            Ok(response) => {
+                tracing::debug!(%endpoint, status = response.status().as_u16(), "answered");
+                let tried = Tried::answered(response);
+                let observation = Observation::of_response(tried.outcome);
+                (tried, Some(observation))
+            }
+            Err(failure) => {
+                let failure = body.failure().map_or(failure, Failure::Upload);
+                tracing::debug!(%endpoint, %failure, "the try failed");
+                let is_the_upstreams = !failure.is_the_clients();
+                if is_the_upstreams {
+                    endpoint.warn(&failure);
+                }
+                (Tried::failed(&failure, request), is_the_upstreams.then(|| failure.observation()))
+            }
+        };
+        if request.extensions.get::<Logged>().is_some() {
+            tried.response.extensions_mut().insert(AnsweredBy(endpoint.upstream_name().clone()));
+        }
+        if let Some(observation) = observation {
+            assignment.finish(observation, tried.response.body_mut());
+        }
+        tried
+    }
+
+    /// Sends the request. If it meets a connection that is closing, it starts once more on a new one.
+    async fn exchange(
+        &self,
+        endpoint: &Arc<Endpoint>,
         request: &mut Parts,
         body: &Replay,
         mut reader: Reader,
         sent: &mut bool,
     ) -> Result<Response<ResponseBody>, Failure> {
         let is_idempotent = request.method.is_idempotent();
-        let mut idle = upstream.idle_link(request, is_idempotent && body.is_empty());
+        let mut idle = endpoint.idle_connection(request, is_idempotent && body.is_empty());
         let mut is_first = true;
         loop {
-            let link = match idle.take() {
-                Some(link) => link,
-                None => Box::pin(upstream.link(request)).await?,
+            let connection = match idle.take() {
+                Some(connection) => connection,
+                None => Box::pin(endpoint.connect(request)).await?,
             };
             timing::pass_deadline_on(request)?;
             *sent = true;
-            let failure = match upstream.send(link, request, self.preserve_host, reader).await {
-                Ok(Reply::Switched(switched)) => {
+            let target = endpoint.target(request, self.preserve_host);
+            let failure = match endpoint.send(connection, request, target, reader).await {
+                Ok(Received::Switched(switched)) => {
                     return tunnel::open(request, switched.0, switched.1);
                 }
-                Ok(Reply::Response(mut response)) => {
-                    headers::drop_unwanted(response.headers_mut(), Sender::Trusted);
+                Ok(Received::Response(mut response)) => {
+                    drop_last_hop(&mut response);
                     return Ok(response);
                 }
                 Err(failure) => failure,
@@ -181,5 +231,20 @@ impl Proxy {
                 );
             reader = starts_again.then(|| body.reader()).flatten().ok_or(failure)?;
         }
+    }
+}
+
+/// Removes a response's hop-by-hop fields, but for the `Upgrade` that a 101 or a 426 must have.
+#[inline]
+fn drop_last_hop<B>(response: &mut Response<B>) {
+    let names_protocols =
+        matches!(response.status(), StatusCode::SWITCHING_PROTOCOLS | StatusCode::UPGRADE_REQUIRED);
+    let headers = response.headers_mut();
+    let protocols: Vec<_> =
+        if names_protocols { headers.get_all(UPGRADE).iter().cloned().collect() } else { vec![] };
+    headers::remove_hop_by_hop_and(headers, |_| false);
+    for protocol in protocols {
+        headers.insert(CONNECTION, HeaderValue::from_static("upgrade"));
+        headers.append(UPGRADE, protocol);
     }
 }

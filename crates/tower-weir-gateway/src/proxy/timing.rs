@@ -10,7 +10,7 @@ use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep_until};
 use tower_weir_core::grpc;
 
-use super::replay::{Progress, Replay};
+use crate::replay::{Progress, Replay};
 use crate::upstream::Failure;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -64,7 +64,7 @@ impl Timing {
     /// Whose time it was that ran out.
     pub(super) fn expiry(&self, sent: bool) -> Failure {
         let has_passed = self.caller_deadline.is_some_and(|deadline| deadline <= Instant::now());
-        if has_passed { Failure::CallerDeadline } else { Failure::Late { sent } }
+        if has_passed { Failure::CallerDeadline } else { Failure::TimedOut { sent } }
     }
 
     /// Starts the clock of another try, unless the request's time is up.

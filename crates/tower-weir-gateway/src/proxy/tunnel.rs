@@ -1,25 +1,30 @@
 //! Bytes both ways after an upgrade, as for WebSocket.
 
 use std::io;
-use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
-use http::header::{CONNECTION, UPGRADE};
+use http::Response;
+use http::header::UPGRADE;
 use http::request::Parts;
-use http::{HeaderValue, Response};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use hyper::upgrade::{OnUpgrade, Upgraded};
 use hyper_util::rt::TokioIo;
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, copy, split};
-use tokio::time::timeout;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, split};
+use tokio::sync::SetOnce;
+use tokio::time::{sleep, timeout};
 
-use super::headers::{self, Sender};
 use crate::ResponseBody;
 use crate::stream::Stream;
 use crate::upstream::Failure;
+
+/// Once one side has closed, the tunnel ends when the other has been silent for this long. A
+/// half-close looks the same as a close, so only data that keeps coming shows that it is in use.
+const HALF_CLOSED_TIMEOUT: Duration = Duration::from_secs(2);
+/// While the upstream does not read, nor do we, and a client's close would go unseen for ever.
+const UPSTREAM_WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Joins the client to an upstream that has answered 101.
 pub(super) fn open(
@@ -27,14 +32,12 @@ pub(super) fn open(
     mut response: Response<()>,
     upstream: Stream,
 ) -> Result<Response<ResponseBody>, Failure> {
-    let asked = request.extensions.remove::<OnUpgrade>();
-    let asked = asked.filter(|_| request.headers.contains_key(UPGRADE));
-    let (Some(client), Some(protocol)) = (asked, response.headers().get(UPGRADE).cloned()) else {
+    let both_agree =
+        request.headers.contains_key(UPGRADE) && response.headers().contains_key(UPGRADE);
+    let Some(client) = request.extensions.remove::<OnUpgrade>().filter(|_| both_agree) else {
         return Err(Failure::broken("a 101 that was not asked for, or that names no protocol"));
     };
-    headers::drop_unwanted(response.headers_mut(), Sender::Trusted);
-    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("upgrade"));
-    response.headers_mut().insert(UPGRADE, protocol);
+    super::drop_last_hop(&mut response);
     let tunnel = tokio::spawn(async move {
         if let Ok(client) = client.await {
             relay(client, upstream).await;
@@ -45,23 +48,47 @@ pub(super) fn open(
     Ok(response.map(|()| ResponseBody::streamed(StreamBody::new(until_closed))))
 }
 
-/// A client that has finished may go on listening. One whose upstream has finished must leave.
 async fn relay(client: Upgraded, upstream: Stream) {
-    const TIME_TO_LEAVE: Duration = Duration::from_secs(2);
     let (from_client, to_client) = split(TokioIo::new(client));
     let (from_upstream, to_upstream) = split(upstream);
-    let mut up = pin!(pour(from_client, to_upstream));
-    let mut down = pin!(pour(from_upstream, to_client));
-    tokio::select! {
-        poured = &mut up => match poured {
-            Ok(()) => drop(down.await),
-            Err(_) => drop(timeout(TIME_TO_LEAVE, down).await),
-        },
-        _ = &mut down => drop(timeout(TIME_TO_LEAVE, up).await),
-    }
+    let half_closed = SetOnce::new();
+    let up = async {
+        _ = copy(from_client, to_upstream, UPSTREAM_WRITE_TIMEOUT, &half_closed).await;
+        _ = half_closed.set(());
+    };
+    let down = async {
+        // The client's socket enforces `stall_timeout` by itself.
+        _ = copy(from_upstream, to_client, Duration::MAX, &half_closed).await;
+        _ = half_closed.set(());
+    };
+    tokio::join!(up, down);
 }
 
-async fn pour(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin) -> io::Result<()> {
-    copy(&mut from, &mut to).await?;
-    to.shutdown().await
+/// Copies one direction to its end, and passes the close on.
+async fn copy(
+    mut from: impl AsyncRead + Unpin,
+    mut to: impl AsyncWrite + Unpin,
+    write_timeout: Duration,
+    half_closed: &SetOnce<()>,
+) -> io::Result<()> {
+    let mut buffer = vec![0; 8 << 10];
+    loop {
+        let silence = async {
+            half_closed.wait().await;
+            sleep(HALF_CLOSED_TIMEOUT).await;
+        };
+        let length = tokio::select! {
+            biased;
+            read = from.read(&mut buffer) => read.unwrap_or(0),
+            () = silence => 0,
+        };
+        if length == 0 {
+            return timeout(write_timeout, to.shutdown()).await?;
+        }
+        let write = async {
+            to.write_all(&buffer[..length]).await?;
+            to.flush().await
+        };
+        timeout(write_timeout, write).await??;
+    }
 }

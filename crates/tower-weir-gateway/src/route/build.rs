@@ -20,13 +20,20 @@ pub(crate) struct Builder<'a> {
     upstreams: &'a mut Registry,
     /// Routes that name the same mock share it.
     pub(crate) mocks: Vec<(MockSource, Mock)>,
-    /// The upstreams that can be left out.
+    /// The upstreams that can be ejected.
     pub(crate) watched: Vec<Arc<Upstream>>,
+    forwarding: Forwarding,
 }
 
 impl<'a> Builder<'a> {
     pub(crate) fn new(file: &'a PolicyFile, upstreams: &'a mut Registry) -> Self {
-        Self { file, upstreams, mocks: Vec::new(), watched: Vec::new() }
+        Self {
+            file,
+            upstreams,
+            mocks: Vec::new(),
+            watched: Vec::new(),
+            forwarding: Forwarding::new(file),
+        }
     }
 
     pub(crate) fn router(&mut self) -> Result<Router, PolicyError> {
@@ -62,7 +69,7 @@ impl<'a> Builder<'a> {
             share: table.share.map(|share| share.0),
             rewrite: Rewrite::new(table)
                 .map_err(|(key, problem)| source.error_in(table, key, problem))?,
-            forwarding: Forwarding::new(self.file),
+            forwarding: self.forwarding.clone(),
             request_headers: Edits::new(&table.request_headers, source)?,
             answerer,
             fallback: table
@@ -102,12 +109,13 @@ impl<'a> Builder<'a> {
     fn proxy(&mut self, urls: &[UpstreamUrl], table: &Table) -> Result<Answerer, PolicyError> {
         let source = &self.file.source;
         let upstreams = urls.iter().map(|url| self.upstreams.get(url, table, source));
-        let upstreams = upstreams.collect::<Result<_, _>>().map_err(|problem| {
+        let upstreams = upstreams.collect::<Result<Vec<_>, _>>().map_err(|problem| {
             source.error_in(table, if table.ca.is_some() { "ca" } else { "upstream" }, problem)
         })?;
-        let proxy = Proxy::new(upstreams, table);
-        self.watched.extend_from_slice(proxy.watched_upstreams());
-        Ok(Answerer::Proxy(proxy))
+        let has_peers = upstreams.len() > 1;
+        let watched = upstreams.iter().filter(|it| has_peers || it.is_named() || it.is_checked());
+        self.watched.extend(watched.cloned());
+        Ok(Answerer::Proxy(Proxy::new(upstreams, table)))
     }
 
     fn mock(&mut self, wanted: &MockSource, table: &Table) -> Result<Answerer, PolicyError> {
@@ -137,6 +145,9 @@ fn pointless_key(route: &config::Route) -> Option<(&'static str, &'static str)> 
     ];
     if route.respond.as_ref().is_some_and(|fixed| !fixed.method.is_empty()) {
         return Some(("respond", "`method` belongs beside it, in the route"));
+    }
+    if route.health.as_ref().is_some_and(|health| health.every.is_some() && health.path.is_none()) {
+        return Some(("health", "`every` needs the `path` to check, such as \"/healthz\""));
     }
     let (key, _) =
         for_upstreams.into_iter().find(|&(_, is_set)| is_set && route.upstream.is_empty())?;

@@ -18,7 +18,8 @@ pub(crate) use self::edits::Edits;
 use self::rewrite::Rewrite;
 pub use self::router::Router;
 use crate::ResponseBody;
-use crate::proxy::{Forwarding, Proxy, Reader, Replay, Tried};
+use crate::proxy::{Forwarding, Proxy, Tried};
+use crate::replay::{Reader, Replay};
 
 struct Route {
     share: Option<f64>,
@@ -112,10 +113,16 @@ impl Fallback {
             _ => body.reader(),
         };
         let Some(reader) = reader else { return failed.response };
-        drop(failed.response);
-        let mut response = self.answerer.answer(request, body, reader).await;
+        let outcome = failed.outcome;
+        let mut response = match &self.answerer {
+            Answerer::Proxy(proxy) => proxy.send(request, body, reader).await.or(failed).response,
+            other => {
+                drop(failed);
+                other.answer(request, body, reader).await
+            }
+        };
         // So that the policy's breakers and shedders judge what happened, and not what hides it.
-        response.extensions_mut().insert(failed.outcome);
+        response.extensions_mut().insert(outcome);
         response
     }
 }

@@ -9,25 +9,19 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use http::request::Parts;
-use http::{Extensions, Method, StatusCode, Version};
+use http::{Extensions, Method, Request, StatusCode, Version};
 use serde_json::json;
 use tokio::sync::oneshot;
 use tower_weir_config::LogFormat;
 use tower_weir_core::Refusal;
 
+use crate::extensions::{AnsweredBy, Logged};
+
 /// Lines that may wait for a slow reader. Past this they are dropped: requests never wait.
 const BACKLOG: usize = 16_384;
-const LONGEST_PATH: usize = 2048;
+const MAX_PATH: usize = 2048;
 /// What nginx logs for a client that left before its answer.
 const CLIENT_LEFT: u16 = 499;
-
-/// A request extension that asks for [`AnsweredBy`].
-#[derive(Clone, Copy)]
-pub(crate) struct Logged;
-
-/// A response extension: the upstream that was tried last.
-#[derive(Clone)]
-pub(crate) struct AnsweredBy(pub(crate) Arc<str>);
 
 #[derive(Clone)]
 pub(super) struct AccessLog {
@@ -49,15 +43,15 @@ struct Line {
     refusal: Option<Refusal>,
 }
 
-/// A line in the making. Dropping it writes it.
-pub(super) struct Entry {
+/// The line of a request that is under way. Dropping it writes it.
+pub(super) struct PendingLine {
     line: Option<Line>,
     started: Instant,
     log: AccessLog,
 }
 
 impl AccessLog {
-    /// The receiver hears when the log and its entries are gone, and all is written.
+    /// The receiver hears when the log and its pending lines are gone, and all is written.
     pub(super) fn start(format: LogFormat) -> io::Result<(Self, oneshot::Receiver<()>)> {
         let (lines, queue) = sync_channel(BACKLOG);
         let log = Self { lines, dropped: Arc::default() };
@@ -72,13 +66,13 @@ impl AccessLog {
         Ok((log, written))
     }
 
-    pub(super) fn begin(&self, request: &mut Parts, peer: SocketAddr) -> Box<Entry> {
+    pub(super) fn begin(&self, request: &mut Parts, peer: SocketAddr) -> Box<PendingLine> {
         request.extensions.insert(Logged);
         let line = Line {
             time: SystemTime::now(),
             peer: peer.ip().to_canonical(),
             method: request.method.clone(),
-            path: request.uri.path().chars().take(LONGEST_PATH).collect(),
+            path: request.uri.path().chars().take(MAX_PATH).collect(),
             version: request.version,
             status: CLIENT_LEFT,
             bytes: 0,
@@ -86,11 +80,17 @@ impl AccessLog {
             upstream: None,
             refusal: None,
         };
-        Box::new(Entry { line: Some(line), started: Instant::now(), log: self.clone() })
+        Box::new(PendingLine { line: Some(line), started: Instant::now(), log: self.clone() })
+    }
+
+    /// Logs a request that could not be parsed, with `-` for its method.
+    pub(super) fn unparsed(&self, peer: SocketAddr, status: StatusCode) {
+        let Ok(request) = Request::builder().method("-").body(()) else { return };
+        self.begin(&mut request.into_parts().0, peer).answered(status, &Extensions::new());
     }
 }
 
-impl Entry {
+impl PendingLine {
     pub(super) fn answered(&mut self, status: StatusCode, extensions: &Extensions) {
         if let Some(line) = &mut self.line {
             line.status = status.as_u16();
@@ -106,7 +106,7 @@ impl Entry {
     }
 }
 
-impl Drop for Entry {
+impl Drop for PendingLine {
     fn drop(&mut self) {
         let Some(line) = self.line.take() else { return };
         if self.log.lines.try_send(Line { took: self.started.elapsed(), ..line }).is_err() {

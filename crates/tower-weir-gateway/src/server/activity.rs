@@ -9,17 +9,37 @@ use std::time::Duration;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep};
 
-#[derive(Default)]
+use super::connections::Connections;
+
 pub(super) struct Activity {
+    connections: Arc<Connections>,
     begun: AtomicUsize,
     ended: AtomicUsize,
     /// Part of a response is waiting for room in the socket.
     pub(super) write_blocked: AtomicBool,
     /// The rest of an HTTP/1 request's body is still to come, and nobody will read it.
     pub(super) body_abandoned: AtomicBool,
+    /// hyper is parsing the connection as HTTP/1, which stops at an upgrade.
+    pub(super) is_http1: AtomicBool,
 }
 
 impl Activity {
+    pub(super) fn new(connections: Arc<Connections>) -> Self {
+        Self {
+            connections,
+            begun: AtomicUsize::new(0),
+            ended: AtomicUsize::new(0),
+            write_blocked: AtomicBool::new(false),
+            body_abandoned: AtomicBool::new(false),
+            is_http1: AtomicBool::new(false),
+        }
+    }
+
+    /// Whether an HTTP/1 connection can take another request after this one.
+    pub(super) fn may_keep_alive(&self) -> bool {
+        !self.body_abandoned.load(Relaxed) && self.connections.keeps_alive()
+    }
+
     /// A number that grows with every request.
     pub(super) fn served(&self) -> usize {
         self.ended.load(Relaxed)
@@ -27,6 +47,12 @@ impl Activity {
 
     pub(super) fn is_idle(&self) -> bool {
         self.begun.load(Relaxed) == self.served() && !self.write_blocked.load(Relaxed)
+    }
+
+    /// Whether the next bytes from the client can only belong to an HTTP/1 request's head.
+    #[inline]
+    pub(super) fn awaits_http1_head(&self) -> bool {
+        self.is_idle() && self.is_http1.load(Relaxed) && !self.body_abandoned.load(Relaxed)
     }
 }
 
@@ -51,22 +77,23 @@ impl Drop for Busy {
 }
 
 /// Notices that a connection has gone quiet, without touching a timer for each request.
-pub(super) struct Lull {
+pub(super) struct IdleTimer {
     activity: Arc<Activity>,
     period: Duration,
     timer: Pin<Box<Sleep>>,
     is_armed: bool,
     seen_ended: usize,
     quiet_for: Duration,
-    /// Looking less often, because a long request is under way.
-    dozing: bool,
+    /// Whether it checks less often, because a long request is under way.
+    is_slowed: bool,
 }
 
-impl Lull {
-    const DOZE: Duration = Duration::from_secs(5);
+impl IdleTimer {
+    const SLOW_PERIOD: Duration = Duration::from_secs(5);
 
     pub(super) fn new(activity: Arc<Activity>, period: Duration) -> Self {
-        let (timer, seen_ended) = (Box::pin(sleep(period)), activity.ended.load(Relaxed));
+        let timer = Box::pin(sleep(period));
+        let seen_ended = activity.served();
         Self {
             activity,
             period,
@@ -74,16 +101,17 @@ impl Lull {
             is_armed: false,
             seen_ended,
             quiet_for: Duration::ZERO,
-            dozing: false,
+            is_slowed: false,
         }
     }
 
-    /// Ready after each whole period in which nothing happened, with the length of the lull.
+    /// Ready after each whole period in which nothing happened, with the time since anything did.
     #[inline]
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Duration> {
         loop {
             let (ended, idle) = (self.activity.served(), self.activity.is_idle());
-            let woken = idle && self.dozing;
+            // A long request has just ended, so a new period starts at once.
+            let woken = idle && self.is_slowed;
             if !woken {
                 // The task's waker never changes, so a timer that has it needs no more polls.
                 if std::mem::replace(&mut self.is_armed, true) && !self.timer.is_elapsed() {
@@ -92,8 +120,8 @@ impl Lull {
                 ready!(pin!(unconstrained(self.timer.as_mut())).poll(cx));
             }
             let unchanged = std::mem::replace(&mut self.seen_ended, ended) == ended;
-            self.dozing = unchanged && !idle;
-            let pause = if self.dozing { Self::DOZE } else { self.period };
+            self.is_slowed = unchanged && !idle;
+            let pause = if self.is_slowed { Self::SLOW_PERIOD } else { self.period };
             self.timer.as_mut().reset(Instant::now() + pause);
             self.is_armed = false;
             if unchanged && idle && !woken {

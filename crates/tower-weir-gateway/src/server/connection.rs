@@ -14,39 +14,39 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
+use super::connections::Registration;
 use super::exchange::{App, Exchanges};
-use super::seats::Seat;
 use super::socket::Socket;
 use super::{Shared, http1, http2};
 use crate::stream::Stream;
 
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0";
 
-/// How long a client that owes a request has left once its seat is wanted.
+/// How long a connection that has not finished its request head is spared from eviction.
 pub(super) const GRACE: Duration = Duration::from_secs(1);
 
 /// What a client with no request under way is doing, and since when.
 #[derive(Clone, Copy)]
 enum Client {
     Idle(Instant),
-    /// It has connected or begun a request, and owes the rest of the head.
-    Owing(Instant),
+    /// It has connected or begun a request, and the rest of the head is still to come.
+    AwaitingHead(Instant),
 }
 
 /// Ends with the connection. It returns an `Option` only so that `?` can end it.
 pub(super) async fn serve(
     tcp: TcpStream,
     peer: SocketAddr,
-    seat: Seat,
+    registration: Registration,
     app: impl App,
     shared: Arc<Shared>,
 ) -> Option<()> {
-    let mut client = Client::Owing(Instant::now());
+    let mut client = Client::AwaitingHead(Instant::now());
     let stream = match &shared.tls {
         None => Stream::plain(tcp),
         Some(tls) => Stream::tls(wait(Box::pin(tls.accept(tcp)), client, &shared).await?.ok()?),
     };
-    let mut socket = Socket::new(stream, seat, shared.limits.stall_timeout);
+    let mut socket = Socket::new(stream, registration, shared.limits.stall_timeout);
     let mut exchanges = Exchanges::new(app, peer, &socket, &shared);
     while HTTP2_PREFACE.starts_with(&socket.stream.unread) {
         read_more(&mut socket, client, &shared).await?;
@@ -55,20 +55,20 @@ pub(super) async fn serve(
         Box::pin(http2::serve(socket, exchanges, &shared)).await;
         return None;
     }
-    let mut is_brisk = false;
+    let mut is_hot = false;
     loop {
         let served_before = socket.activity.served();
         // Boxed in one expression, so that a parked task has no room for it.
         (socket, exchanges) =
-            Box::pin(http1::serve_until_quiet(socket, exchanges, &shared, is_brisk)).await?;
+            Box::pin(http1::serve_until_quiet(socket, exchanges, &shared, is_hot)).await?;
         let (parked, has_served) = (Instant::now(), socket.activity.served() != served_before);
         client = match client {
-            Client::Owing(since) if !has_served => Client::Owing(since),
+            Client::AwaitingHead(since) if !has_served => Client::AwaitingHead(since),
             _ if has_served && !has_part_of_a_head(&socket) => Client::Idle(parked),
-            _ => Client::Owing(parked),
+            _ => Client::AwaitingHead(parked),
         };
         read_more(&mut socket, client, &shared).await?;
-        is_brisk = parked.elapsed() < http1::BRISK;
+        is_hot = parked.elapsed() < http1::HOT_INTERVAL;
     }
 }
 
@@ -79,16 +79,16 @@ fn has_part_of_a_head(socket: &Socket) -> bool {
 /// Waits for more of a request, and for its turn. `None` means that the connection is over.
 async fn read_more(socket: &mut Socket, client: Client, shared: &Shared) -> Option<()> {
     while wait(poll_fn(|cx| socket.stream.poll_readable(cx)), client, shared).await.is_some() {
-        shared.turnstile.pass().await;
+        shared.admission.admit().await;
         if let Some(read) = poll_fn(|cx| socket.stream.poll_more(cx)).now_or_never() {
             return read.is_ok_and(|length| length > 0).then_some(());
         }
     }
-    let _ = Box::pin(timeout(GRACE, send_off(socket))).await;
+    let _ = Box::pin(timeout(GRACE, close(socket))).await;
     None
 }
 
-async fn send_off(socket: &mut Socket) -> std::io::Result<()> {
+async fn close(socket: &mut Socket) -> std::io::Result<()> {
     const TIMED_OUT: &[u8] =
         b"HTTP/1.1 408 Request Timeout\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
     if has_part_of_a_head(socket) {
@@ -97,11 +97,11 @@ async fn send_off(socket: &mut Socket) -> std::io::Result<()> {
     socket.shutdown().await
 }
 
-/// Waits for something that is up to the client, unless its time runs out or its seat is wanted.
+/// Waits for something that is up to the client, unless its time runs out or it is evicted.
 async fn wait<T>(event: impl Future<Output = T>, client: Client, shared: &Shared) -> Option<T> {
     let deadline = match client {
         Client::Idle(since) => since + shared.limits.idle_timeout,
-        Client::Owing(since) => since + shared.limits.head_timeout,
+        Client::AwaitingHead(since) => since + shared.limits.head_timeout,
     };
     // A client that always has another byte ready would never meet the timer.
     if deadline <= Instant::now() {
@@ -112,8 +112,8 @@ async fn wait<T>(event: impl Future<Output = T>, client: Client, shared: &Shared
         biased;
         done = &mut event => return Some(done),
         () = sleep_until(deadline) => return None,
-        () = shared.seats.wanted() => {}
+        () = shared.connections.evicted() => {}
     }
-    let Client::Owing(since) = client else { return None };
+    let Client::AwaitingHead(since) = client else { return None };
     timeout_at(deadline.min(since + GRACE), event).await.ok()
 }

@@ -11,19 +11,21 @@ use axum::BoxError;
 use bytes::Bytes;
 use futures_util::future::{BoxFuture, Either, ErrInto, TryFutureExt};
 use http::header::{CONNECTION, CONTENT_LENGTH};
-use http::{HeaderValue, Method, Request, Response, StatusCode};
-use http_body::{Body, Frame, SizeHint};
+use http::{HeaderValue, Method, Request, Response, StatusCode, Version};
+use http_body::Body;
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use pin_project_lite::pin_project;
 use tower::{Service, ServiceExt};
 use tower_weir_core::key::PeerAddr;
 
-use super::access_log::Entry;
+use super::Shared;
 use super::activity::{Activity, Busy};
+use super::outgoing::{InFlight, Outgoing};
 use super::socket::Socket;
 use super::upload::Upload;
-use super::{Shared, http2};
+use crate::extensions::Secure;
+use crate::upstream::AffinitySlot;
 
 /// What a [`Server`](crate::Server) can serve: any tower service from HTTP requests to responses.
 pub trait App:
@@ -50,21 +52,24 @@ where
     type Body = B;
 }
 
-/// A request extension: the client connected with TLS.
-#[derive(Clone, Copy)]
-pub(crate) struct Secure;
-
 /// The requests of one connection.
 pub(super) struct Exchanges<S> {
     app: RefCell<S>,
-    peer: SocketAddr,
+    pub(super) peer: SocketAddr,
+    affinity: AffinitySlot,
     activity: Arc<Activity>,
     shared: Arc<Shared>,
 }
 
 impl<S> Exchanges<S> {
     pub(super) fn new(app: S, peer: SocketAddr, socket: &Socket, shared: &Arc<Shared>) -> Self {
-        Self { app: app.into(), peer, activity: socket.activity.clone(), shared: shared.clone() }
+        Self {
+            app: app.into(),
+            peer,
+            affinity: AffinitySlot::default(),
+            activity: socket.activity.clone(),
+            shared: shared.clone(),
+        }
     }
 }
 
@@ -80,15 +85,20 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Exchanges<S> {
         if self.shared.tls.is_some() {
             head.extensions.insert(Secure);
         }
+        self.affinity.attach(&mut head);
         let body = if body.is_end_stream() {
             axum::body::Body::empty()
         } else {
             let (busy, limit) = (Busy::new(&self.activity), self.shared.limits.stall_timeout);
             axum::body::Body::new(Upload::new(&head, body, busy, limit))
         };
-        let entry = self.shared.access_log.as_ref().map(|log| log.begin(&mut head, self.peer));
-        let record = Some(Record { busy: Busy::new(&self.activity), entry });
-        let (is_head, request) = (head.method == Method::HEAD, Request::from_parts(head, body));
+        let in_flight = Some(InFlight {
+            busy: Busy::new(&self.activity),
+            log_line: self.shared.access_log.as_ref().map(|log| log.begin(&mut head, self.peer)),
+            is_http2: head.version == Version::HTTP_2,
+        });
+        let is_head = head.method == Method::HEAD;
+        let request = Request::from_parts(head, body);
         let app = &mut *self.app.borrow_mut();
         let response = match app.poll_ready(&mut Context::from_waker(Waker::noop())) {
             Poll::Ready(Ok(())) => Either::Left(app.call(request).err_into()),
@@ -102,7 +112,7 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Exchanges<S> {
                 )
             }
         };
-        Exchange { response, record, is_head }
+        Exchange { response, in_flight, is_head }
     }
 }
 
@@ -112,17 +122,11 @@ type Call<S> = Either<
     BoxFuture<'static, Result<Response<<S as App>::Body>, BoxError>>,
 >;
 
-/// Lasts from a request's head to the end of its response.
-struct Record {
-    busy: Busy,
-    entry: Option<Box<Entry>>,
-}
-
 pin_project! {
     pub(super) struct Exchange<S: App> {
         #[pin]
         response: Call<S>,
-        record: Option<Record>,
+        in_flight: Option<InFlight>,
         is_head: bool,
     }
 }
@@ -134,75 +138,41 @@ impl<S: App> Future for Exchange<S> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let mut response = ready!(this.response.poll(cx))?;
-        let mut record = this.record.take();
-        if let Some(Record { busy, entry }) = &mut record {
-            if busy.activity().body_abandoned.load(Relaxed) {
-                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        let mut in_flight = this.in_flight.take();
+        let status = response.status();
+        if let Some(InFlight { busy, log_line, is_http2 }) = &mut in_flight {
+            let activity = busy.activity();
+            if status == StatusCode::SWITCHING_PROTOCOLS {
+                activity.is_http1.store(false, Relaxed);
+            } else if !*is_http2 && !activity.may_keep_alive() {
+                response.headers_mut().append(CONNECTION, HeaderValue::from_static("close"));
             }
-            if let Some(entry) = entry {
-                entry.answered(response.status(), response.extensions());
+            if let Some(line) = log_line {
+                line.answered(status, response.extensions());
             }
         }
-        let status = response.status();
-        if *this.is_head
+        if status == StatusCode::NO_CONTENT {
+            // It may not have a length, and HTTP/2 clients reset the stream if it does.
+            response.headers_mut().remove(CONTENT_LENGTH);
+        } else if *this.is_head
             && let Some(length @ 1..) = response.body().size_hint().exact()
         {
             response.headers_mut().entry(CONTENT_LENGTH).or_insert(length.into());
         }
         Poll::Ready(Ok(response.map(|body| match status {
             StatusCode::SWITCHING_PROTOCOLS => {
-                tokio::spawn(outlast_tunnel(body, record));
-                Outgoing { body: None, record: None }
+                tokio::spawn(outlast_tunnel(body, in_flight));
+                Outgoing::new(None, None)
             }
             // On HTTP/2, hyper would send a body even where none is allowed.
-            StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED => Outgoing { body: None, record },
-            _ => Outgoing { body: (!*this.is_head).then_some(body), record },
+            StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED => Outgoing::new(None, in_flight),
+            _ => Outgoing::new((!*this.is_head).then_some(body), in_flight),
         })))
     }
 }
 
 /// hyper would drop the body of a 101, but it holds the request's slots until the tunnel closes.
-async fn outlast_tunnel(body: impl Body<Data = Bytes>, _record: Option<Record>) {
+async fn outlast_tunnel(body: impl Body<Data = Bytes>, _in_flight: Option<InFlight>) {
     let mut body = pin!(body);
     while let Some(Ok(_)) = body.frame().await {}
-}
-
-pin_project! {
-    pub(super) struct Outgoing<B> {
-        #[pin]
-        body: Option<B>,
-        record: Option<Record>,
-    }
-}
-
-impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for Outgoing<B> {
-    type Data = Bytes;
-    type Error = BoxError;
-
-    #[inline]
-    fn poll_frame(
-        self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
-        let this = self.project();
-        let Some(body) = this.body.as_pin_mut() else { return Poll::Ready(None) };
-        let polled = body.poll_frame(cx).map_err(Into::into);
-        http2::note_body_poll(polled.is_ready());
-        if let Some(Record { entry: Some(entry), .. }) = this.record
-            && let Poll::Ready(Some(Ok(frame))) = &polled
-        {
-            entry.sent(frame.data_ref().map_or(0, Bytes::len));
-        }
-        polled
-    }
-
-    #[inline]
-    fn is_end_stream(&self) -> bool {
-        self.body.as_ref().is_none_or(B::is_end_stream)
-    }
-
-    #[inline]
-    fn size_hint(&self) -> SizeHint {
-        self.body.as_ref().map_or(SizeHint::with_exact(0), B::size_hint)
-    }
 }

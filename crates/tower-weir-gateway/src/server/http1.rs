@@ -1,23 +1,27 @@
 //! Serving HTTP/1 on a connection.
 
 use std::future::poll_fn;
+use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::StatusCode;
 use hyper::server::conn::http1::Builder;
 use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 
 use super::Shared;
-use super::activity::Lull;
+use super::activity::IdleTimer;
 use super::exchange::{App, Exchanges};
 use super::socket::Socket;
+use crate::problem;
 
-/// A connection whose requests come closer together than this is not parked between them.
-pub(super) const BRISK: Duration = Duration::from_millis(50);
+/// A connection is hot if its requests come closer together than this. It is not parked between them.
+pub(super) const HOT_INTERVAL: Duration = Duration::from_millis(50);
 const LINGER: Duration = Duration::from_secs(2);
 
 /// Serves requests, and gives the connection back once they stop, unless it has closed.
@@ -25,14 +29,15 @@ pub(super) async fn serve_until_quiet<S: App>(
     socket: Socket,
     exchanges: Exchanges<S>,
     shared: &Shared,
-    is_brisk: bool,
+    is_hot: bool,
 ) -> Option<(Socket, Exchanges<S>)> {
     let activity = socket.activity.clone();
-    // One that is not brisk is parked at once, unless its request ends in another task.
-    let period = if is_brisk { BRISK } else { Duration::from_secs(1) };
-    let mut lull = Lull::new(activity.clone(), period);
+    // One that is not hot is parked at once, unless its request ends in another task.
+    let period = if is_hot { HOT_INTERVAL } else { Duration::from_secs(1) };
+    let mut idle_timer = IdleTimer::new(activity.clone(), period);
     let mut idle_at = None;
-    let mut drain = shared.seats.watch_for_drain();
+    activity.is_http1.store(true, Relaxed);
+    let mut drain = shared.connections.watch_for_drain();
     let mut connection = Builder::new()
         .max_header_size(shared.limits.max_header_size)
         .max_buf_size(shared.limits.max_header_size.max(64 << 10))
@@ -46,8 +51,8 @@ pub(super) async fn serve_until_quiet<S: App>(
             // Only now, as hyper would drop a request that it had not begun to read.
             if drain.has_just_begun(cx) {
                 Pin::new(&mut connection).graceful_shutdown();
-            } else if !activity.is_idle() || (is_brisk && !shared.turnstile.has_long_line()) {
-                ready!(lull.poll(cx));
+            } else if !activity.is_idle() || (is_hot && !shared.admission.is_long()) {
+                ready!(idle_timer.poll(cx));
                 return Poll::Ready(None);
             } else if idle_at.replace(activity.served()) == Some(activity.served()) {
                 // After one more poll, as hyper may have yielded with the response still in hand.
@@ -59,8 +64,14 @@ pub(super) async fn serve_until_quiet<S: App>(
 
     let parts = connection.into_parts()?;
     let mut socket = parts.io.into_inner();
-    let is_mid_request = activity.body_abandoned.load(Relaxed)
-        || matches!(&closed, Some(Err(error)) if error.is_parse());
+    activity.is_http1.store(false, Relaxed);
+    let mut is_mid_request = activity.body_abandoned.load(Relaxed);
+    if let Some(Err(error)) = &closed
+        && error.is_parse()
+    {
+        is_mid_request = true;
+        _ = Box::pin(reject(&mut socket, error, parts.service.peer, shared)).await;
+    }
     if is_mid_request {
         drop(parts.read_buf);
         let _ = tokio::time::timeout(LINGER, linger(socket)).await;
@@ -69,6 +80,32 @@ pub(super) async fn serve_until_quiet<S: App>(
     // A copy, which does not keep hyper's buffer alive.
     socket.stream.unread = [parts.read_buf, socket.stream.unread].concat().into();
     closed.is_none().then_some((socket, parts.service))
+}
+
+/// Answers and logs a request whose head cannot be parsed.
+async fn reject(
+    socket: &mut Socket,
+    error: &hyper::Error,
+    peer: SocketAddr,
+    shared: &Shared,
+) -> io::Result<()> {
+    tracing::debug!(%peer, %error, "a request cannot be parsed");
+    let withheld = socket.withheld.take();
+    let status = withheld.unwrap_or(StatusCode::BAD_REQUEST);
+    if let Some(log) = &shared.access_log {
+        log.unparsed(peer, status);
+    }
+    // hyper sent its own response along with that of a pipelined request.
+    if withheld.is_none() {
+        return Ok(());
+    }
+    let body = problem::json(status, &format!("the request cannot be parsed: {error}"));
+    let response = format!(
+        "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-type: application/problem+json\r\n\
+         content-length: {}\r\n\r\n{body}",
+        body.len()
+    );
+    socket.write_all(response.as_bytes()).await
 }
 
 /// Closing with bytes unread resets the connection, and the client may lose the response.

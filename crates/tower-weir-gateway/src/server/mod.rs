@@ -3,15 +3,16 @@
 mod accept;
 mod access_log;
 mod activity;
+mod admin;
+mod admission;
 mod connection;
-mod descriptors;
+mod connections;
 mod exchange;
 mod http1;
 mod http2;
-mod seats;
+mod outgoing;
 mod socket;
 mod stall;
-mod turnstile;
 mod upload;
 mod workers;
 
@@ -22,20 +23,18 @@ use std::{fmt, io, thread};
 
 use socket2::{Domain, Type};
 use tokio::sync::oneshot;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tower_weir_config::{Gateway as Settings, LogFormat, Timeout};
 
 use self::accept::Acceptor;
 use self::access_log::AccessLog;
-pub(crate) use self::access_log::{AnsweredBy, Logged};
-use self::descriptors::Descriptors;
+pub(crate) use self::admin::Admin;
+use self::admission::AdmissionQueue;
+use self::connections::Connections;
 pub use self::exchange::App;
-pub(crate) use self::exchange::Secure;
-use self::seats::Seats;
-use self::turnstile::Turnstile;
 use self::workers::{Running, Worker};
-use crate::admin::Admin;
+use crate::descriptors::Descriptors;
 use crate::stream;
 
 const DEFAULT_ADDRESS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 8080);
@@ -60,16 +59,17 @@ struct Limits {
     head_timeout: Duration,
     idle_timeout: Duration,
     stall_timeout: Duration,
+    drain_delay: Duration,
     drain_timeout: Duration,
 }
 
 /// What the connections of one worker share.
 struct Shared {
     limits: Limits,
-    seats: Arc<Seats>,
+    connections: Arc<Connections>,
     tls: Option<TlsAcceptor>,
     access_log: Option<AccessLog>,
-    turnstile: Turnstile,
+    admission: AdmissionQueue,
 }
 
 impl Limits {
@@ -85,6 +85,7 @@ impl Limits {
             // Longer than the 60 s for which load balancers keep theirs, so that they close first.
             idle_timeout: or_seconds(settings.idle_timeout, 75),
             stall_timeout: or_seconds(settings.stall_timeout, 60),
+            drain_delay: settings.drain_delay.map_or(Duration::ZERO, |time| time.0),
             drain_timeout: settings.drain_timeout.map_or(Duration::from_secs(20), |time| time.0),
         }
     }
@@ -123,8 +124,8 @@ impl Server {
         self.address
     }
 
-    /// Serves until `shutdown` ends. Then it stops accepting, and gives requests and tunnels that
-    /// are under way `drain_timeout` to finish.
+    /// Serves until `shutdown` ends. Then it fails its health check for `drain_delay`, stops
+    /// accepting, and gives requests and tunnels that are under way `drain_timeout` to finish.
     ///
     /// Each request has the client's address in a [`PeerAddr`](tower_weir::key::PeerAddr).
     pub async fn serve(mut self, app: impl App, shutdown: impl Future) -> io::Result<()> {
@@ -137,7 +138,6 @@ impl Server {
             _ = shutdown => {}
             failed = &mut serving.acceptor => return failed?,
         }
-        tracing::info!("draining {} connections", serving.seats.taken());
         admin.iter().for_each(|admin| admin.report_draining());
         serving.drain().await
     }
@@ -145,21 +145,21 @@ impl Server {
     pub(crate) fn start(self, app: impl App) -> io::Result<Serving> {
         let Self { listener, limits, tls, .. } = self;
         let (access_log, log_written) = self.access_log.map(AccessLog::start).transpose()?.unzip();
-        let seats = Arc::new(Seats::new(limits.max_connections));
+        let connections = Arc::new(Connections::new(limits.max_connections));
         let started = (0..self.threads).map(|index| {
-            let (seats, tls, access_log) = (seats.clone(), tls.clone(), access_log.clone());
+            let (connections, tls, access_log) =
+                (connections.clone(), tls.clone(), access_log.clone());
             Worker::start(
                 index,
-                Shared { limits, seats, tls, access_log, turnstile: Turnstile::new() },
+                Shared { limits, connections, tls, access_log, admission: AdmissionQueue::new() },
             )
         });
         let (workers, threads): (Vec<_>, _) = started.collect::<io::Result<_>>()?;
         let (stop, stopped) = oneshot::channel();
         let first = workers[0].runtime.clone();
-        let acceptor = Acceptor { workers, app, seats: seats.clone() };
+        let acceptor = Acceptor { workers, app, connections: connections.clone() };
         let acceptor = first.spawn(acceptor.run(listener, stopped));
-        let drain_timeout = limits.drain_timeout;
-        Ok(Serving { stop, acceptor, seats, drain_timeout, threads, log_written })
+        Ok(Serving { stop, acceptor, connections, limits, threads, log_written })
     }
 }
 
@@ -167,18 +167,33 @@ impl Server {
 pub(crate) struct Serving {
     stop: oneshot::Sender<()>,
     acceptor: tokio::task::JoinHandle<io::Result<()>>,
-    seats: Arc<Seats>,
-    drain_timeout: Duration,
+    connections: Arc<Connections>,
+    limits: Limits,
     threads: Vec<Running>,
     log_written: Option<oneshot::Receiver<()>>,
 }
 
 impl Serving {
     async fn drain(self) -> io::Result<()> {
+        let Limits { drain_delay, drain_timeout, .. } = self.limits;
+        let connections = &self.connections;
+        connections.end_keep_alive();
+        if !drain_delay.is_zero() {
+            tracing::info!("stopping in {drain_delay:?}, and failing the health check until then");
+            sleep(drain_delay).await;
+        }
+        tracing::info!("draining {} connections", connections.count());
         drop(self.stop);
         self.acceptor.await??;
-        if timeout(self.drain_timeout, self.seats.drain()).await.is_err() {
-            tracing::warn!("closing {} connections at `drain_timeout`", self.seats.taken());
+        let closing = async {
+            // A busy proxy in front uses up its idle connections in this time, and is told to close
+            // each. If we closed them first, we could cross with a request that it cannot retry.
+            _ = timeout(connection::GRACE, connections.all_closed()).await;
+            connections.begin_drain();
+            connections.all_closed().await;
+        };
+        if timeout(drain_timeout, closing).await.is_err() {
+            tracing::warn!("closing {} connections at `drain_timeout`", self.connections.count());
         }
         drop(self.threads);
         if let Some(written) = self.log_written {

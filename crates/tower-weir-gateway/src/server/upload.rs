@@ -19,7 +19,7 @@ use super::activity::Busy;
 use super::stall::Stall;
 
 /// Up to this much of an unwanted body is read and thrown away, to keep the connection.
-const LARGEST_DISCARD: u64 = 256 << 10;
+const MAX_DISCARD: u64 = 256 << 10;
 
 pub(super) struct Upload {
     /// `None` once it has ended.
@@ -84,7 +84,7 @@ impl Body for Upload {
 impl Drop for Upload {
     fn drop(&mut self) {
         let Some((mut body, busy)) = self.source.take().filter(|_| self.is_http1) else { return };
-        let is_small = body.size_hint().exact().is_some_and(|left| left <= LARGEST_DISCARD);
+        let is_small = body.size_hint().exact().is_some_and(|left| left <= MAX_DISCARD);
         let runtime = tokio::runtime::Handle::try_current();
         let Some(runtime) = runtime.ok().filter(|_| is_small && self.will_arrive) else {
             return busy.activity().body_abandoned.store(true, Relaxed);

@@ -40,7 +40,7 @@ impl Worker {
         let runtime: Handle = start.recv().map_err(io::Error::other)??;
         let shared = Arc::new(shared);
         let own = shared.clone();
-        runtime.spawn(async move { own.turnstile.run().await });
+        runtime.spawn(async move { own.admission.run().await });
         Ok((Self { runtime, shared, load: Arc::default() }, Running { _stop: stop }))
     }
 

@@ -8,32 +8,34 @@ use std::time::Duration;
 
 use http::HeaderValue;
 use http::uri::Scheme;
-use rustls::RootCertStore;
-use rustls::pki_types::CertificateDer;
-use tower_weir::{AnyHandle, CircuitBreakerLayer};
+use tower_weir::CircuitBreakerLayer;
 use tower_weir_config::{Health, Protocol, Route, SourceFile, Timeout, UpstreamUrl};
 
-use super::Upstream;
-use super::dial::Dialer;
-use crate::tls::{self, Connector};
+use super::{HealthCheck, Settings, Upstream};
+use crate::tls::{Authorities, Connector};
 
-type Authorities = Arc<[CertificateDer<'static>]>;
+const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const DEFAULT_FAILURES: u32 = 5;
+const DEFAULT_OPEN_FOR: Duration = Duration::from_secs(5);
+const DEFAULT_CHECK_INTERVAL: Duration = Duration::from_secs(2);
+const DEFAULT_SLOW_START: Duration = Duration::from_secs(10);
 
-/// All that an upstream is made from.
+/// All that an upstream is made from. Routes with equal specs share one upstream.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Recipe {
+struct Spec {
     url: UpstreamUrl,
     protocol: Option<Protocol>,
     connect_timeout: Option<Timeout>,
     health: Health,
-    authorities: Option<Authorities>,
+    check: Option<HealthCheck>,
+    authorities: Option<Arc<Authorities>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Registry {
-    inherited: HashMap<Recipe, Arc<Upstream>>,
-    in_use: HashMap<Recipe, Arc<Upstream>>,
-    authorities: HashMap<Option<PathBuf>, Authorities>,
+    inherited: HashMap<Spec, Arc<Upstream>>,
+    in_use: HashMap<Spec, Arc<Upstream>>,
+    authorities: HashMap<Option<PathBuf>, Arc<Authorities>>,
 }
 
 impl Registry {
@@ -47,6 +49,11 @@ impl Registry {
         self.inherited.clear();
     }
 
+    /// For a policy that has gone into effect: one that is only checked must call no one.
+    pub(crate) fn start_health_checks(&self) {
+        self.in_use.values().for_each(Upstream::start_health_check);
+    }
+
     pub(crate) fn get(
         &mut self,
         url: &UpstreamUrl,
@@ -54,68 +61,63 @@ impl Registry {
         source: &SourceFile,
     ) -> Result<Arc<Upstream>, String> {
         let ca = route.ca.as_ref().map(|ca| source.resolve(ca));
-        let recipe = Recipe {
+        let spec = Spec {
             url: url.clone(),
             protocol: route.protocol,
             connect_timeout: route.connect_timeout,
-            health: route.health.unwrap_or_default(),
+            health: route.health.clone().unwrap_or_default(),
+            check: health_check(route),
             authorities: (url.scheme == Scheme::HTTPS).then(|| self.authorities(ca)).transpose()?,
         };
-        let upstream = match self.in_use.get(&recipe).or(self.inherited.get(&recipe)) {
+        let upstream = match self.in_use.get(&spec).or(self.inherited.get(&spec)) {
             Some(known) => known.clone(),
-            None => Arc::new(recipe.make()?),
+            None => Arc::new(spec.build()?),
         };
-        self.in_use.insert(recipe, upstream.clone());
+        self.in_use.insert(spec, upstream.clone());
         Ok(upstream)
     }
 
-    fn authorities(&mut self, file: Option<PathBuf>) -> Result<Authorities, String> {
+    fn authorities(&mut self, file: Option<PathBuf>) -> Result<Arc<Authorities>, String> {
         if let Some(known) = self.authorities.get(&file) {
             return Ok(known.clone());
         }
-        let read = tls::read_authorities(file.as_deref())?.into();
+        let read = Arc::new(Authorities::read(file.as_deref())?);
         Ok(self.authorities.entry(file).or_insert(read).clone())
     }
 }
 
-impl Recipe {
-    fn make(&self) -> Result<Upstream, String> {
-        let (authority, name) = (&self.url.authority, self.url.to_string());
-        let tls = self.authorities.as_ref().map(|authorities| {
-            let mut trusted = RootCertStore::empty();
-            trusted.add_parsable_certificates(authorities.iter().cloned());
-            Connector::new(authority.host(), &Arc::new(trusted))
-        });
-        let port = authority.port_u16().unwrap_or(if tls.is_some() { 443 } else { 80 });
-        let or_five_seconds =
-            |set: Option<Timeout>| set.map_or(Duration::from_secs(5), |time| time.0);
-        let layer = CircuitBreakerLayer::builder()
+fn health_check(route: &Route) -> Option<HealthCheck> {
+    let health = route.health.as_ref()?;
+    let headers = route.request_headers.set.iter();
+    Some(HealthCheck {
+        path: health.path.clone()?.0,
+        every: health.every.map_or(DEFAULT_CHECK_INTERVAL, |time| time.0),
+        headers: headers.map(|(name, value)| (name.clone(), value.0.clone())).collect(),
+    })
+}
+
+impl Spec {
+    fn build(&self) -> Result<Upstream, String> {
+        let Self { url, protocol, connect_timeout, health, check, authorities } = self.clone();
+        let name = url.to_string();
+        let breakers = CircuitBreakerLayer::builder()
             .name(name.clone())
-            .consecutive_failures(self.health.failures.map_or(5, NonZeroU32::get))
-            .open_for(or_five_seconds(self.health.open_for))
+            .consecutive_failures(health.failures.map_or(DEFAULT_FAILURES, NonZeroU32::get))
+            .open_for(health.open_for.map_or(DEFAULT_OPEN_FOR, |time| time.0))
             .probes(1)
-            // Lateness is the route's to judge, and a permit may last as long as a stream.
-            .slow_call(Duration::from_secs(365 * 24 * 3600))
             .build()
             .map_err(|error| error.to_string())?;
-        Ok(Upstream {
-            health: layer.handle().breaker(&name),
-            health_report: AnyHandle::from(&layer),
+        let settings = Settings {
             name: name.into(),
-            unanswered_since: Default::default(),
+            own_host: HeaderValue::from_str(url.authority.as_str()).map_err(|it| it.to_string())?,
+            protocol,
+            tls: authorities.map(|it| Connector::new(url.authority.host(), &it)).transpose()?,
+            connect_timeout: connect_timeout.map_or(DEFAULT_CONNECT_TIMEOUT, |time| time.0),
+            slow_start: health.slow_start.map_or(DEFAULT_SLOW_START, |time| time.0),
+            breakers,
             warnings: Default::default(),
-            url: self.url.clone(),
-            own_host: HeaderValue::from_str(authority.as_str())
-                .map_err(|error| error.to_string())?,
-            protocol: self.protocol,
-            dialer: Dialer::new(
-                format!("{}:{port}", authority.host()),
-                tls.transpose()?,
-                or_five_seconds(self.connect_timeout),
-            ),
-            http1: Default::default(),
-            http2: Default::default(),
-            tidying: Default::default(),
-        })
+            url,
+        };
+        Ok(Upstream::new(settings, check))
     }
 }

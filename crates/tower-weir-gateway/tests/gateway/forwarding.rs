@@ -207,3 +207,41 @@ async fn requests_may_be_pipelined_split_or_far_apart() {
     pause(300).await;
     assert_eq!(client.get("/later").await.echoed_line(), "GET /later");
 }
+
+#[tokio::test]
+async fn a_426_keeps_its_upgrade_and_its_reason() {
+    let reply = "HTTP/1.1 426 Use Chat\r\nUpgrade: chat/2\r\nContent-Length: 0\r\n\r\n";
+    let answer = Weir::to(&Scripted::new(reply).await.url).await.get("/").await;
+    assert!(answer.head.starts_with("HTTP/1.1 426 Use Chat"));
+    assert_eq!(answer.header("upgrade"), Some("chat/2"));
+}
+
+#[tokio::test]
+async fn characters_that_should_have_been_encoded_are_and_a_body_is_left_alone() {
+    let weir = Weir::to(&echo().await).await;
+    let mut client = weir.connect().await;
+    let body = "GET /?\"< HTTP/1.1\r\n";
+    for (asked, sent) in [
+        (r#"/?ids=["1"]"#, "/?ids=[%221%22]"),
+        ("/a<b`?q=a<b%20", "/a%3Cb%60?q=a%3Cb%20"),
+        (r#"/"é"?`"#, r#"/"é"?`"#),
+    ] {
+        let head = format!("PUT {asked} HTTP/1.1\r\nHost: a\r\nExpect: 100-continue\r\n");
+        client.send(format!("{head}Content-Length: {}\r\n\r\n", body.len())).await;
+        assert_eq!(client.head().await.status, 100);
+        client.send(body).await;
+        let answer = client.answer().await;
+        assert_eq!(answer.echoed_line(), format!("PUT {sent}"));
+        assert!(answer.body.contains(body));
+    }
+}
+
+#[tokio::test]
+async fn a_request_that_cannot_be_parsed_is_told_why_and_is_logged() {
+    let weir = Weir::run("gateway.access_log = 'text'\nroute = [{ respond.status = 200 }]").await;
+    let mut client = weir.connect().await;
+    assert_eq!(client.get("/").await.status, 200);
+    let answer = client.ask("GET /", "Bad Name: 1\r\n", "").await;
+    assert!(answer.status == 400 && answer.body.contains("invalid HTTP header"), "{answer:?}");
+    weir.says(" 400 ").await;
+}

@@ -7,25 +7,16 @@ use futures_util::future::join_all;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use hyper::client::conn::http2::{Builder, SendRequest};
-use hyper_util::rt::{TokioExecutor, TokioIo};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use tokio::time::timeout;
 use tonic::Code;
 use tonic::service::Routes;
 use tonic::transport::{Channel, Server, server::TcpIncoming};
 use tower_weir_examples::stock::{BROKEN, Item, StockClient, StockServer, Warehouse};
 
-use crate::harness::{Dead, PATIENCE, Scripted, Weir, echo, eventually, gathering, pause, serve};
-
-async fn connect(weir: &Weir) -> SendRequest<Body> {
-    let tcp = TokioIo::new(TcpStream::connect(weir.address).await.unwrap());
-    let mut builder = Builder::new(TokioExecutor::new());
-    let (sender, connection) =
-        builder.initial_stream_window_size(65_535).handshake(tcp).await.unwrap();
-    tokio::spawn(connection);
-    sender
-}
+use crate::harness::{
+    Dead, PATIENCE, Scripted, Weir, echo, eventually, gathering, http2_client, serve,
+};
 
 fn get(path: &str) -> Request<Body> {
     Request::get(format!("http://shop.test{path}")).body(Body::empty()).unwrap()
@@ -52,7 +43,7 @@ async fn http2_becomes_http1_with_a_host_and_one_cookie_line() {
     let weir = Weir::to(&echo().await).await;
     let request =
         Request::post("http://shop.test/a?b").header("cookie", "a=1").header("cookie", "b=2");
-    let response = connect(&weir).await.send_request(request.body("hi".into()).unwrap()).await;
+    let response = http2_client(&weir).await.send_request(request.body("hi".into()).unwrap()).await;
     let seen = text(response.unwrap()).await;
     for line in
         ["POST /a?b", "version: HTTP/1.1", "host: shop.test", "cookie: a=1; b=2", "body: hi"]
@@ -73,7 +64,7 @@ async fn http1_becomes_http2_when_the_route_says_so() {
 async fn a_head_request_gets_the_length_and_no_body() {
     let weir = Weir::route("respond.body = 'four'").await;
     let request = Request::head("http://shop.test/").body(Body::empty()).unwrap();
-    let response = connect(&weir).await.send_request(request).await.unwrap();
+    let response = http2_client(&weir).await.send_request(request).await.unwrap();
     assert_eq!(response.headers()["content-length"], "4");
     assert_eq!(text(response).await, "");
 }
@@ -122,7 +113,7 @@ async fn a_grpc_call_goes_on_from_a_dead_upstream() {
 async fn what_is_left_of_a_grpc_timeout_is_passed_on() {
     let limit = "rate_limit = [{ name = 'a', rate = '1/2s', wait = '5s' }]";
     let weir = Weir::run(&format!("{limit}\nroute = [{{ upstream = '{}' }}]", echo().await)).await;
-    let mut sender = connect(&weir).await;
+    let mut sender = http2_client(&weir).await;
     let calls = [(); 2].map(|()| {
         let call =
             Request::post("http://shop.test/a.B/C").header("content-type", "application/grpc");
@@ -162,7 +153,7 @@ async fn a_stream_that_is_granted_no_window_loses_its_slot() {
         crate::protection::firehose().await
     ))
     .await;
-    let mut sender = connect(&weir).await;
+    let mut sender = http2_client(&weir).await;
     let _unread = sender.send_request(get("/endless")).await.unwrap();
     eventually("it is free", async || sender.send_request(get("/")).await.unwrap().status() == 200)
         .await;
@@ -171,7 +162,7 @@ async fn a_stream_that_is_granted_no_window_loses_its_slot() {
 #[tokio::test]
 async fn an_idle_connection_is_closed() {
     let weir = Weir::run("gateway.idle_timeout = '1s'\nroute = [{ respond.body = 'hi' }]").await;
-    let mut sender = connect(&weir).await;
+    let mut sender = http2_client(&weir).await;
     assert_eq!(text(sender.send_request(get("/")).await.unwrap()).await, "hi");
     eventually("it is closed", async || sender.is_closed()).await;
 }
@@ -180,9 +171,9 @@ async fn an_idle_connection_is_closed() {
 async fn a_stream_goes_on_through_a_drain() {
     let mut weir = Weir::to(&warehouse().await).await;
     let mut levels = stock(&weir).await.watch(item("hat")).await.unwrap().into_inner();
-    weir.terminate();
-    pause(100).await;
-    for left in [100, 99] {
+    weir.signal("TERM");
+    weir.says("draining").await;
+    for left in [100, 99, 98] {
         assert_eq!(levels.message().await.unwrap().unwrap().left, left);
     }
     drop(levels);
@@ -193,7 +184,7 @@ async fn a_stream_goes_on_through_a_drain() {
 async fn rules_see_the_authority_as_the_host_header() {
     let limit = "rate_limit = [{ name = 'a', rate = '1/day', key = 'header:host' }]";
     let weir = Weir::run(&format!("{limit}\nroute = [{{ respond.status = 200 }}]")).await;
-    let mut sender = connect(&weir).await;
+    let mut sender = http2_client(&weir).await;
     for (path, status) in [("/", 200), (".other/", 200), ("/", 429)] {
         assert_eq!(sender.send_request(get(path)).await.unwrap().status(), status);
     }
@@ -228,7 +219,7 @@ async fn uploads_that_are_held_up_do_not_stop_another_on_their_connection() {
     let routes =
         format!("{{ path = '/held', upstream = '{}' }}, {{ upstream = '{echo}' }}", hanging.url);
     let weir = Weir::run(&format!("concurrency = [{held}]\nroute = [{routes}]")).await;
-    let mut client = connect(&weir).await;
+    let mut client = http2_client(&weir).await;
     let mut upload = |path| {
         let request = Request::post(format!("http://shop.test{path}"));
         client.send_request(request.body("x".repeat(600_000).into()).unwrap())
@@ -242,7 +233,22 @@ async fn uploads_that_are_held_up_do_not_stop_another_on_their_connection() {
 #[tokio::test]
 async fn at_the_connection_limit_an_idle_client_makes_room() {
     let weir = Weir::run("gateway.max_connections = 1\nroute = [{ respond.body = 'hi' }]").await;
-    let mut idle = connect(&weir).await;
+    let mut idle = http2_client(&weir).await;
     assert_eq!(text(idle.send_request(get("/")).await.unwrap()).await, "hi");
     assert_eq!(weir.get("/").await.body, "hi");
+}
+
+#[tokio::test]
+async fn what_http2_forbids_is_taken_out_of_a_response() {
+    let upstream = Scripted::new("HTTP/1.1 204 No Content\r\nContent-Length: 7\r\n\r\n").await;
+    let weir = Weir::to(&upstream.url).await;
+    let mut client = http2_client(&weir).await;
+    assert_eq!(client.send_request(get("/")).await.unwrap().headers().get("content-length"), None);
+
+    let trailers =
+        "Connection: x-a\r\nX-A: 1\r\nKeep-Alive: 1\r\nContent-Length: 1\r\nX-Sum: 7\r\n";
+    upstream
+        .set(format!("HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n0\r\n{trailers}\r\n"));
+    let body = client.send_request(get("/")).await.unwrap().collect().await.unwrap();
+    assert_eq!(Vec::from_iter(body.trailers().unwrap().keys()), ["x-sum"]);
 }

@@ -1,15 +1,18 @@
 //! The `weir` binary between real clients and real upstreams, all on loopback.
 
+mod balancing;
 mod commands;
 mod embedding;
 mod forwarding;
 mod harness;
 mod http2;
+mod isolation;
 mod mock_command;
 mod mocks;
 mod outside;
 mod protection;
 mod reloading;
+mod resets;
 mod retries;
 mod routing;
 mod streams;

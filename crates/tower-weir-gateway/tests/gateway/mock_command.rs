@@ -41,7 +41,7 @@ async fn it_lists_its_routes_warns_of_flaws_and_serves() {
     weir.says("GET /broken: the reference `#/nowhere`").await;
     assert_eq!(weir.get("/pets/1").await.body, "rex");
     assert_eq!(weir.get("/pets/one").await.status, 400);
-    weir.terminate();
+    weir.signal("TERM");
     assert!(weir.exit_status().await.success());
 }
 

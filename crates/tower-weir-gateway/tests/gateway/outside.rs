@@ -21,8 +21,12 @@ struct Nginx {
 impl Nginx {
     /// `/file` is 3 MB. Other paths tell the protocol and the host. Idle connections close at once.
     async fn start() -> Self {
+        Self::with_certificate(|folder| write_certificate(folder, "nginx")).await
+    }
+
+    async fn with_certificate(write: impl FnOnce(&Path)) -> Self {
         let folder = TempDir::new().unwrap();
-        write_certificate(folder.path(), "nginx");
+        write(folder.path());
         // Bound but not listening, so that the ports are kept for nginx.
         let reserved = [(); 2].map(|()| {
             let socket = TcpSocket::new_v4().unwrap();
@@ -144,4 +148,20 @@ async fn the_upstream_hears_that_the_client_used_tls() {
     let url = format!("https://localhost:{}/", weir.address.port());
     let seen = curl(weir.folder.path(), &["--cacert", "weir.pem", &url]).unwrap();
     assert!(seen.contains("x-forwarded-proto: https"), "{seen}");
+}
+
+#[tokio::test]
+async fn a_certificate_from_openssl_req_is_its_own_authority_for_its_own_name() {
+    for names in ["-subj /CN=localhost", "-subj /CN=other -addext subjectAltName=DNS:localhost"] {
+        let nginx = Nginx::with_certificate(|folder| {
+            let request = "req -x509 -newkey rsa:2048 -nodes -keyout nginx.key -out nginx.pem";
+            let mut openssl = Command::new(program("openssl"));
+            openssl.args(request.split(' ')).args(names.split(' ')).current_dir(folder);
+            assert!(openssl.output().unwrap().status.success());
+        })
+        .await;
+        assert_eq!(Weir::route(&nginx.verified()).await.get("/").await.status, 200, "{names}");
+        let wrong_name = nginx.verified().replace("localhost", "127.0.0.1");
+        assert_eq!(Weir::route(&wrong_name).await.get("/").await.status, 502, "{names}");
+    }
 }

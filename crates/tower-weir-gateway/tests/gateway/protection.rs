@@ -156,7 +156,7 @@ async fn on_sigterm_requests_finish_and_it_exits_with_0() {
     busy.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n").await;
     assert_eq!(busy.head().await.status, 200);
 
-    weir.terminate();
+    weir.signal("TERM");
     assert_eq!(idle.rest().await, "");
     eventually("it stops listening", async || TcpStream::connect(weir.address).await.is_err())
         .await;
@@ -172,7 +172,7 @@ async fn the_drain_has_a_bound() {
     let mut client = weir.connect().await;
     client.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n").await;
     eventually("it is sent", async || hanging.requests() == 1).await;
-    weir.terminate();
+    weir.signal("TERM");
     assert_eq!(weir.exit_status().await.code(), Some(0));
 }
 

@@ -1,11 +1,11 @@
-//! Several upstreams: taking turns, trying again, leaving out and falling back.
+//! Several upstreams: retries, ejection and fallbacks.
 
 use std::io::Write;
 use std::time::{Duration, Instant};
 
 use crate::harness::{Dead, Scripted, Weir, echo, eventually, pause};
 
-async fn between(first: &str, second: &str, keys: &str) -> Weir {
+pub(crate) async fn between(first: &str, second: &str, keys: &str) -> Weir {
     Weir::route(&format!("upstream = ['{first}', '{second}']\n{keys}")).await
 }
 
@@ -87,9 +87,14 @@ async fn retries_cannot_multiply_an_overload() {
 }
 
 #[tokio::test]
-async fn an_upstream_that_keeps_failing_is_left_out_and_probed_back_in() {
+async fn an_upstream_that_keeps_failing_is_ejected_and_probed_back_in() {
     let (sick, well) = (Scripted::answering(500, "").await, Scripted::answering(200, "").await);
-    let weir = between(&sick.url, &well.url, "health = { failures = 3, open_for = '2s' }").await;
+    let weir = between(
+        &sick.url,
+        &well.url,
+        "health = { failures = 3, open_for = '2s', slow_start = '0s' }",
+    )
+    .await;
     let (mut client, started) = (weir.connect().await, Instant::now());
     for _ in 0..60 {
         assert_eq!(client.get("/").await.status, 200);
@@ -102,7 +107,7 @@ async fn an_upstream_that_keeps_failing_is_left_out_and_probed_back_in() {
 }
 
 #[tokio::test]
-async fn when_all_are_left_out_all_are_tried() {
+async fn when_all_are_ejected_all_are_tried() {
     let (a, b) = (Scripted::answering(500, "").await, Scripted::answering(500, "").await);
     let weir = between(&a.url, &b.url, "health = { failures = 1, open_for = '1h' }").await;
     for _ in 0..4 {
@@ -183,7 +188,7 @@ async fn a_policys_breaker_sees_the_failures_behind_a_fallback() {
 }
 
 #[tokio::test]
-async fn an_upstream_that_hangs_is_left_out_though_its_callers_give_up_first() {
+async fn an_upstream_that_hangs_is_ejected_though_its_callers_give_up_first() {
     let (hanging, well) = (Scripted::hanging().await, Scripted::answering(200, "").await);
     let weir = between(&hanging.url, &well.url, "health = { failures = 1, open_for = '1h' }").await;
     let mut impatient = weir.connect().await;
@@ -198,7 +203,7 @@ async fn an_upstream_that_hangs_is_left_out_though_its_callers_give_up_first() {
 }
 
 #[tokio::test]
-async fn an_upstream_that_cuts_its_bodies_short_is_left_out() {
+async fn an_upstream_that_cuts_its_bodies_short_is_ejected() {
     let cutting = Scripted::new("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nab<close>").await;
     let well = Scripted::answering(200, "").await;
     let weir = between(&cutting.url, &well.url, "health = { failures = 2, open_for = '1h' }").await;
@@ -217,7 +222,7 @@ async fn short_grpc_deadlines_are_kept_and_still_find_out_a_hung_upstream() {
     let headers = "Content-Type: application/grpc-web\r\nGrpc-Timeout: 400m\r\n";
     assert_eq!(weir.ask("POST /a.B/C", headers, "").await.header("grpc-status"), Some("4"));
     let mut fine_in_a_row = 0;
-    eventually("it is left out", async || {
+    eventually("it is ejected", async || {
         let is_fine = weir.ask("POST /a.B/C", headers, "").await.body == "fine";
         fine_in_a_row = if is_fine { fine_in_a_row + 1 } else { 0 };
         fine_in_a_row == 4

@@ -6,9 +6,10 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::{Request, WebSocketUpgrade};
 use futures_util::{SinkExt, StreamExt, stream};
+use tokio::io::{AsyncWriteExt, BufReader};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
-use crate::harness::{Scripted, Weir, echo, eventually, pause, serve};
+use crate::harness::{Client, Scripted, Weir, echo, eventually, pause, serve};
 
 /// Sends back each piece of the request's body as it comes.
 pub(crate) async fn mirror() -> String {
@@ -141,5 +142,30 @@ async fn a_tunnel_ends_when_its_upstream_has_left_though_the_client_stays() {
     let mut staying = weir.connect().await;
     staying.ask("GET /", "Connection: Upgrade\r\nUpgrade: chat\r\n", "").await;
     upstream.set(Scripted::status(200, ""));
+    eventually("the slot is free", async || weir.get("/").await.status == 200).await;
+}
+
+#[tokio::test]
+async fn a_tunnel_ends_when_its_client_has_left_though_the_upstream_stays() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let routes = format!(
+        "{{ path = '/chat', upstream = '{}' }}, {{ respond.status = 200 }}",
+        listener.local_addr().unwrap()
+    );
+    let weir =
+        Weir::run(&format!("concurrency = [{{ name = 'c', max = 1 }}]\nroute = [{routes}]")).await;
+    let mut client = weir.connect().await;
+    client
+        .send("GET /chat HTTP/1.1\r\nHost: a\r\nConnection: Upgrade\r\nUpgrade: chat\r\n\r\n")
+        .await;
+    let mut upstream = Client(BufReader::new(listener.accept().await.unwrap().0));
+    upstream.read_through("\r\n\r\n").await;
+    upstream.send("HTTP/1.1 101 Go\r\nUpgrade: chat\r\n\r\n").await;
+    assert_eq!((client.head().await.status, weir.get("/").await.status), (101, 503));
+
+    client.0.shutdown().await.unwrap();
+    assert_eq!(upstream.rest().await, "");
+    upstream.send("HTTP/1.1 is only data here").await;
+    assert_eq!(client.rest().await, "HTTP/1.1 is only data here");
     eventually("the slot is free", async || weir.get("/").await.status == 200).await;
 }

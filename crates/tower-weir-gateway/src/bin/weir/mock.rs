@@ -11,7 +11,7 @@ use tower_weir_gateway::Server;
 
 use crate::Failure;
 
-const MOST_WARNINGS: usize = 100;
+const MAX_WARNINGS: usize = 100;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -56,8 +56,8 @@ fn list(mock: &Mock) {
     _ = printed.recv_timeout(Duration::from_millis(500));
 
     let warnings = mock.warnings();
-    warnings.iter().take(MOST_WARNINGS).for_each(|warning| tracing::warn!("{warning}"));
-    if warnings.len() > MOST_WARNINGS {
-        tracing::warn!("and {} more flaws", warnings.len() - MOST_WARNINGS);
+    warnings.iter().take(MAX_WARNINGS).for_each(|warning| tracing::warn!("{warning}"));
+    if warnings.len() > MAX_WARNINGS {
+        tracing::warn!("and {} more flaws", warnings.len() - MAX_WARNINGS);
     }
 }

@@ -1,12 +1,15 @@
-//! An HTTP/1 client that sends exactly the bytes it is given.
+//! An HTTP/1 client that sends exactly the bytes it is given, and an ordinary one for HTTP/2.
 
 use std::net::SocketAddr;
 
+use axum::body::Body;
+use hyper::client::conn::http2::{Builder, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
-use super::PATIENCE;
+use super::{PATIENCE, Weir};
 
 pub(crate) struct Client(pub(crate) BufReader<TcpStream>);
 
@@ -115,4 +118,13 @@ impl Client {
         let _ = timeout(PATIENCE, self.0.read_to_end(&mut bytes)).await.expect("a close");
         String::from_utf8_lossy(&bytes).into_owned()
     }
+}
+
+pub(crate) async fn http2_client(weir: &Weir) -> SendRequest<Body> {
+    let tcp = TokioIo::new(TcpStream::connect(weir.address).await.unwrap());
+    let mut builder = Builder::new(TokioExecutor::new());
+    let (sender, connection) =
+        builder.initial_stream_window_size(65_535).handshake(tcp).await.unwrap();
+    tokio::spawn(connection);
+    sender
 }

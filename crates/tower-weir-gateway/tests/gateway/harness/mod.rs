@@ -7,7 +7,7 @@ mod weir;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub(crate) use self::client::{Answer, Client};
+pub(crate) use self::client::{Answer, Client, http2_client};
 pub(crate) use self::upstreams::{Dead, Scripted, echo, gathering, serve};
 pub(crate) use self::weir::{Weir, command};
 

@@ -68,6 +68,10 @@ impl Weir {
         find().unwrap()
     }
 
+    pub(crate) fn has_said(&self, words: &str) -> bool {
+        self.output.lock().contains(words)
+    }
+
     pub(crate) fn rewrite(&self, rest: &str) {
         write_policy(&self.folder, rest);
     }
@@ -84,8 +88,8 @@ impl Weir {
         self.connect().await.ask(line, headers, body).await
     }
 
-    pub(crate) fn terminate(&self) {
-        process::signal(self.process.id(), "TERM").unwrap();
+    pub(crate) fn signal(&self, name: &str) {
+        process::signal(self.process.id(), name).unwrap();
     }
 
     pub(crate) async fn exit_status(&mut self) -> ExitStatus {

@@ -12,14 +12,15 @@ use http::{HeaderMap, Method};
 use http_body::{Body, Frame};
 use tokio::io::AsyncWrite;
 
-use super::head::parse_length;
-use crate::proxy::Reader;
+use super::response::parse_length;
+use crate::body::BadUpload;
+use crate::replay::Reader;
 use crate::stream::Stream;
-use crate::upstream::{BadUpload, Failure, Target};
+use crate::upstream::{Failure, Target};
 
 const INCOMPLETE: Failure = Failure::Upload(BadUpload::Incomplete);
 
-pub(super) struct Sending {
+pub(super) struct RequestWriter {
     /// What goes before, and after, the piece of the body in `data`.
     before: BytesMut,
     data: Bytes,
@@ -36,10 +37,10 @@ enum State {
     Writing,
     Complete,
     /// The upstream stopped reading. It may still have sent a response that says why.
-    Unheard,
+    Aborted,
 }
 
-impl Sending {
+impl RequestWriter {
     pub(super) fn new(request: &Parts, target: &Target<'_>, body: Reader) -> Self {
         let mut head = BytesMut::with_capacity(1024);
         let [base, path, mark, query] = target.path;
@@ -116,11 +117,11 @@ impl Sending {
                 [head, [], []] => ready!(to.as_mut().poll_write(cx, head)),
                 _ => ready!(to.as_mut().poll_write_vectored(cx, &parts.map(IoSlice::new))),
             };
-            let Ok(written @ 1..) = written else { return Poll::Ready(Ok(State::Unheard)) };
+            let Ok(written @ 1..) = written else { return Poll::Ready(Ok(State::Aborted)) };
             (&mut self.before).chain(&mut self.data).chain(&mut self.after).advance(written);
         }
         match ready!(to.poll_flush(cx)) {
-            Err(_) => Poll::Ready(Ok(State::Unheard)),
+            Err(_) => Poll::Ready(Ok(State::Aborted)),
             Ok(()) if self.body.is_none() => Poll::Ready(Ok(State::Complete)),
             Ok(()) => Poll::Pending,
         }

@@ -1,5 +1,7 @@
 //! TLS to clients and to upstreams, on rustls with ring.
 
+mod verify;
+
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
@@ -10,9 +12,11 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::{ClientConfig, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector, client};
+
+pub(crate) use self::verify::Authorities;
 
 const HTTP1: &[u8] = b"http/1.1";
 const HTTP2: &[u8] = b"h2";
@@ -66,14 +70,15 @@ pub(crate) struct Connector {
 }
 
 impl Connector {
-    pub(crate) fn new(host: &str, trusted: &Arc<RootCertStore>) -> Result<Self, String> {
+    pub(crate) fn new(host: &str, trusted: &Arc<Authorities>) -> Result<Self, String> {
         let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned())
             .map_err(|_| format!("{host:?} cannot be the name in a certificate"))?;
         let offering = |protocol: &[u8]| {
             let mut config = ClientConfig::builder_with_provider(provider().into())
                 .with_safe_default_protocol_versions()
                 .expect("ring supports the default versions")
-                .with_root_certificates(trusted.clone())
+                .dangerous()
+                .with_custom_certificate_verifier(trusted.clone())
                 .with_no_client_auth();
             config.alpn_protocols = vec![protocol.into()];
             TlsConnector::from(Arc::new(config))
@@ -89,22 +94,6 @@ impl Connector {
         let connector = if is_http2 { &self.http2 } else { &self.http1 };
         connector.connect(self.name.clone(), tcp).await
     }
-}
-
-/// The authorities in this file, or else the system's.
-pub(crate) fn read_authorities(
-    file: Option<&Path>,
-) -> Result<Vec<CertificateDer<'static>>, String> {
-    if let Some(file) = file {
-        return read_certificates(file);
-    }
-    let system = rustls_native_certs::load_native_certs().certs;
-    if system.is_empty() {
-        return Err(
-            "this system lists no certificate authorities: install them, or set `ca`".into()
-        );
-    }
-    Ok(system)
 }
 
 fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {

@@ -1,4 +1,4 @@
-//! Finishing the requests that are under way before starting more.
+//! The admission queue: finishing the requests that are under way before starting more.
 //!
 //! Tasks run in the order in which they are woken. On a saturated thread each response would wait
 //! behind thousands of new requests, all of which would then hold buffers and a connection to the
@@ -11,27 +11,29 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::yield_now;
 use tokio::time::Instant;
 
+/// The least number of requests that are admitted in one round of the event loop.
 const TURNS_PER_ROUND: usize = 32;
-/// A long round gives one turn for each of these, so that streams cannot starve new requests. It is
-/// longer than a request takes, or else rounds of requests would keep themselves long.
+/// A slow round of the event loop admits one more request for each such span that it lasted, so that
+/// busy streams cannot starve new requests. The span is longer than one request takes to serve, or
+/// else admitting more would make the next round slower still.
 const TIME_PER_TURN: Duration = Duration::from_micros(50);
-/// With a shorter line than this, parking a connection costs more than it saves.
-const LONG_LINE: usize = 256;
+/// With a shorter queue than this, parking a connection costs more than it saves.
+const LONG_QUEUE: usize = 256;
 
-/// One worker's line of connections that have a request to start.
-pub(super) struct Turnstile {
+/// One worker's queue of connections that have a request to start.
+pub(super) struct AdmissionQueue {
     turns: Semaphore,
     waiting: AtomicUsize,
     turns_wanted: Notify,
 }
 
-impl Turnstile {
+impl AdmissionQueue {
     pub(super) fn new() -> Self {
         Self { turns: Semaphore::new(0), waiting: AtomicUsize::new(0), turns_wanted: Notify::new() }
     }
 
     /// Waits for a turn, first come first served.
-    pub(super) async fn pass(&self) {
+    pub(super) async fn admit(&self) {
         if let Ok(turn) = self.turns.try_acquire() {
             return turn.forget();
         }
@@ -41,9 +43,9 @@ impl Turnstile {
         self.waiting.fetch_sub(1, Relaxed);
     }
 
-    /// Whether even a brisk connection should join the line between its requests.
-    pub(super) fn has_long_line(&self) -> bool {
-        self.waiting.load(Relaxed) > LONG_LINE
+    /// Whether even a hot connection should join the queue between its requests.
+    pub(super) fn is_long(&self) -> bool {
+        self.waiting.load(Relaxed) > LONG_QUEUE
     }
 
     /// Hands out the turns, for as long as the worker runs.
@@ -74,20 +76,21 @@ mod tests {
 
     /// Sends a crowd through, and gives the order of those who passed in each round.
     async fn rounds(each_takes: Duration) -> Vec<Vec<usize>> {
-        let (turnstile, passed) = (Arc::new(Turnstile::new()), Arc::new(Mutex::new(Vec::new())));
+        let (admission, passed) =
+            (Arc::new(AdmissionQueue::new()), Arc::new(Mutex::new(Vec::new())));
         let mut crowd = JoinSet::new();
         for place in 0..CROWD {
-            let (turnstile, passed) = (turnstile.clone(), passed.clone());
+            let (admission, passed) = (admission.clone(), passed.clone());
             crowd.spawn(async move {
-                turnstile.pass().await;
+                admission.admit().await;
                 passed.lock().push(place);
             });
         }
-        while turnstile.waiting.load(Relaxed) < CROWD {
+        while admission.waiting.load(Relaxed) < CROWD {
             yield_now().await;
         }
-        assert!(turnstile.has_long_line());
-        crowd.spawn(async move { turnstile.run().await });
+        assert!(admission.is_long());
+        crowd.spawn(async move { admission.run().await });
         let watching = tokio::spawn(async move {
             let mut rounds: Vec<Vec<_>> = Vec::new();
             while rounds.iter().flatten().count() < CROWD {
@@ -107,7 +110,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn long_rounds_do_not_starve_the_line() {
+    async fn long_rounds_do_not_starve_the_queue() {
         let rounds = rounds(Duration::from_millis(25)).await;
         assert!(rounds.len() <= 6, "{} rounds", rounds.len());
     }

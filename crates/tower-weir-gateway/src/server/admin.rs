@@ -10,7 +10,7 @@ use http::StatusCode;
 use tower_weir::Monitor;
 use tower_weir_config::{Address, Gateway as Settings};
 
-use crate::server::{Server, Serving};
+use super::{Server, Serving};
 
 pub(crate) struct Admin {
     server: Server,

@@ -7,11 +7,11 @@ use parking_lot::Mutex;
 
 /// Writes a warning at most every few seconds.
 #[derive(Debug, Default)]
-pub(crate) struct SparseLog {
+pub(crate) struct ThrottledLog {
     last_written_and_skipped: Mutex<Option<(Instant, u64)>>,
 }
 
-impl SparseLog {
+impl ThrottledLog {
     const EVERY: Duration = Duration::from_secs(5);
 
     pub(crate) fn warn(&self, message: impl Display) {

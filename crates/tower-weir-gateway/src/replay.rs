@@ -1,7 +1,5 @@
 //! A request body that can be read again for another try, if it is small.
 
-use std::error::Error;
-use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -12,11 +10,11 @@ use http_body::{Body, Frame, SizeHint};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::headers::{self, Sender};
-use crate::upstream::{BadUpload, Failure};
+use crate::body::BadUpload;
+use crate::headers;
 
-const LARGEST_KEPT: usize = 64 << 10;
-/// Counted for each frame beside its bytes, which bounds a body that comes in crumbs.
+const MAX_KEPT: usize = 64 << 10;
+/// Counted for each frame beside its bytes, which bounds a body that comes in tiny frames.
 const FRAME_COST: usize = 128;
 
 /// `None` for a request without a body.
@@ -38,9 +36,9 @@ struct Source {
 
 /// Tells who is holding the request up.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Progress {
-    pub(super) awaits_client: bool,
-    pub(super) last_read: Option<Instant>,
+pub(crate) struct Progress {
+    pub(crate) awaits_client: bool,
+    pub(crate) last_read: Option<Instant>,
 }
 
 impl Replay {
@@ -52,7 +50,7 @@ impl Replay {
                 body,
                 has_ended: false,
                 kept: Vec::new(),
-                room: Some(LARGEST_KEPT),
+                room: Some(MAX_KEPT),
                 reader: 0,
                 progress: Progress::default(),
                 failed: None,
@@ -61,7 +59,7 @@ impl Replay {
         (Self(source.clone()), Reader { source, ..Reader::default() })
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 
@@ -75,13 +73,13 @@ impl Replay {
         Some(Reader { source: Some(shared.clone()), number: source.reader, frames: 0, bytes: 0 })
     }
 
-    pub(super) fn progress(&self) -> Progress {
+    pub(crate) fn progress(&self) -> Progress {
         self.0.as_ref().map(|source| source.lock().progress).unwrap_or_default()
     }
 
     /// The client's fault, if its body has failed.
-    pub(super) fn failure(&self) -> Option<Failure> {
-        self.0.as_ref()?.lock().failed.map(Failure::Upload)
+    pub(crate) fn failure(&self) -> Option<BadUpload> {
+        self.0.as_ref()?.lock().failed
     }
 }
 
@@ -106,7 +104,7 @@ impl Source {
             Some(Ok(frame)) => {
                 self.has_ended = frame.is_trailers() || self.body.is_end_stream();
                 if let Some(trailers) = frame.trailers_mut() {
-                    headers::drop_unwanted(trailers, Sender::Stranger);
+                    headers::clean_trailers(trailers);
                 }
                 let data = frame.data_ref();
                 self.room = self.room.and_then(|room| room.checked_sub(data?.len() + FRAME_COST));
@@ -115,17 +113,10 @@ impl Source {
                     None => self.kept = Vec::new(),
                 }
             }
-            Some(Err(error)) => (self.room, self.failed) = (None, Some(diagnose(error))),
+            Some(Err(error)) => (self.room, self.failed) = (None, Some(BadUpload::of(error))),
         }
         Poll::Ready(frame).map_err(Into::into)
     }
-}
-
-fn diagnose(error: &(dyn Error + 'static)) -> BadUpload {
-    let has_timed_out = std::iter::successors(Some(error), |&error| error.source())
-        .filter_map(|error| error.downcast_ref::<io::Error>())
-        .any(|error| error.kind() == io::ErrorKind::TimedOut);
-    if has_timed_out { BadUpload::Stalled } else { BadUpload::Incomplete }
 }
 
 impl Body for Reader {
