@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::de::value::MapAccessDeserializer;
 use serde::{Deserialize, Deserializer, de};
 
-use crate::{FilePath, Headers, OneOrMore, Share, Status, Time};
+use crate::{FilePath, HeaderValue, Headers, OneOrMore, Share, Status, Time};
 
 table! {
     /// What a mock does with the requests that match. Of the rules with `respond`, the first that
@@ -45,13 +45,13 @@ table! {
 }
 
 table! {
-    /// One answer of a mock. Its body and headers may quote the request, as in `{{path.id}}`.
+    /// One answer of a mock rule or of a route. Its body and headers may quote the request, as in `{{path.id}}`.
     pub struct MockAnswer {
         /// The status. Default: 200, and 500 in `error`.
         pub status: Option<Status>,
-        /// The response's headers.
+        /// The response's headers. A list gives one field for each value, as cookies need.
         #[serde(default)]
-        pub headers: Headers,
+        pub headers: Headers<OneOrMore<HeaderValue>>,
         /// The body, as text.
         pub body: Option<String>,
         /// The body, as a table or a list to send as JSON.
@@ -136,6 +136,10 @@ table! {
         pub validate: Option<bool>,
         /// Whether every request gets a newly generated body. Default: `false`.
         pub vary: Option<bool>,
+        /// Whether what is created can be read, listed, changed and deleted. Default: `false`.
+        pub stateful: Option<bool>,
+        /// Whether a request without the description's credentials gets a 401. Default: `false`.
+        pub check_security: Option<bool>,
     }
 }
 

@@ -59,7 +59,7 @@ impl Plan {
             upstream_health: by_name.into_values().collect(),
             findings: Findings {
                 unreachable: route::unreachable(file).collect(),
-                mock_warnings: builder.mocks.iter().flat_map(|(_, mock)| mock.warnings()).collect(),
+                mock_warnings: builder.warnings,
             },
             upstreams,
         })

@@ -13,7 +13,7 @@ use crate::problem::Problem;
 
 pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-const MOST_REQUEST_BYTES: usize = 8 << 20;
+const MAX_REQUEST_BYTES: usize = 8 << 20;
 
 /// A mock's answer, or a body of type `B` that passes through unchanged.
 pub struct MockBody<B = Empty<Bytes>> {
@@ -24,11 +24,11 @@ pub struct MockBody<B = Empty<Bytes>> {
 }
 
 impl<B> MockBody<B> {
-    pub(crate) fn made(data: Bytes) -> Self {
+    pub(crate) fn full(data: Bytes) -> Self {
         Self { data, rest: None, ending: None }
     }
 
-    pub(crate) fn passing(body: B) -> Self {
+    pub(crate) fn wrap(body: B) -> Self {
         Self { data: Bytes::new(), rest: Some(body), ending: None }
     }
 
@@ -42,11 +42,11 @@ impl<B> MockBody<B> {
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> MockBody<B> {
     /// Reads ahead to the end, or to the limit, and returns the whole body. Nothing is lost.
-    pub(crate) async fn whole(&mut self) -> Result<Bytes, Problem> {
+    pub(crate) async fn buffer(&mut self) -> Result<Bytes, Problem> {
         let mut read = BytesMut::from(mem::take(&mut self.data));
         while let Some(rest) = &mut self.rest {
             let known = rest.size_hint().lower().saturating_add(read.len() as u64);
-            if known > MOST_REQUEST_BYTES as u64 {
+            if known > MAX_REQUEST_BYTES as u64 {
                 break;
             }
             match rest.frame().await.map(|frame| frame.map(Frame::into_data).map_err(Into::into)) {
@@ -62,7 +62,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> MockBody<B> {
         match (&self.rest, self.ending.as_deref()) {
             (Some(_), _) => {
                 let detail =
-                    format!("the body is past the limit of {} MiB", MOST_REQUEST_BYTES >> 20);
+                    format!("the body is past the limit of {} MiB", MAX_REQUEST_BYTES >> 20);
                 Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail))
             }
             (_, Some(Err(error))) => {
@@ -114,7 +114,7 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for MockBody<B> 
 
 impl<B> Default for MockBody<B> {
     fn default() -> Self {
-        Self::made(Bytes::new())
+        Self::full(Bytes::new())
     }
 }
 

@@ -10,7 +10,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 
 /// The request that a preflight asks about. The headers that it names have no values yet.
-pub(crate) fn announced(preflight: &Parts) -> Option<Parts> {
+pub(crate) fn preflighted_request(preflight: &Parts) -> Option<Parts> {
     if preflight.method != Method::OPTIONS || !preflight.headers.contains_key(ORIGIN) {
         return None;
     }
@@ -25,7 +25,7 @@ pub(crate) fn announced(preflight: &Parts) -> Option<Parts> {
     Some(request)
 }
 
-pub(crate) fn preflight_answer(request: &HeaderMap) -> Response<Bytes> {
+pub(crate) fn preflight_response(request: &HeaderMap) -> Response<Bytes> {
     let mut response = Response::new(Bytes::new());
     *response.status_mut() = StatusCode::NO_CONTENT;
     let headers = response.headers_mut();

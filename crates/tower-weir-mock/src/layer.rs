@@ -14,7 +14,7 @@ use tower_service::Service;
 
 use crate::body::BoxError;
 use crate::mock::BoxFuture;
-use crate::script::Played;
+use crate::snapshot::Dispatch;
 use crate::{Mock, MockBody, cors};
 
 type Predicate = dyn Fn(&Parts) -> bool + Send + Sync;
@@ -22,6 +22,26 @@ type Predicate = dyn Fn(&Parts) -> bool + Send + Sync;
 /// Answers the calls that a [`Mock`] matches, and passes the rest to the inner service.
 ///
 /// The inner service takes a [`MockBody`], which replays whatever was read to match a rule.
+///
+/// ```
+/// # use std::convert::Infallible;
+/// # use tower_weir_mock::{Mock, MockBody, MockLayer};
+/// use http::{Request, Response};
+/// use tower::{ServiceBuilder, ServiceExt};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let mock = Mock::from_rules("[[mock]]\npath = '/charges'\nrespond.status = 402")?;
+/// let service = ServiceBuilder::new().layer(MockLayer::new(mock)).service_fn(
+///     |_: Request<MockBody<String>>| async { Ok::<_, Infallible>(Response::new(String::new())) },
+/// );
+/// for (path, status) in [("/charges", 402), ("/anything-else", 200)] {
+///     let request = Request::post(path).body(String::new())?;
+///     assert_eq!(service.clone().oneshot(request).await?.status(), status);
+/// }
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone)]
 pub struct MockLayer {
     mock: Mock,
@@ -42,10 +62,10 @@ impl MockLayer {
 }
 
 impl<S> Layer<S> for MockLayer {
-    type Service = Mocked<S>;
+    type Service = MockService<S>;
 
-    fn layer(&self, inner: S) -> Mocked<S> {
-        Mocked { layer: self.clone(), inner }
+    fn layer(&self, inner: S) -> MockService<S> {
+        MockService { layer: self.clone(), inner }
     }
 }
 
@@ -57,12 +77,12 @@ impl fmt::Debug for MockLayer {
 
 /// The service that [`MockLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct Mocked<S> {
+pub struct MockService<S> {
     layer: MockLayer,
     inner: S,
 }
 
-impl<S, B, R> Service<Request<B>> for Mocked<S>
+impl<S, B, R> Service<Request<B>> for MockService<S>
 where
     S: Service<Request<MockBody<B>>, Response = Response<R>, Future: Send> + Clone + Send + 'static,
     B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin + Send + 'static,
@@ -82,20 +102,21 @@ where
         let (head, body) = request.into_parts();
         // Approving a preflight for a call that is then skipped would open the real service.
         let is_skipped = self.layer.skip.as_ref().is_some_and(|skip| {
-            skip(&head) || cors::announced(&head).is_some_and(|asked| skip(&asked))
+            skip(&head) || cors::preflighted_request(&head).is_some_and(|asked| skip(&asked))
         });
         let request = Request::from_parts(head, body);
-        let (script, mut inner) = (self.layer.mock.script(), self.inner.clone());
+        let snapshot = self.layer.mock.snapshot();
+        let mut inner = self.inner.clone();
         Box::pin(async move {
             let request = match is_skipped {
-                true => request.map(MockBody::passing),
-                false => match script.play(request).await {
-                    Played::Answered(answer) => return Ok(answer),
-                    Played::Missed(request) => request,
+                true => request.map(MockBody::wrap),
+                false => match snapshot.dispatch(request).await {
+                    Dispatch::Answered(answer) => return Ok(answer),
+                    Dispatch::Unmatched(request) => request,
                 },
             };
             poll_fn(|cx| inner.poll_ready(cx)).await?;
-            Ok(inner.call(request).await?.map(MockBody::passing))
+            Ok(inner.call(request).await?.map(MockBody::wrap))
         })
     }
 }

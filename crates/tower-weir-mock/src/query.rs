@@ -1,8 +1,13 @@
-//! A request's query, decoded.
+//! The text of a request's URL, decoded.
 
 use std::borrow::Cow;
 
 use http::request::Parts;
+use percent_encoding::percent_decode_str;
+
+pub(crate) fn percent_decoded(text: &str) -> Cow<'_, str> {
+    percent_decode_str(text).decode_utf8_lossy()
+}
 
 pub(crate) fn pairs(request: &Parts) -> form_urlencoded::Parse<'_> {
     form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes())

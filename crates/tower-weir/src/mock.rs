@@ -11,4 +11,6 @@
 //! # Ok::<(), tower_weir::mock::MockError>(())
 //! ```
 
-pub use tower_weir_mock::{Mock, MockBody, MockBuilder, MockError, MockLayer, Mocked};
+pub use tower_weir_mock::{
+    Mock, MockBody, MockBuilder, MockCall, MockError, MockLayer, MockMismatch, MockService,
+};

@@ -3,7 +3,9 @@
 use serde_json::{Value, json};
 use tower_weir::Mock;
 
-use crate::support::{described, get, petstore, petstore_builder, returning, send, with_schemas};
+use crate::support::{
+    Folder, described, get, petstore, petstore_builder, returning, send, with_schemas,
+};
 
 #[tokio::test]
 async fn an_example_is_served_as_written_and_a_literal_path_beats_a_template() {
@@ -230,4 +232,49 @@ async fn write_only_fields_are_kept_back_whichever_branch_an_example_is_of() {
     // Another branch's secret is an ordinary field in this one.
     let map = json!({"oneOf": [card, kind("map")], "example": {"kind": "map", "pin": 7}});
     assert_eq!(get(&answering("/", &map), "/").await.json(), map["example"]);
+}
+
+#[tokio::test]
+async fn numbers_keep_their_digits() {
+    let example = r#"{"a\"1":[-1,"2.5\\",25000000000000000001,0.10,1e2,-0.12345678901234567890]}"#;
+    let json = r#"{"openapi": "3.0.3", "x": 1.5, "paths": {"/": {"get": {"responses": {"200":
+        {"content": {"application/json": {"example": EXAMPLE}}}}}}}}"#
+        .replace("EXAMPLE", example);
+    for text in [format!("# As YAML\n{json}"), json] {
+        assert_eq!(get(&described(text).unwrap(), "/").await.text, example);
+    }
+}
+
+#[tokio::test]
+async fn examples_may_refer_to_examples_and_to_files() {
+    let folder = Folder::new();
+    folder.write("event.json", r#"{"type": "base", "by": {"$ref": "user.yaml"}}"#);
+    folder.write("user.yaml", "name: Ada");
+    folder.write("report.csv", "id,name\r\n1,Rex\r\n");
+    let mock = Mock::open(folder.write("api.yaml", r##"
+openapi: 3.0.3
+paths:
+  /named: { get: { responses: { 200: { content: { application/json: { example: { $ref: "#/components/examples/E" } } } } } } }
+  /nested:
+    get:
+      responses:
+        200:
+          headers: { Set-Cookie: { example: [a=1, b=2] } }
+          content:
+            application/json:
+              example: [{ $ref: event.json, type: own }, { $ref: "#/nowhere" }]
+  /csv: { get: { responses: { 200: { content: { text/csv: { examples: { a: { externalValue: report.csv } } } } } } } }
+  /outside: { get: { responses: { 200: { content: { text/csv: { examples: { a: { externalValue: ../x.csv } } } } } } } }
+components:
+  examples: { E: { summary: Two, value: [1, 2] } }
+"##)).unwrap();
+    assert_eq!(get(&mock, "/named").await.text, "[1,2]");
+    let nested = get(&mock, "/nested").await;
+    assert_eq!(
+        nested.json(),
+        json!([{"type": "own", "by": {"name": "Ada"}}, {"$ref": "#/nowhere"}])
+    );
+    assert_eq!(Vec::from_iter(nested.headers.get_all("set-cookie")), ["a=1", "b=2"]);
+    assert_eq!(get(&mock, "/csv").await.text, "id,name\r\n1,Rex\r\n");
+    assert!(mock.warnings()[0].contains("`../x.csv` leads outside"), "{:?}", mock.warnings());
 }

@@ -1,6 +1,7 @@
 //! Mocks, through the public API.
 
 mod answers;
+mod calls;
 mod descriptions;
 mod faults;
 mod layer;
@@ -8,4 +9,5 @@ mod limits;
 mod reload;
 mod requests;
 mod rules;
+mod stateful;
 mod support;

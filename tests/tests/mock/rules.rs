@@ -234,3 +234,41 @@ async fn a_rule_may_name_the_origin_that_is_allowed() {
     let reply = send(&Mock::from_rules(rules).unwrap(), "GET /", &origin, "").await;
     assert_eq!(reply.headers["access-control-allow-origin"], "http://other.test");
 }
+
+#[tokio::test]
+async fn a_long_number_is_matched_and_quoted_exactly() {
+    let mock = Mock::from_rules(
+        r#"
+        [[mock]]
+        path = "/{id}"
+        json = '{"id": 25000000000000000001}'
+        respond.body = '[{{json.id}}, {{path.id}}]'
+    "#,
+    )
+    .unwrap();
+    let path = "POST /99000000000000000009";
+    let reply = send(&mock, path, &[], r#"{"id": 25000000000000000001}"#).await;
+    assert_eq!(reply.text, "[25000000000000000001, 99000000000000000009]");
+    assert_eq!(send(&mock, path, &[], r#"{"id": 2.5000000000000000001e19}"#).await.status, 200);
+    assert_eq!(send(&mock, path, &[], r#"{"id": 25000000000000000002}"#).await.status, 404);
+}
+
+#[tokio::test]
+async fn a_list_of_header_values_is_one_field_each() {
+    let rules = "[[mock]]\nrespond.headers = { set-cookie = ['a=1', 'b={{query.b}}'], x-v = 1.5 }";
+    let reply = get(&Mock::from_rules(rules).unwrap(), "/?b=2").await;
+    assert_eq!(Vec::from_iter(reply.headers.get_all("set-cookie")), ["a=1", "b=2"]);
+    assert_eq!(reply.headers["x-v"], "1.5");
+}
+
+#[tokio::test]
+async fn each_resource_has_its_own_sequence_until_a_reset() {
+    let rules = "[[mock]]\npath = '/jobs/{id}'\nrespond = [{ status = 202 }, { status = 200 }]";
+    let mock = Mock::from_rules(rules).unwrap();
+    for (path, status) in [("/jobs/1", 202), ("/jobs/1?a", 200), ("/jobs/2", 202), ("/jobs/2", 200)]
+    {
+        assert_eq!(get(&mock, path).await.status, status, "{path}");
+    }
+    mock.reset();
+    assert_eq!(get(&mock, "/jobs/1").await.status, 202);
+}

@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 
 use super::{CheckPath, Timeout, UpstreamUrl};
 use crate::{
-    FilePath, FixedResponse, HeaderName, Headers, List, Located, Method, MockSource, OneOrMore,
-    Share, Status, Time,
+    FilePath, FixedResponse, HeaderName, Headers, List, Located, Method, MockAnswer, MockSource,
+    OneOrMore, Share, Status, Time,
 };
 
 table! {
@@ -16,8 +16,9 @@ table! {
         /// The servers that share the requests.
         #[serde(default)]
         pub upstream: OneOrMore<UpstreamUrl>,
-        /// A fixed answer.
-        pub respond: Option<FixedResponse>,
+        /// The answer, or a list of answers to give in turn, as in a `[[mock]]` rule.
+        #[serde(default)]
+        pub respond: OneOrMore<MockAnswer>,
         /// A mock that answers.
         pub mock: Option<MockSource>,
         /// Takes the `prefix` that matched off the path.

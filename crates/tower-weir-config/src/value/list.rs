@@ -75,6 +75,14 @@ impl<'de, T: Deserialize<'de>> de::Visitor<'de> for Items<T> {
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<Vec<T>, E> {
         one(number.into_deserializer())
     }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Vec<T>, E> {
+        one(number.into_deserializer())
+    }
+
+    fn visit_bool<E: de::Error>(self, flag: bool) -> Result<Vec<T>, E> {
+        one(flag.into_deserializer())
+    }
 }
 
 #[cfg(test)]

@@ -19,7 +19,9 @@ pub(crate) struct Builder<'a> {
     file: &'a PolicyFile,
     upstreams: &'a mut Registry,
     /// Routes that name the same mock share it.
-    pub(crate) mocks: Vec<(MockSource, Mock)>,
+    mocks: Vec<(MockSource, Mock)>,
+    /// The flaws of the descriptions and of the routes' `respond`.
+    pub(crate) warnings: Vec<String>,
     /// The upstreams that can be ejected.
     pub(crate) watched: Vec<Arc<Upstream>>,
     forwarding: Forwarding,
@@ -31,6 +33,7 @@ impl<'a> Builder<'a> {
             file,
             upstreams,
             mocks: Vec::new(),
+            warnings: Vec::new(),
             watched: Vec::new(),
             forwarding: Forwarding::new(file),
         }
@@ -53,10 +56,10 @@ impl<'a> Builder<'a> {
 
     fn route(&mut self, table: &Table) -> Result<Route, PolicyError> {
         let source = &self.file.source;
-        let answerer = match (&*table.upstream, &table.respond, &table.mock) {
-            ([_, ..], None, None) => self.proxy(&table.upstream, table)?,
-            ([], Some(fixed), None) => Answerer::Fixed(fixed.response(StatusCode::OK)),
-            ([], None, Some(mock)) => self.mock(mock, table)?,
+        let answerer = match (&*table.upstream, &*table.respond, &table.mock) {
+            ([_, ..], [], None) => self.proxy(&table.upstream, table)?,
+            ([], [_, ..], None) => self.respond(table)?,
+            ([], [], Some(mock)) => self.mock(mock, table)?,
             _ => {
                 let cause = "a route needs exactly one of `upstream`, `respond` and `mock`";
                 return Err(source.error(table, cause));
@@ -118,12 +121,19 @@ impl<'a> Builder<'a> {
         Ok(Answerer::Proxy(Proxy::new(upstreams, table)))
     }
 
+    fn respond(&mut self, table: &Table) -> Result<Answerer, PolicyError> {
+        let mock = Mock::from_respond(table, self.file)?;
+        self.warnings.extend(mock.warnings());
+        Ok(mock.constant_response().map_or(Answerer::Mock(mock), Answerer::Fixed))
+    }
+
     fn mock(&mut self, wanted: &MockSource, table: &Table) -> Result<Answerer, PolicyError> {
         if let Some((_, mock)) = self.mocks.iter().find(|(source, _)| source == wanted) {
             return Ok(Answerer::Mock(mock.clone()));
         }
         let mock = Mock::from_policy(wanted, self.file)
             .map_err(|error| self.file.source.error_in(table, "mock", error))?;
+        self.warnings.extend(mock.warnings());
         self.mocks.push((wanted.clone(), mock.clone()));
         Ok(Answerer::Mock(mock))
     }
@@ -143,9 +153,6 @@ fn pointless_key(route: &config::Route) -> Option<(&'static str, &'static str)> 
         ("preserve_host", route.preserve_host.is_some()),
         ("fallback", route.fallback.is_some()),
     ];
-    if route.respond.as_ref().is_some_and(|fixed| !fixed.method.is_empty()) {
-        return Some(("respond", "`method` belongs beside it, in the route"));
-    }
     if route.health.as_ref().is_some_and(|health| health.every.is_some() && health.path.is_none()) {
         return Some(("health", "`every` needs the `path` to check, such as \"/healthz\""));
     }

@@ -12,6 +12,7 @@ use http::request::Parts;
 use http::{Extensions, Method, Request, StatusCode, Version};
 use serde_json::json;
 use tokio::sync::oneshot;
+use tower_weir::MockMismatch;
 use tower_weir_config::LogFormat;
 use tower_weir_core::Refusal;
 
@@ -41,6 +42,7 @@ struct Line {
     took: Duration,
     upstream: Option<AnsweredBy>,
     refusal: Option<Refusal>,
+    mismatch: Option<MockMismatch>,
 }
 
 /// The line of a request that is under way. Dropping it writes it.
@@ -79,6 +81,7 @@ impl AccessLog {
             took: Duration::ZERO,
             upstream: None,
             refusal: None,
+            mismatch: None,
         };
         Box::new(PendingLine { line: Some(line), started: Instant::now(), log: self.clone() })
     }
@@ -96,6 +99,7 @@ impl PendingLine {
             line.status = status.as_u16();
             line.upstream = extensions.get().cloned();
             line.refusal = extensions.get().cloned();
+            line.mismatch = extensions.get().cloned();
         }
     }
 
@@ -150,6 +154,7 @@ impl Line {
                 "duration_ms": millis,
                 "upstream": upstream,
                 "refused_by": refused_by,
+                "mismatch": self.mismatch.as_ref().map(MockMismatch::as_str),
             });
             return writeln!(out, "{line}");
         }
@@ -159,6 +164,9 @@ impl Line {
         }
         if let Some(rule) = refused_by {
             write!(out, " refused_by={rule:?}")?;
+        }
+        if let Some(mismatch) = &self.mismatch {
+            write!(out, " mismatch={:?}", mismatch.as_str())?;
         }
         writeln!(out)
     }

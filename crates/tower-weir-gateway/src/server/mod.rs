@@ -119,6 +119,12 @@ impl Server {
         })
     }
 
+    /// Writes a line for each request to standard output.
+    #[must_use]
+    pub fn access_log(self, format: LogFormat) -> Self {
+        Self { access_log: Some(format), ..self }
+    }
+
     /// Where it listens, with the port that was chosen for it if it asked for 0.
     pub fn local_addr(&self) -> SocketAddr {
         self.address

@@ -68,3 +68,11 @@ fn a_missing_file_is_named() {
     assert_eq!(output.status.code(), Some(1));
     assert!(String::from_utf8(output.stderr).unwrap().contains("no-such.yaml"));
 }
+
+#[tokio::test]
+async fn it_logs_each_request_and_lists_the_calls() {
+    let mut weir = mock(&["api.yaml"]).await;
+    weir.get("/pets/one").await;
+    weir.says("mismatch=\"the path parameter `id` must be an integer").await;
+    assert!(weir.get("/__weir/requests").await.body.contains(r#""path":"/pets/one""#));
+}

@@ -59,3 +59,23 @@ async fn mock_rules_need_no_route() {
     let weir = Weir::run("[[mock]]\npath = '/hello'\nrespond.body = 'hi'").await;
     assert_eq!(weir.get("/hello").await.body, "hi");
 }
+
+#[tokio::test]
+async fn a_routes_respond_means_what_a_rules_does() {
+    let weir = Weir::run(
+        r#"route = [
+        { path = '/a/{id}', respond = [{ body = '{{url}} {{path.id}}' }, { json = [1] }] },
+        { path = '/old', respond.body = 'Hello, {{name}}' },
+    ]"#,
+    )
+    .await;
+    assert_eq!(weir.get("/a/7?b").await.body, "/a/7?b 7");
+    assert_eq!(weir.get("/a/7").await.body, "[1]");
+    assert_eq!(weir.get("/old").await.body, "Hello, {{name}}");
+}
+
+#[tokio::test]
+async fn a_gateways_mock_has_no_control_paths() {
+    let weir = Weir::run("[[mock]]\npath = '/hello'\nrespond.body = 'hi'").await;
+    assert_eq!(weir.get("/__weir/requests").await.status, 404);
+}

@@ -4,13 +4,13 @@ use bytes::Bytes;
 use http::Response;
 use parking_lot::RwLock;
 
-const MOST_ANSWERS: usize = 1024;
-const MOST_BYTES: usize = 16 << 20;
+const MAX_RESPONSES: usize = 1024;
+const MAX_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Key {
     pub(super) operation: usize,
-    pub(super) reply: usize,
+    pub(super) response: usize,
     pub(super) content: Option<usize>,
     pub(super) example: Option<usize>,
     pub(super) seed: u64,
@@ -38,7 +38,7 @@ impl Cache {
         let size =
             answer.body().len() + answer.headers().values().map(|value| value.len()).sum::<usize>();
         let mut kept = self.0.write();
-        if kept.answers.len() >= MOST_ANSWERS || kept.bytes + size > MOST_BYTES {
+        if kept.answers.len() >= MAX_RESPONSES || kept.bytes + size > MAX_BYTES {
             kept.answers.clear();
             kept.bytes = 0;
         }

@@ -1,129 +1,136 @@
-//! A request held against its operation.
+//! Validation of a request against its operation.
 
 use std::borrow::Cow;
 
 use http::request::Parts;
 use http::{Method, StatusCode, header};
 
-use super::answer::listed;
+use super::coerce::{Coercer, nest};
 use super::media::WITHIN_RANGE;
-use super::wire::{Reader, nest};
-use super::{Api, Location, Parameter, RequestBody, Target};
+use super::respond::listed;
+use super::style::{Pair, Reading, Style, base_name, pairs};
+use super::{Api, Content, Location, Operation, Parameter, RequestBody, RouteMatch};
 use crate::escape::excerpt;
-use crate::json::Json;
+use crate::json::{Json, Map};
+use crate::mask::part_names;
 use crate::problem::Problem;
-use crate::query;
+use crate::query::percent_decoded;
 use crate::schema::{Direction, Id, Types, Violation};
 use crate::syntax::{Syntax, essence};
 
-const MOST_FORM_FIELDS: usize = 10_000;
-
-type Pairs<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
+const MAX_FORM_FIELDS: usize = 10_000;
+const MAX_ERRORS: usize = 20;
 
 /// One way in which a request breaks the description.
-struct Breach {
-    place: &'static str,
+struct RequestError {
+    /// `body`, or the location of a parameter.
+    location: &'static str,
+    /// The parameter's name, if it is one, and a JSON pointer into the value.
     name: String,
     message: String,
+}
+
+/// A request's body, as far as it can be read.
+#[derive(Default)]
+pub(super) struct CheckedBody {
+    /// Null unless it is JSON or a form.
+    pub(super) value: Json,
+    violations: Vec<Violation>,
 }
 
 impl Api {
     pub(super) fn check(
         &self,
-        target: &Target<'_>,
+        route: &RouteMatch<'_>,
         request: &Parts,
         body: &[u8],
     ) -> Result<(), Problem> {
-        let operation = &self.operations[target.operation];
-        let mut reader = Reader::new(&self.schemas, body.len());
-        let query: Pairs<'_> = query::pairs(request).collect();
-        let mut breaches = Vec::new();
+        let operation = &self.operations[route.operation];
+        let mut coercer = Coercer::new(&self.schemas, body.len());
+        let query = sent_pairs(request, Location::Query, "");
+        let mut errors = Vec::new();
         for parameter in &operation.parameters {
-            let texts = parameter.texts(target, request, &query);
-            let violations = match self.raw_value(parameter, &texts, &query) {
-                Some(raw) => {
-                    let value = reader.typed(&raw, parameter.schema);
-                    reader.validator.explain(parameter.schema, &value)
-                }
-                None if parameter.required => {
+            let pairs: Cow<'_, [Pair<'_>]> = match parameter.location {
+                Location::Query => Cow::Borrowed(&query),
+                Location::Path => path_pairs(parameter, route, request).into(),
+                location => sent_pairs(request, location, &parameter.name).into(),
+            };
+            let is_claimed = |name: &str| self.is_claimed(operation, parameter.location, name);
+            let violations = match parameter.read(&pairs, &is_claimed, &mut coercer) {
+                Reading::Invalid(violations) => violations,
+                Reading::Absent if parameter.required => {
                     vec![Violation { pointer: String::new(), message: "is required".into() }]
                 }
-                None => continue,
+                Reading::Absent | Reading::Empty | Reading::Valid(_) => continue,
             };
-            breaches.extend(violations.into_iter().map(|violation| Breach {
-                place: parameter.location.name(),
+            errors.extend(violations.into_iter().map(|violation| RequestError {
+                location: parameter.location.name(),
                 name: excerpt(&parameter.name) + &violation.pointer,
                 message: violation.message,
             }));
         }
-        let status = if breaches.is_empty() {
+        let status = if errors.is_empty() {
             StatusCode::UNPROCESSABLE_ENTITY
         } else {
             StatusCode::BAD_REQUEST
         };
         if let Some(expected) = &operation.body {
-            let violations = self.check_body(expected, request, body, &mut reader)?.into_iter();
-            breaches.extend(violations.map(|Violation { pointer, message }| Breach {
-                place: "body",
-                name: pointer,
-                message,
+            let violations = self.check_body(expected, request, body, &mut coercer)?.violations;
+            errors.extend(violations.into_iter().map(|Violation { pointer, message }| {
+                RequestError { location: "body", name: pointer, message }
             }));
         }
-        if breaches.is_empty() { Ok(()) } else { Err(complaint(status, &breaches)) }
+        if errors.is_empty() { Ok(()) } else { Err(self.problem(status, errors)) }
     }
 
-    /// The parameter in the shape that its style gives it, with text at the leaves.
-    fn raw_value(
-        &self,
-        parameter: &Parameter,
-        texts: &[Cow<'_, str>],
-        query: &Pairs<'_>,
-    ) -> Option<Json> {
-        let Parameter { name, schema, .. } = parameter;
-        let Some(first) = texts.first() else {
-            let is_member = |key: &str| {
-                parameter.separator.is_none() && self.schemas.property(*schema, key).is_some()
-            };
-            let query = query.iter().filter(|_| parameter.location == Location::Query);
-            let members = query.filter_map(|(key, value)| match key.strip_prefix(&**name) {
-                Some(inner) if inner.starts_with('[') => Some((&inner[1..], value)),
-                _ => is_member(key).then_some((key, value)),
-            });
-            let members: Vec<_> = members.collect();
-            return (!members.is_empty()).then(|| nest(members.into_iter()));
-        };
-        let types = self.schemas.named_types(*schema);
-        let items = texts.iter().flat_map(|text| text.split(|c| Some(c) == parameter.separator));
-        let items = items
-            .map(|item| if parameter.location == Location::Header { item.trim() } else { item });
-        let is_scalar =
-            types.has(Types::STRING | Types::NUMBER | Types::BOOLEAN) && texts.len() == 1;
-        Some(if first.starts_with(['[', '{']) && Json::parse(first.as_bytes()).is_ok() {
-            Json::from(&**first)
-        } else if types == Types::ARRAY && first.is_empty() {
-            Json::from_iter([])
-        } else if types.has(Types::ARRAY) && !is_scalar {
-            items.map(Json::from).collect()
-        } else if types == Types::OBJECT {
-            let words: Vec<_> = first.split([',', '=']).collect();
-            nest(words.chunks_exact(2).map(|pair| (pair[0], pair[1])))
-        } else {
-            Json::from(&**first)
-        })
+    /// Whether a pair of this name belongs to a declared parameter or to an API key.
+    fn is_claimed(&self, operation: &Operation, location: Location, name: &str) -> bool {
+        let mut parameters = operation.parameters.iter().filter(|other| other.location == location);
+        self.api_key_names.iter().any(|key| **key == *name)
+            || parameters.any(|other| {
+                *other.name == *name
+                    || other.style.flattens && self.schemas.property(other.schema, name).is_some()
+            })
     }
 
-    fn check_body(
+    fn problem(&self, status: StatusCode, mut errors: Vec<RequestError>) -> Problem {
+        errors.truncate(MAX_ERRORS);
+        // The message goes to the log, so it must not repeat a credential.
+        for error in &mut errors {
+            if error.name.split('/').any(|name| self.masker().is_secret_parameter(name)) {
+                error.message.truncate(error.message.find(", not ").unwrap_or(error.message.len()));
+            }
+        }
+        let sentences = errors.iter().map(|RequestError { location, name, message }| {
+            match (*location, &**name) {
+                ("body", "") => format!("the body {message}"),
+                ("body", _) => format!("the body's `{name}` {message}"),
+                _ => format!("the {location} parameter `{name}` {message}"),
+            }
+        });
+        let problem = Problem::new(status, sentences.collect::<Vec<_>>().join("; "));
+        let errors = errors.into_iter().map(|RequestError { location, name, message }| {
+            Json::object([
+                ("in", location.into()),
+                ("name", name.into()),
+                ("message", message.into()),
+            ])
+        });
+        problem.with_field("errors", errors.collect())
+    }
+
+    pub(super) fn check_body(
         &self,
         expected: &RequestBody,
         request: &Parts,
         body: &[u8],
-        reader: &mut Reader<'_>,
-    ) -> Result<Vec<Violation>, Problem> {
+        coercer: &mut Coercer<'_>,
+    ) -> Result<CheckedBody, Problem> {
         let offered = || listed(expected.content.iter().map(|content| &*content.media.essence));
         let sent = request.headers.get(header::CONTENT_TYPE).and_then(|sent| sent.to_str().ok());
         let is_read = matches!(request.method, Method::GET | Method::HEAD);
         if body.is_empty() && (!expected.required || is_read) || expected.content.is_empty() {
-            return Ok(Vec::new());
+            return Ok(CheckedBody::default());
         }
         if body.is_empty() && sent.is_none_or(|sent| Syntax::of(sent) == Syntax::Json) {
             return Err(Problem::new(
@@ -144,20 +151,70 @@ impl Api {
         };
         let schema = content.schema.unwrap_or(Id::ANYTHING);
         let value = match Syntax::of(sent) {
-            _ if request.headers.contains_key(header::CONTENT_ENCODING) => return Ok(Vec::new()),
+            _ if request.headers.contains_key(header::CONTENT_ENCODING) => {
+                return Ok(CheckedBody::default());
+            }
             Syntax::Json => Json::parse(body).map_err(|cause| {
                 Problem::new(StatusCode::BAD_REQUEST, format!("the body is not JSON: {cause}"))
             })?,
-            Syntax::Form if body.split(|&byte| byte == b'&').nth(MOST_FORM_FIELDS).is_some() => {
+            Syntax::Form if body.split(|&byte| byte == b'&').nth(MAX_FORM_FIELDS).is_some() => {
                 let detail =
-                    format!("the form has more fields than the limit of {MOST_FORM_FIELDS}");
+                    format!("the form has more fields than the limit of {MAX_FORM_FIELDS}");
                 return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
             }
-            Syntax::Form => reader.typed(&self.form(body, schema), schema),
-            Syntax::Multipart => return Ok(self.missing_parts(body, schema)),
-            _ => return Ok(Vec::new()),
+            Syntax::Form => return Ok(self.check_form(body, content, coercer)),
+            Syntax::Multipart => {
+                return Ok(CheckedBody {
+                    value: Json::Null,
+                    violations: self.missing_parts(body, schema),
+                });
+            }
+            _ => return Ok(CheckedBody::default()),
         };
-        Ok(reader.validator.explain(schema, &value))
+        Ok(CheckedBody { violations: coercer.validator.explain(schema, &value), value })
+    }
+
+    /// Reads a form by its brackets first. Then each field that has a style of its own, or that may
+    /// be why the form is invalid, is read again as a query parameter would be.
+    fn check_form(&self, body: &[u8], content: &Content, coercer: &mut Coercer<'_>) -> CheckedBody {
+        let schema = content.schema.unwrap_or(Id::ANYTHING);
+        let by_brackets = coercer.coerce(&self.form(body, schema), schema);
+        let is_valid = coercer.validator.accepts(schema, &by_brackets);
+        let mut fields: Map = by_brackets.as_object().cloned().unwrap_or_default();
+        let text = String::from_utf8_lossy(body);
+        let pairs: Vec<_> = pairs(&text, &['&']).collect();
+        let is_declared = |name: &str| self.schemas.property(schema, name).is_some();
+        let mut empty_fields = Vec::new();
+        for (name, field) in self.schemas.properties(schema) {
+            let style = content.field_styles.get(name);
+            let is_container = self.schemas.named_types(field).has(Types::ARRAY | Types::OBJECT);
+            if style.is_none() && (is_valid || !is_container) || coercer.validator.is_past_limits()
+            {
+                continue;
+            }
+            coercer.validator.steps += pairs.len();
+            let style = style.cloned().unwrap_or(Style::EXPLODED);
+            let parameter = Parameter {
+                name: name.clone(),
+                location: Location::Query,
+                required: !is_valid,
+                schema: field,
+                style,
+            };
+            match parameter.read(&pairs, &is_declared, coercer) {
+                Reading::Valid(value) => {
+                    // The fields of a flattened object are not the form's own.
+                    fields.retain(|key, _| value.get(key).is_null() || is_declared(key));
+                    fields.insert(name.clone(), value);
+                }
+                Reading::Empty => empty_fields.push(format!("/{name}")),
+                Reading::Absent | Reading::Invalid(_) => {}
+            }
+        }
+        let value = Json::from(fields);
+        let mut violations = coercer.validator.explain(schema, &value);
+        violations.retain(|violation| !empty_fields.contains(&violation.pointer));
+        CheckedBody { value, violations }
     }
 
     /// Brackets in a field's name nest it, unless the schema has a field of that very name.
@@ -165,7 +222,7 @@ impl Api {
         let is_literal = |(key, _): &(Cow<'_, str>, _)| {
             key.contains('[') && self.schemas.property(schema, key).is_some()
         };
-        let (literal, nested): (Pairs<'_>, Pairs<'_>) =
+        let (literal, nested): (Vec<_>, Vec<_>) =
             form_urlencoded::parse(body).partition(is_literal);
         let nested = nest(nested.into_iter());
         let literal = literal.iter().map(|(key, value)| (&**key, Json::from(&**value)));
@@ -175,25 +232,18 @@ impl Api {
     /// Of a multipart body, only the presence of the required parts is checked.
     fn missing_parts(&self, body: &[u8], id: Id) -> Vec<Violation> {
         let body = String::from_utf8_lossy(body);
-        let lines = body.lines().filter(|line| {
-            line.get(..20).is_some_and(|start| start.eq_ignore_ascii_case("content-disposition:"))
-        });
-        let names = lines
-            .flat_map(|line| line.split(';'))
-            .filter_map(|part| part.trim().strip_prefix("name="));
-        let names = names.map(|name| name.trim_matches('"'));
         let names: foldhash::HashSet<_> =
-            names.flat_map(|name| [name, name.split('[').next().unwrap_or(name)]).collect();
-        let binding = self.schemas.family(id).take_while(|schema| schema.choices.is_empty());
+            part_names(&body).flat_map(|name| [name, base_name(name)]).collect();
+        let binding = self.schemas.subschemas(id).take_while(|schema| schema.choices.is_empty());
         let required =
             binding.filter_map(|schema| schema.object.as_ref()).flat_map(|rules| &rules.required);
-        let is_withheld = |name| {
+        let is_omitted = |name| {
             self.schemas
                 .property(id, name)
-                .is_some_and(|id| self.schemas.is_withheld(id, Direction::Request))
+                .is_some_and(|id| self.schemas.is_omitted(id, Direction::Request))
         };
         required
-            .filter(|name| !names.contains(&***name) && !is_withheld(name))
+            .filter(|name| !names.contains(&***name) && !is_omitted(name))
             .map(|name| Violation {
                 pointer: String::new(),
                 message: format!("must have the part `{}`", excerpt(name)),
@@ -202,83 +252,49 @@ impl Api {
     }
 }
 
-impl Parameter {
-    /// Each value that the request gives it.
-    fn texts<'a>(
-        &self,
-        target: &'a Target<'_>,
-        request: &'a Parts,
-        query: &'a Pairs<'_>,
-    ) -> Vec<Cow<'a, str>> {
-        let name = &*self.name;
-        let fields = |name: &str| {
-            request
-                .headers
-                .get_all(name)
-                .into_iter()
-                .map(|value| String::from_utf8_lossy(value.as_bytes()))
-        };
-        match self.location {
-            Location::Path => {
-                let values = target.captures.iter().filter(|(captured, _)| *captured == name);
-                values.map(|(_, value)| self.without_prefix(value)).collect()
-            }
-            Location::Query => query
-                .iter()
-                .filter(|(key, _)| key == name)
-                .map(|(_, value)| Cow::from(&**value))
-                .collect(),
-            Location::Header => fields(name).collect(),
-            Location::Cookie => {
-                let cookies = fields("cookie").collect::<Vec<_>>().join(";");
-                let cookies = cookies.split(';').filter_map(|cookie| cookie.trim().split_once('='));
-                cookies
-                    .filter(|(key, _)| *key == name)
-                    .map(|(_, value)| value.to_owned().into())
-                    .collect()
-            }
+/// The pairs that a request has in its query, in its cookies, or in the headers called `header`.
+pub(super) fn sent_pairs<'a>(
+    request: &'a Parts,
+    location: Location,
+    header: &'a str,
+) -> Vec<Pair<'a>> {
+    let lines = |name| request.headers.get_all(name).iter().map(|line| line.as_bytes());
+    match location {
+        Location::Path => Vec::new(),
+        Location::Query => pairs(request.uri.query().unwrap_or_default(), &['&']).collect(),
+        Location::Header => {
+            lines(header).map(|line| (header.into(), String::from_utf8_lossy(line))).collect()
         }
-    }
-
-    fn without_prefix<'a>(&self, value: &'a str) -> Cow<'a, str> {
-        match self.prefix {
-            Some(';') => value
-                .replace(&format!(";{}=", self.name), ",")
-                .trim_start_matches(',')
-                .to_owned()
-                .into(),
-            Some(prefix) => value.trim_start_matches(prefix).into(),
-            None => value.into(),
+        Location::Cookie => {
+            // The form style joins the items of an exploded list with `&`, even in a cookie. But
+            // `&` may also be plain text there, so it separates only what has a name.
+            let lines = lines("cookie").filter_map(|line| str::from_utf8(line).ok());
+            let cookies = lines.flat_map(|line| line.split(';'));
+            let separators = |cookie: &str| -> &[char] {
+                if cookie.split('&').all(|pair| pair.contains('=')) { &['&'] } else { &[] }
+            };
+            cookies.flat_map(|cookie| pairs(cookie, separators(cookie))).collect()
         }
     }
 }
 
-impl Location {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Path => "path",
-            Self::Query => "query",
-            Self::Header => "header",
-            Self::Cookie => "cookie",
-        }
-    }
-}
-
-fn complaint(status: StatusCode, breaches: &[Breach]) -> Problem {
-    let breaches = breaches.iter().take(20);
-    let sentences =
-        breaches.clone().map(|Breach { place, name, message }| match (*place, &**name) {
-            ("body", "") => format!("the body {message}"),
-            ("body", _) => format!("the body's `{name}` {message}"),
-            _ => format!("the {place} parameter `{name}` {message}"),
-        });
-    let errors = breaches.map(|Breach { place, name, message }| {
-        Json::object([
-            ("in", Json::from(*place)),
-            ("name", Json::from(&**name)),
-            ("message", Json::from(&**message)),
-        ])
-    });
-    Problem::new(status, sentences.collect::<Vec<_>>().join("; "))
-        .with_field("errors", errors.collect())
+/// The pairs that a path parameter's text holds. Only the matrix style can have more than one.
+fn path_pairs<'a>(
+    parameter: &'a Parameter,
+    route: &'a RouteMatch<'_>,
+    request: &'a Parts,
+) -> Vec<Pair<'a>> {
+    let Some((_, value)) = route.captures.iter().find(|(name, _)| **name == *parameter.name) else {
+        return Vec::new();
+    };
+    // The router has decoded the value, which hides whether a comma separated or was part of an item.
+    let as_sent = request.uri.path().split('/').find(|segment| percent_decoded(segment) == *value);
+    let text = as_sent.unwrap_or(value);
+    let text = match parameter.style.prefix {
+        Some(';') if text.starts_with(';') => return pairs(text, &[';']).collect(),
+        Some(';') if value.starts_with(';') => return pairs(value, &[';']).collect(),
+        Some(prefix) => text.strip_prefix(prefix).unwrap_or(text),
+        None => text,
+    };
+    vec![(Cow::from(&*parameter.name), text.into())]
 }

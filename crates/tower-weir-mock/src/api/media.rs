@@ -39,7 +39,7 @@ impl MediaType {
         Syntax::of(self.sent())
     }
 
-    /// Plain JSON is the likeliest wish of a client that names none.
+    /// The order of preference when `Accept` does not decide: plain JSON, other JSON, then the rest.
     pub(super) fn rank(&self) -> u8 {
         u8::from(self.essence != "application/json") + u8::from(self.syntax() != Syntax::Json)
     }
@@ -94,8 +94,7 @@ impl MediaType {
 
 impl Syntax {
     pub(super) fn write(self, value: &Json, schemas: &Schemas, schema: Id) -> Vec<u8> {
-        let records =
-            if let Json::Array(items) = value { items } else { std::slice::from_ref(value) };
+        let records = value.as_list();
         let text: String = match (self, value) {
             (Self::Json, _) => return value.to_vec(),
             (Self::Events, Json::String(text)) if text.contains("data:") => {

@@ -1,18 +1,21 @@
 //! A mock of what an API description says. A request is routed, checked and answered, in turn.
 
-mod answer;
 mod cache;
 mod check;
+mod coerce;
 mod media;
 mod prefer;
 mod read;
+mod respond;
 mod router;
-mod wire;
+mod security;
+mod state;
+mod style;
 mod xml;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use http::request::Parts;
@@ -22,35 +25,36 @@ use tower_weir_config::{Match, Matcher};
 use self::cache::Cache;
 use self::media::MediaType;
 use self::router::{Captures, Router};
+use self::security::Credential;
+pub(crate) use self::state::Store;
+use self::style::Style;
+use crate::builder::Options;
 use crate::document::Documents;
 use crate::escape::excerpt;
 use crate::generate::TooLarge;
-use crate::json::{Json, Text};
+use crate::json::{Json, Map, Text};
+use crate::mask::Masker;
 use crate::problem::Problem;
 use crate::schema::{Id, Schemas};
-use crate::{MockError, miss, query};
+use crate::{MockError, distance, query};
 
-const MOST_TARGETS: usize = 16;
+const MAX_MATCHES: usize = 16;
 
 pub(crate) struct Api {
     operations: Vec<Operation>,
     router: Router,
     schemas: Schemas,
-    /// The paths of the `servers`, longest first. A request may also leave them out.
+    /// The paths of the `servers`, and an empty one, since a request may leave them out.
     bases: Vec<String>,
     /// The hosts of the `servers`, and the loopback ones.
     hosts: Matcher,
     cache: Cache,
+    /// The headers, query parameters and cookies that security schemes name.
+    api_key_names: Vec<Text>,
+    collections: state::Collections,
     pub(crate) warnings: Vec<String>,
     /// Each file that is referred to, and why it is of no use, if so.
     pub(crate) files: HashMap<PathBuf, Option<String>>,
-}
-
-/// How a description is served.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Manner {
-    pub(crate) validate: bool,
-    pub(crate) vary: bool,
 }
 
 struct Operation {
@@ -59,8 +63,10 @@ struct Operation {
     path: Text,
     parameters: Vec<Parameter>,
     body: Option<RequestBody>,
-    /// The usual one first.
-    replies: Vec<Reply>,
+    /// Alternatives, each a list of what a request must all bring.
+    security: Vec<Vec<Credential>>,
+    /// The default one first.
+    responses: Vec<ResponseSpec>,
 }
 
 struct Parameter {
@@ -68,10 +74,7 @@ struct Parameter {
     location: Location,
     required: bool,
     schema: Id,
-    /// What separates the items of a list, unless each is a parameter of its own.
-    separator: Option<char>,
-    /// Whether it comes as `;name=value` or `.value`.
-    prefix: Option<char>,
+    style: Style,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -82,12 +85,28 @@ enum Location {
     Cookie,
 }
 
+impl Location {
+    fn named(name: &str) -> Option<Self> {
+        let all = [Self::Path, Self::Query, Self::Header, Self::Cookie];
+        all.into_iter().find(|location| name.eq_ignore_ascii_case(location.name()))
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Path => "path",
+            Self::Query => "query",
+            Self::Header => "header",
+            Self::Cookie => "cookie",
+        }
+    }
+}
+
 struct RequestBody {
     required: bool,
     content: Vec<Content>,
 }
 
-struct Reply {
+struct ResponseSpec {
     /// `200`, `4XX` or `default`.
     code: Text,
     headers: Vec<(HeaderName, Content)>,
@@ -101,24 +120,33 @@ struct Reply {
 struct Content {
     media: MediaType,
     schema: Option<Id>,
-    examples: Vec<(Text, Json)>,
+    examples: Vec<(Text, Example)>,
+    /// For a form, the fields that have a style of their own.
+    field_styles: Arc<Map<Style>>,
     /// Set once its body has proved too large, which is costly to find out.
     too_large: OnceLock<TooLarge>,
 }
 
+enum Example {
+    Value(Json),
+    /// An `externalValue`, sent as it is.
+    File(Bytes),
+}
+
 impl Content {
-    fn new(media: &str, schema: Option<Id>, examples: Vec<(Text, Json)>) -> Self {
+    fn new(media: &str, schema: Option<Id>, examples: Vec<(Text, Example)>) -> Self {
         Self {
             media: MediaType::new(&excerpt(media)),
             schema,
             examples,
+            field_styles: Arc::default(),
             too_large: OnceLock::new(),
         }
     }
 }
 
 /// An operation that a request may be for.
-pub(crate) struct Target<'a> {
+pub(crate) struct RouteMatch<'a> {
     operation: usize,
     captures: Captures<'a>,
 }
@@ -136,6 +164,10 @@ impl Api {
         })
     }
 
+    pub(crate) fn masker(&self) -> Masker<'_> {
+        Masker(&self.api_key_names)
+    }
+
     pub(crate) fn routes(&self) -> impl Iterator<Item = String> {
         self.operations.iter().map(Operation::title)
     }
@@ -143,13 +175,13 @@ impl Api {
     /// Whether to approve a preflight for this request. Other hosts keep their own CORS policy.
     pub(crate) fn approves(&self, asked: &Parts) -> bool {
         let is_own_host = self.hosts.surely(asked) || Match::host_of(asked).is_none();
-        is_own_host && !self.targets(asked).is_empty()
+        is_own_host && !self.matches(asked).is_empty()
     }
 
     /// The operations of the best path that has the method. There are several only if they
     /// differ in no more than their parameters.
-    pub(crate) fn targets<'a>(&'a self, request: &'a Parts) -> Vec<Target<'a>> {
-        let (method, mut targets) = (&request.method, Vec::new());
+    pub(crate) fn matches<'a>(&'a self, request: &'a Parts) -> Vec<RouteMatch<'a>> {
+        let (method, mut matches) = (&request.method, Vec::new());
         self.search(request.uri.path(), &mut |operations, values| {
             let with = |method| {
                 operations
@@ -161,46 +193,53 @@ impl Api {
             } else {
                 method
             };
-            targets.extend(with(method).map(|(operation, names)| Target {
+            matches.extend(with(method).map(|(operation, names)| RouteMatch {
                 operation: *operation,
                 captures: names.iter().map(|name| &**name).zip(values.iter().cloned()).collect(),
             }));
-            !targets.is_empty()
+            !matches.is_empty()
         });
-        targets.sort_by_key(|target| self.operations[target.operation].marker_rank(request));
-        targets.truncate(MOST_TARGETS);
-        targets
+        matches.sort_by_key(|target| self.operations[target.operation].marker_rank(request));
+        matches.truncate(MAX_MATCHES);
+        matches
     }
 
     fn search<'a>(&'a self, path: &'a str, found: &mut router::Visitor<'a, '_>) {
-        let inside = self.bases.iter().filter_map(|base| path.strip_prefix(base)).chain([path]);
+        let inside = self.bases.iter().filter_map(|base| strip_base(path, base));
         inside
             .filter(|rest| rest.is_empty() || rest.starts_with('/'))
             .any(|rest| self.router.search(rest, found));
     }
 
-    /// Answers as the first target that the request fits.
+    /// Answers as the first of the operations that the request is valid for. `store` is there if the
+    /// mock is stateful.
     pub(crate) fn answer(
         &self,
-        first: &Target<'_>,
-        others: &[Target<'_>],
+        first: &RouteMatch<'_>,
+        others: &[RouteMatch<'_>],
         request: &Parts,
         body: &[u8],
-        manner: Manner,
+        options: Options,
+        store: Option<&Store>,
     ) -> Result<Response<Bytes>, Problem> {
-        if (manner.validate || !others.is_empty())
-            && let Err(problem) = self.check(first, request, body)
+        let needs_check = options.validate || !others.is_empty();
+        let error = needs_check.then(|| self.check(first, request, body).err()).flatten();
+        let fitting =
+            others.iter().find(|other| error.is_some() && self.check(other, request, body).is_ok());
+        let route = fitting.unwrap_or(first);
+        if options.check_security
+            && let Err(problem) =
+                security::check(&self.operations[route.operation].security, request)
         {
-            if let Some(other) =
-                others.iter().find(|other| self.check(other, request, body).is_ok())
-            {
-                return self.reply(other, request, manner);
-            }
-            if manner.validate {
-                return Err(problem);
-            }
+            return Ok(self.described_error(route, request, problem));
         }
-        self.reply(first, request, manner)
+        if let Some(problem) = error.filter(|_| options.validate && fitting.is_none()) {
+            return Err(problem);
+        }
+        match store {
+            Some(store) => self.respond_from_store(store, route, request, body, options),
+            None => self.respond(route, request, options),
+        }
     }
 
     /// A 405, if the path is there for other methods.
@@ -227,7 +266,7 @@ impl Api {
         let scored = self.operations.iter().map(|operation| {
             let path = path.strip_prefix(&*operation.base).unwrap_or(path);
             let other_method = f64::from(u8::from(operation.method != request.method));
-            (miss::path_distance(&operation.path, path) + other_method / 4.0, operation)
+            (distance::path_distance(&operation.path, path) + other_method / 4.0, operation)
         });
         let (distance, operation) = scored.min_by(|a, b| a.0.total_cmp(&b.0))?;
         Some((distance, operation.title()))
@@ -249,4 +288,22 @@ impl Operation {
     fn title(&self) -> String {
         excerpt(&format!("{} {}{}", self.method, self.base, self.path))
     }
+}
+
+/// What follows `base` in `path`. A segment of the base that has a `{variable}` stands for any.
+fn strip_base<'a>(path: &'a str, base: &str) -> Option<&'a str> {
+    if !base.contains('{') {
+        return path.strip_prefix(base);
+    }
+    base.split('/').skip(1).try_fold(path, |path, wanted| {
+        let path = path.strip_prefix('/')?;
+        let (segment, rest) = path.split_at(path.find('/').unwrap_or(path.len()));
+        let fits = match (wanted.split_once('{'), wanted.rsplit_once('}')) {
+            (Some((start, _)), Some((_, end))) => {
+                segment.starts_with(start) && segment.ends_with(end)
+            }
+            _ => segment == wanted,
+        };
+        fits.then_some(rest)
+    })
 }

@@ -6,27 +6,28 @@
 use std::borrow::Cow;
 
 use indexmap::IndexMap;
-use percent_encoding::percent_decode_str;
+
 use smallvec::SmallVec;
 
 use crate::json::{Map, Text};
+use crate::query::percent_decoded;
 
-const MOST_SEGMENTS: usize = 64;
+const MAX_SEGMENTS: usize = 64;
 
-pub(super) type Captures<'a> = SmallVec<[(&'a str, Cow<'a, str>); 4]>;
+pub(super) type Captures<'a> = Vec<(&'a str, Cow<'a, str>)>;
 /// An operation's index, and what it calls the path's parameters.
-type Ending = (usize, Vec<Text>);
-/// Hears of a matching path's operations and parameter values, and says whether to stop there.
-pub(super) type Visitor<'a, 'f> = dyn FnMut(&'a [Ending], &[Cow<'a, str>]) -> bool + 'f;
+type Endpoint = (usize, Vec<Text>);
+/// Called with the operations and the parameter values of a matching path. Returns whether to stop.
+pub(super) type Visitor<'a, 'f> = dyn FnMut(&'a [Endpoint], &[Cow<'a, str>]) -> bool + 'f;
 
 #[derive(Default)]
 pub(super) struct Router {
     literals: Map<Router>,
-    /// By the text around the parameters.
+    /// Segments with parameters, keyed by the literal text around those: `{id}.json` is `["", ".json"]`.
     templates: IndexMap<Vec<String>, Router>,
-    endings: Vec<Ending>,
+    endpoints: Vec<Endpoint>,
     /// Those that end in `{name+}`, which takes the rest of the path.
-    greedy_endings: Vec<Ending>,
+    greedy_endpoints: Vec<Endpoint>,
 }
 
 impl Router {
@@ -34,33 +35,33 @@ impl Router {
         // `/#Action=Send` and `/files?upload` are tricks to give one path two operations.
         let path = path.split(['?', '#']).next().unwrap_or(path).trim_end_matches('{');
         let segments = segments(path);
-        if segments.len() > MOST_SEGMENTS {
-            return Err(format!("its path has more than {MOST_SEGMENTS} segments"));
+        if segments.len() > MAX_SEGMENTS {
+            return Err(format!("its path has more than {MAX_SEGMENTS} segments"));
         }
         let (mut node, mut names) = (self, Vec::new());
         for (index, segment) in segments.iter().enumerate() {
             let greedy = segment.strip_prefix('{').and_then(|name| name.strip_suffix("+}"));
             if let Some(name) = greedy.filter(|_| index + 1 == segments.len()) {
                 names.push(name.into());
-                node.greedy_endings.push((operation, names));
+                node.greedy_endpoints.push((operation, names));
                 return Ok(());
             }
             let (mut texts, mut rest) = (Vec::new(), *segment);
             while let Some((text, after)) = rest.split_once('{') {
                 let (name, after) =
                     after.split_once('}').ok_or("its path has a `{` with no `}`")?;
-                texts.push(decoded(text).into_owned());
+                texts.push(percent_decoded(text).into_owned());
                 names.push(name.into());
                 rest = after;
             }
             node = if texts.is_empty() {
-                node.literals.entry(decoded(rest).into()).or_default()
+                node.literals.entry(percent_decoded(rest).into()).or_default()
             } else {
-                texts.push(decoded(rest).into_owned());
+                texts.push(percent_decoded(rest).into_owned());
                 node.templates.entry(texts).or_default()
             };
         }
-        node.endings.push((operation, names));
+        node.endpoints.push((operation, names));
         Ok(())
     }
 
@@ -73,7 +74,8 @@ impl Router {
 
     /// Visits the matches, best first. A slash more or less at the end is the last resort.
     pub(super) fn search<'a>(&'a self, path: &'a str, found: &mut Visitor<'a, '_>) -> bool {
-        let mut segments: SmallVec<[_; 8]> = segments(path).into_iter().map(decoded).collect();
+        let mut segments: SmallVec<[_; 8]> =
+            segments(path).into_iter().map(percent_decoded).collect();
         let mut values = Vec::new();
         if self.descend(&segments, &mut values, found) {
             return true;
@@ -92,7 +94,7 @@ impl Router {
         found: &mut Visitor<'a, '_>,
     ) -> bool {
         let Some((segment, rest)) = segments.split_first() else {
-            return found(&self.endings, values);
+            return found(&self.endpoints, values);
         };
         if self.literals.get(&**segment).is_some_and(|next| next.descend(rest, values, found)) {
             return true;
@@ -109,22 +111,18 @@ impl Router {
             }
             values.truncate(before);
         }
-        if self.greedy_endings.is_empty() || segment.is_empty() {
+        if self.greedy_endpoints.is_empty() || segment.is_empty() {
             return false;
         }
         values.push(segments.join("/").into());
-        let stop = found(&self.greedy_endings, values);
+        let stop = found(&self.greedy_endpoints, values);
         values.pop();
         stop
     }
 }
 
 fn segments(path: &str) -> SmallVec<[&str; 8]> {
-    path.strip_prefix('/').unwrap_or(path).splitn(MOST_SEGMENTS + 1, '/').collect()
-}
-
-fn decoded(text: &str) -> Cow<'_, str> {
-    percent_decode_str(text).decode_utf8_lossy()
+    path.strip_prefix('/').unwrap_or(path).splitn(MAX_SEGMENTS + 1, '/').collect()
 }
 
 /// Adds what lies between the `texts` in `segment`. No value is empty.

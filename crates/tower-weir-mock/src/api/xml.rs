@@ -64,12 +64,12 @@ impl<'a> Writer<'a> {
     }
 
     fn hint(&self, schema: Id, keyword: &str) -> &'a Json {
-        let mut hints = self.schemas.family(schema).map(|schema| schema.xml.get(keyword));
+        let mut hints = self.schemas.subschemas(schema).map(|schema| schema.xml.get(keyword));
         hints.find(|hint| !hint.is_null()).unwrap_or(&Json::Null)
     }
 
     fn schema_name(&self, schema: Id) -> Option<&'a str> {
-        self.schemas.family(schema).find_map(|schema| schema.name.as_deref())
+        self.schemas.subschemas(schema).find_map(|schema| schema.name.as_deref())
     }
 
     fn tag(&self, name: &str, schema: Id) -> String {

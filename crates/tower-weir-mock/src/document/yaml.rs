@@ -4,11 +4,10 @@ use std::collections::HashMap;
 
 use granit_parser::{Event, Parser, ScalarStyle};
 
-use crate::json::{Json, Map, Text, VALUE_WEIGHT};
+use super::MAX_DEPTH;
+use crate::json::{Json, Map, Number, Text, VALUE_OVERHEAD};
 
-/// The same as serde_json's, so that both spellings of a description have one limit.
-const DEEPEST: usize = 128;
-const MOST_ALIASED_BYTES: usize = 64 << 20;
+const MAX_ALIASED_BYTES: usize = 64 << 20;
 
 /// The first document that is not empty.
 pub(super) fn parse(text: &str) -> Result<Json, String> {
@@ -35,15 +34,15 @@ struct Tree {
 #[derive(Clone)]
 struct Measured {
     value: Json,
-    weight: usize,
-    height: usize,
+    size: usize,
+    depth: usize,
 }
 
 struct Open {
     content: Content,
     anchor: usize,
-    weight: usize,
-    height: usize,
+    size: usize,
+    depth: usize,
 }
 
 enum Content {
@@ -62,20 +61,19 @@ impl Tree {
                 return self.start(Content::Fields(Map::default(), None), anchor_id);
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => {
-                let Open { content, anchor, weight, height } =
-                    self.open.pop().ok_or("stray end")?;
+                let Open { content, anchor, size, depth } = self.open.pop().ok_or("stray end")?;
                 let value = match content {
                     Content::Items(items) => Json::Array(items.into()),
                     Content::Fields(fields, _) => fields.into(),
                 };
-                (Measured { value, weight, height: height + 1 }, anchor)
+                (Measured { value, size, depth: depth + 1 }, anchor)
             }
             Event::Scalar { value: text, style, anchor_id, tag, .. } => {
                 let is_text = !matches!(style, ScalarStyle::Plain { .. })
                     || self.expects_key()
                     || tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
                 let value = if is_text { Json::from(&*text) } else { plain_scalar(&text) };
-                (Measured { value, weight: VALUE_WEIGHT + text.len(), height: 0 }, anchor_id)
+                (Measured { value, size: VALUE_OVERHEAD + text.len(), depth: 0 }, anchor_id)
             }
             Event::Alias { anchor_id, .. } => (self.alias(anchor_id)?, 0),
             _ => return Ok(None),
@@ -84,35 +82,35 @@ impl Tree {
             self.anchors.insert(anchor, node.clone());
         }
         let Some(parent) = self.open.last_mut() else { return Ok(Some(node.value)) };
-        parent.weight += node.weight;
-        parent.height = parent.height.max(node.height);
+        parent.size += node.size;
+        parent.depth = parent.depth.max(node.depth);
         parent.content.add(node.value);
         Ok(None)
     }
 
     fn start(&mut self, content: Content, anchor: usize) -> Result<Option<Json>, String> {
-        self.make_room(1)?;
-        self.open.push(Open { content, anchor, weight: VALUE_WEIGHT, height: 0 });
+        self.check_limits(1)?;
+        self.open.push(Open { content, anchor, size: VALUE_OVERHEAD, depth: 0 });
         Ok(None)
     }
 
     fn alias(&mut self, anchor: usize) -> Result<Measured, String> {
         let node = self.anchors.get(&anchor).cloned();
         let node = node.ok_or("an alias is inside its own anchor; use `$ref` for recursion")?;
-        self.make_room(node.height)?;
-        self.aliased_bytes += node.weight;
-        if self.aliased_bytes > MOST_ALIASED_BYTES {
+        self.check_limits(node.depth)?;
+        self.aliased_bytes += node.size;
+        if self.aliased_bytes > MAX_ALIASED_BYTES {
             return Err(format!(
                 "YAML aliases expand past the limit of {} MiB",
-                MOST_ALIASED_BYTES >> 20
+                MAX_ALIASED_BYTES >> 20
             ));
         }
         Ok(node)
     }
 
-    fn make_room(&self, levels: usize) -> Result<(), String> {
-        if self.open.len() + levels > DEEPEST {
-            return Err(format!("nesting is deeper than the limit of {DEEPEST} levels"));
+    fn check_limits(&self, levels: usize) -> Result<(), String> {
+        if self.open.len() + levels > MAX_DEPTH {
+            return Err(format!("nesting is deeper than the limit of {MAX_DEPTH} levels"));
         }
         Ok(())
     }
@@ -151,7 +149,9 @@ fn plain_scalar(text: &str) -> Json {
         "true" | "True" | "TRUE" => Json::Bool(true),
         "false" | "False" | "FALSE" => Json::Bool(false),
         _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => text.into(),
-        _ => (text.strip_prefix('+').unwrap_or(text).parse().ok().map(Json::Number))
+        _ => (Number::parse(text.strip_prefix('+').unwrap_or(text)).map(Json::Number))
+            // A hash such as `12e45678` is not meant as a number.
+            .filter(|_| text.parse().is_ok_and(f64::is_finite))
             .or_else(|| radix("0x", 16).or(radix("0o", 8)).map(Json::from))
             .or_else(|| {
                 let fraction = text.parse::<f64>().ok().filter(|number| number.is_finite());

@@ -4,9 +4,9 @@
 //! each choice, and a value is built to meet them. What cannot be built in, such as `not` or the
 //! "only one" of `oneOf`, is checked afterwards and tried again another way.
 
-mod blend;
 mod container;
 mod example;
+mod merge;
 mod number;
 #[cfg(test)]
 mod tests;
@@ -18,22 +18,22 @@ use std::fmt;
 use fastrand::Rng;
 use smallvec::SmallVec;
 
-use self::blend::Blend;
-use crate::json::{Json, VALUE_WEIGHT};
-use crate::schema::{Direction, ENDLESS, Id, Schema, Schemas, Types, Validator};
+use self::merge::Merged;
+use crate::json::{Json, VALUE_OVERHEAD};
+use crate::schema::{Direction, INFINITE_DEPTH, Id, Schema, Schemas, Types, Validator};
 
 /// Optional parts go this many objects deep, or less if the body would be crowded.
-const RICH_LEVELS: [usize; 5] = [8, 4, 2, 1, 0];
-const CROWDED_WEIGHT: usize = 48 << 10;
-const MOST_WEIGHT: usize = 8 << 20;
-const MOST_STEPS: usize = 1_000_000;
-const DEEPEST: usize = 48;
+const OPTIONAL_DEPTHS: [usize; 5] = [8, 4, 2, 1, 0];
+const PREFERRED_BODY_SIZE: usize = 48 << 10;
+const MAX_BODY_SIZE: usize = 8 << 20;
+const MAX_STEPS: usize = 1_000_000;
+const MAX_DEPTH: usize = 48;
 
 /// Schemas that all apply to one value.
-type Conjunction = SmallVec<[Id; 2]>;
+type AllOf = SmallVec<[Id; 2]>;
 
 /// What is asked of a generated value.
-pub(crate) struct Wish<'a> {
+pub(crate) struct GenerationContext<'a> {
     pub(crate) seed: u64,
     /// Whether to pass over the schemas' examples and take any branch of a choice.
     pub(crate) varied: bool,
@@ -51,52 +51,58 @@ pub(crate) struct TooLarge;
 
 impl fmt::Display for TooLarge {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mebibytes = MOST_WEIGHT >> 20;
-        write!(f, "its schema needs a body past the limit of {mebibytes} MiB or {MOST_STEPS} steps")
+        let mebibytes = MAX_BODY_SIZE >> 20;
+        write!(f, "its schema needs a body past the limit of {mebibytes} MiB or {MAX_STEPS} steps")
     }
 }
 
 /// A valid value or, if none is found, the nearest to one.
-pub(crate) fn generate(schemas: &Schemas, id: Id, wish: &Wish<'_>) -> Result<Json, TooLarge> {
-    let attempt = |rich_levels, wish: &Wish<'_>| {
+pub(crate) fn generate(
+    schemas: &Schemas,
+    id: Id,
+    context: &GenerationContext<'_>,
+) -> Result<Json, TooLarge> {
+    let attempt = |optional_depth, context: &GenerationContext<'_>| {
         let mut generator = Generator {
             schemas,
-            wish,
-            rng: Rng::with_seed(wish.seed),
-            validator: Validator::new(schemas, Direction::Response, MOST_STEPS),
+            context,
+            rng: Rng::with_seed(context.seed),
+            validator: Validator::new(schemas, Direction::Response, MAX_STEPS),
             ancestors: Vec::with_capacity(8),
-            hopeless: foldhash::HashSet::default(),
-            rich_levels,
-            weight: 0,
+            unsatisfiable: foldhash::HashSet::default(),
+            optional_depth,
+            size: 0,
         };
-        generator.value(&[id], Place { name: wish.name, ..Place::default() }).ok()
+        generator.value(&[id], Position { name: context.name, ..Position::default() }).ok()
     };
     // `TooLarge` is remembered for every request, so one request's parameters must not cause it.
     let without_parameters = || {
-        let wish = (!wish.parameters.is_empty()).then_some(Wish { parameters: &[], ..*wish })?;
-        attempt(0, &wish)
+        let context = (!context.parameters.is_empty())
+            .then_some(GenerationContext { parameters: &[], ..*context })?;
+        attempt(0, &context)
     };
-    let draft = RICH_LEVELS.into_iter().find_map(|rich_levels| attempt(rich_levels, wish));
-    draft.or_else(without_parameters).map(|draft| draft.value).ok_or(TooLarge)
+    let candidate =
+        OPTIONAL_DEPTHS.into_iter().find_map(|optional_depth| attempt(optional_depth, context));
+    candidate.or_else(without_parameters).map(|candidate| candidate.value).ok_or(TooLarge)
 }
 
 struct Generator<'a> {
     schemas: &'a Schemas,
-    wish: &'a Wish<'a>,
+    context: &'a GenerationContext<'a>,
     rng: Rng,
     /// Its count of steps is also the generator's.
     validator: Validator<'a>,
-    ancestors: Vec<Conjunction>,
+    ancestors: Vec<AllOf>,
     /// What has failed every attempt already, and gets only one from now on.
-    hopeless: foldhash::HashSet<Conjunction>,
-    rich_levels: usize,
+    unsatisfiable: foldhash::HashSet<AllOf>,
+    optional_depth: usize,
     /// The size of the body so far.
-    weight: usize,
+    size: usize,
 }
 
 /// Where in the body a value goes.
 #[derive(Clone, Copy, Default)]
-struct Place<'a> {
+struct Position<'a> {
     /// The field that holds it, or holds its array.
     name: &'a str,
     /// What the object with that field is called.
@@ -105,104 +111,114 @@ struct Place<'a> {
     /// Those inside the nearest object.
     arrays_above: usize,
     /// Only what is required.
-    lean: bool,
+    required_only: bool,
     /// Not the schema's example, which has been used already.
-    fresh: bool,
+    skip_examples: bool,
     /// Unlike the other items of its list, even at the cost of looking real.
     distinct: bool,
 }
 
-struct Draft {
+struct Candidate {
     value: Json,
     valid: bool,
 }
 
 impl Generator<'_> {
-    fn value(&mut self, ids: &[Id], mut place: Place<'_>) -> Result<Draft, TooLarge> {
+    fn value(&mut self, ids: &[Id], mut position: Position<'_>) -> Result<Candidate, TooLarge> {
         let repeats = self.repeats(ids);
-        let too_deep = place.objects_above > self.rich_levels + 3;
-        let is_nullable = |&id| self.schemas.family(id).any(Schema::names_null);
+        let too_deep = position.objects_above > self.optional_depth + 3;
+        let is_nullable = |&id| self.schemas.subschemas(id).any(Schema::is_nullable);
         if (repeats > 0 || too_deep)
             && ids.iter().any(is_nullable)
             && self.accepts(ids, &Json::Null)
         {
             return self.finished(Json::Null, true);
         }
-        let endless = ids.iter().any(|&id| self.schemas[id].height == ENDLESS);
-        if repeats > usize::from(!endless) || self.ancestors.len() > DEEPEST {
+        let requires_itself = ids.iter().any(|&id| self.schemas[id].min_depth == INFINITE_DEPTH);
+        if repeats > usize::from(!requires_itself) || self.ancestors.len() > MAX_DEPTH {
             return self.finished(Json::object([]), false);
         }
-        place.lean |= repeats > 0 || place.objects_above > self.rich_levels;
-        self.best_attempt(ids, place)
+        position.required_only |= repeats > 0 || position.objects_above > self.optional_depth;
+        self.best_attempt(ids, position)
     }
 
-    fn best_attempt(&mut self, ids: &[Id], place: Place<'_>) -> Result<Draft, TooLarge> {
-        let weight_before = self.weight;
+    fn best_attempt(&mut self, ids: &[Id], position: Position<'_>) -> Result<Candidate, TooLarge> {
+        let size_before = self.size;
         let (mut first, mut attempts) = (None, 0);
         for attempt in 0.. {
-            let blend = self.blend(ids, place, attempt);
-            let draft = self.attempt(ids, &blend, place)?;
-            if draft.valid {
-                return Ok(draft);
+            let merged = self.merge(ids, position, attempt);
+            let candidate = self.attempt(ids, &merged, position)?;
+            if candidate.valid {
+                return Ok(candidate);
             }
-            first.get_or_insert((draft, self.weight));
-            self.weight = weight_before;
-            let tired = self.validator.steps > MOST_STEPS / 4 || self.hopeless.contains(ids);
-            attempts = blend.attempts().max(attempts);
-            if tired || attempt + 1 >= attempts {
+            first.get_or_insert((candidate, self.size));
+            self.size = size_before;
+            let is_over_budget =
+                self.validator.steps > MAX_STEPS / 4 || self.unsatisfiable.contains(ids);
+            attempts = merged.attempts().max(attempts);
+            if is_over_budget || attempt + 1 >= attempts {
                 break;
             }
         }
-        self.hopeless.insert(ids.into());
-        let (draft, weight) = first.ok_or(TooLarge)?;
-        self.weight = weight;
-        Ok(draft)
+        self.unsatisfiable.insert(ids.into());
+        let (candidate, size) = first.ok_or(TooLarge)?;
+        self.size = size;
+        Ok(candidate)
     }
 
     fn attempt(
         &mut self,
         ids: &[Id],
-        blend: &Blend<'_>,
-        place: Place<'_>,
-    ) -> Result<Draft, TooLarge> {
-        if let Some(value) = self.given_value(ids, blend, place) {
+        merged: &Merged<'_>,
+        position: Position<'_>,
+    ) -> Result<Candidate, TooLarge> {
+        if let Some(value) = self.given_value(ids, merged, position) {
             return self.finished(value, true);
         }
-        if blend.parts().any(|schema| schema.is_lost) && blend.objects().next().is_none() {
+        if merged.parts().any(|schema| schema.has_broken_reference)
+            && merged.objects().next().is_none()
+        {
             return self.finished(Json::object([]), false);
         }
-        let kind = blend.kind();
+        let kind = merged.kind();
         if !matches!(kind, Types::OBJECT | Types::ARRAY) {
-            let value = self.scalar(kind, blend, place)?;
+            let value = self.scalar(kind, merged, position)?;
             let valid = self.accepts(ids, &value);
             return self.finished(value, valid);
         }
-        self.ancestors.push(Conjunction::from_slice(ids));
-        let mut draft = if kind == Types::OBJECT {
-            self.object(blend, place)?
+        self.ancestors.push(AllOf::from_slice(ids));
+        let mut candidate = if kind == Types::OBJECT {
+            self.object(merged, position)?
         } else {
-            self.array(blend, place)?
+            self.array(merged, position)?
         };
         self.ancestors.pop();
-        if draft.valid && blend.needs_check() && !self.accepts(ids, &draft.value) {
-            draft.valid = blend.is_last_resort() && self.set_apart(ids, blend, &mut draft.value);
+        if candidate.valid && merged.needs_check() && !self.accepts(ids, &candidate.value) {
+            candidate.valid = merged.is_last_resort()
+                && self.break_other_branches(ids, merged, &mut candidate.value);
         }
-        Ok(draft)
+        Ok(candidate)
     }
 
     /// A valid value that the description itself offers.
-    fn given_value(&mut self, ids: &[Id], blend: &Blend<'_>, place: Place<'_>) -> Option<Json> {
-        let takes_examples = !self.wish.varied && !place.fresh;
-        let examples = blend.parts().flat_map(|schema| &schema.examples).filter(|_| takes_examples);
-        let defaults = blend.parts().map(|schema| &schema.default).filter(|default| {
+    fn given_value(
+        &mut self,
+        ids: &[Id],
+        merged: &Merged<'_>,
+        position: Position<'_>,
+    ) -> Option<Json> {
+        let takes_examples = !self.context.varied && !position.skip_examples;
+        let examples =
+            merged.parts().flat_map(|schema| &schema.examples).filter(|_| takes_examples);
+        let defaults = merged.parts().map(|schema| &schema.default).filter(|default| {
             takes_examples && !default.is_container() && default.as_str() != Some("")
         });
-        let allowed = blend.allowed().unwrap_or_default();
+        let allowed = merged.allowed().unwrap_or_default();
         let (before, after) = allowed.split_at(self.rng.usize(..allowed.len().max(1)));
         let others = defaults.chain(after).chain(before).map(|offer| (offer, false));
         let offers = examples.map(|example| (example, true)).chain(others);
         offers.filter(|(offer, _)| !offer.is_null()).take(256).find_map(|(offer, is_example)| {
-            let offer = if is_example { self.adapted(offer, ids, place) } else { offer.clone() };
+            let offer = if is_example { self.adapted(offer, ids, position) } else { offer.clone() };
             self.accepts(ids, &offer).then_some(offer)
         })
     }
@@ -210,41 +226,41 @@ impl Generator<'_> {
     fn scalar(
         &mut self,
         kind: Types,
-        blend: &Blend<'_>,
-        place: Place<'_>,
+        merged: &Merged<'_>,
+        position: Position<'_>,
     ) -> Result<Json, TooLarge> {
-        if let Some([first, ..]) = blend.allowed() {
+        if let Some([first, ..]) = merged.allowed() {
             return Ok(first.clone());
         }
         Ok(match kind {
-            Types::STRING => self.text(blend, place)?.into(),
+            Types::STRING => self.text(merged, position)?.into(),
             Types::INTEGER | Types::FRACTION => {
-                number::make(kind, blend, place.name, &mut self.rng)
+                number::make(kind, merged, position.name, &mut self.rng)
             }
-            Types::BOOLEAN => Json::Bool(words::flag(place.name, &mut self.rng)),
+            Types::BOOLEAN => Json::Bool(words::flag(position.name, &mut self.rng)),
             _ => Json::Null,
         })
     }
 
-    fn finished(&mut self, value: Json, valid: bool) -> Result<Draft, TooLarge> {
-        self.grow(value.weight())?;
-        Ok(Draft { value, valid })
+    fn finished(&mut self, value: Json, valid: bool) -> Result<Candidate, TooLarge> {
+        self.grow(value.size())?;
+        Ok(Candidate { value, valid })
     }
 
-    fn grow(&mut self, weight: usize) -> Result<(), TooLarge> {
-        self.weight = self.weight.saturating_add(weight);
-        self.validator.steps += 1 + weight.min(MOST_WEIGHT) / (4 * VALUE_WEIGHT);
-        self.make_room(0)
+    fn grow(&mut self, size: usize) -> Result<(), TooLarge> {
+        self.size = self.size.saturating_add(size);
+        self.validator.steps += 1 + size.min(MAX_BODY_SIZE) / (4 * VALUE_OVERHEAD);
+        self.check_limits(0)
     }
 
     /// Refuses ahead of time what could not fit.
-    fn make_room(&self, weight: usize) -> Result<(), TooLarge> {
-        let (most_weight, most_steps) = match self.rich_levels {
-            0 | 1 => (MOST_WEIGHT, MOST_STEPS),
-            _ => (CROWDED_WEIGHT, MOST_STEPS / 8),
+    fn check_limits(&self, size: usize) -> Result<(), TooLarge> {
+        let (max_size, max_steps) = match self.optional_depth {
+            0 | 1 => (MAX_BODY_SIZE, MAX_STEPS),
+            _ => (PREFERRED_BODY_SIZE, MAX_STEPS / 8),
         };
-        let fits = self.weight.saturating_add(weight) <= most_weight;
-        if fits && self.validator.steps <= most_steps { Ok(()) } else { Err(TooLarge) }
+        let fits = self.size.saturating_add(size) <= max_size;
+        if fits && self.validator.steps <= max_steps { Ok(()) } else { Err(TooLarge) }
     }
 
     fn accepts(&mut self, ids: &[Id], value: &Json) -> bool {
@@ -252,7 +268,7 @@ impl Generator<'_> {
     }
 
     fn is_write_only(&self, ids: &[Id]) -> bool {
-        ids.iter().any(|&id| self.schemas.is_withheld(id, Direction::Response))
+        ids.iter().any(|&id| self.schemas.is_omitted(id, Direction::Response))
     }
 
     /// How many of the enclosing values have these same schemas.

@@ -2,17 +2,17 @@
 
 use fastrand::Rng;
 
-use super::blend::Blend;
+use super::merge::Merged;
 use super::words;
 use crate::json::Json;
 use crate::schema::{Bound, Types};
 
-pub(super) fn make(kind: Types, blend: &Blend<'_>, name: &str, rng: &mut Rng) -> Json {
-    let rules = blend.parts().filter_map(|schema| schema.number.as_deref());
-    let minimums = rules.clone().filter_map(|rules| rules.minimum);
-    let maximums = rules.clone().filter_map(|rules| rules.maximum);
+pub(super) fn make(kind: Types, merged: &Merged<'_>, name: &str, rng: &mut Rng) -> Json {
+    let rules = merged.parts().filter_map(|schema| schema.number.as_deref());
+    let minimums = rules.clone().filter_map(|rules| rules.minimum.as_ref());
+    let maximums = rules.clone().filter_map(|rules| rules.maximum.as_ref());
     let multiples: Vec<f64> = rules.filter_map(|rules| rules.multiple_of).collect();
-    let usual = words::number_range(name, blend.format());
+    let usual = words::number_range(name, merged.format());
 
     // The number is a count of steps; the first size of step with one in bounds is taken.
     let integers = (kind == Types::INTEGER).then_some(1.0);
@@ -27,12 +27,15 @@ pub(super) fn make(kind: Types, blend: &Blend<'_>, name: &str, rng: &mut Rng) ->
         maximums.clone().map(|bound| -first_step(bound, step, -1.0)).fold(f64::MAX, f64::min)
     };
     let Some(step) = steps.iter().copied().find(|&step| lowest(step) <= highest(step)) else {
-        return as_json(minimums.chain(maximums).next().map_or(0.0, |bound| bound.value));
+        return minimums
+            .chain(maximums)
+            .next()
+            .map_or(0.into(), |bound| Json::Number(bound.value.clone()));
     };
 
     let (lowest, highest) = (lowest(step), highest(step));
     let (mut from, mut to) = ((usual.from / step).ceil(), (usual.to / step).ceil());
-    if !blend.is_first_round() {
+    if !merged.is_first_round() {
         // The usual range has failed, or is too narrow for a long list of distinct numbers.
         (from, to) = (0.0, 1e6);
     }
@@ -57,8 +60,8 @@ fn as_json(number: f64) -> Json {
 }
 
 /// The first count of steps inside a bound, going in the direction `inward`.
-fn first_step(bound: Bound, step: f64, inward: f64) -> f64 {
-    let edge = rounded(bound.value * inward / step);
+fn first_step(bound: &Bound, step: f64, inward: f64) -> f64 {
+    let edge = rounded(bound.value.as_f64() * inward / step);
     let beyond = (edge.floor() + 1.0).max(edge.next_up());
     if bound.exclusive { beyond } else { edge.ceil() }
 }

@@ -3,10 +3,10 @@
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::{Wish, generate};
+use super::{GenerationContext, generate};
 use crate::document::Documents;
 use crate::json::Json;
-use crate::schema::{Compiler, Direction, Id, Schemas, Validator};
+use crate::schema::{Compiler, Dialect, Direction, Id, Schemas, Validator};
 
 struct Subject {
     source: Value,
@@ -19,20 +19,21 @@ impl Subject {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, source.to_string()).unwrap();
         let mut documents = Documents::open(file.path(), None).unwrap();
-        let mut compiler = Compiler::new(false);
+        let mut compiler = Compiler::new(Dialect::Draft2020);
         let id = compiler.add(documents.main());
         Self { source, schemas: compiler.finish(&mut documents).unwrap(), id }
     }
 
     fn generate(&self, seed: u64) -> Value {
-        let wish = Wish {
+        let context = GenerationContext {
             seed,
             varied: seed % 2 == 1,
             name: "",
             parameters: &[],
             ends_in_parameter: false,
         };
-        serde_json::to_value(generate(&self.schemas, self.id, &wish).unwrap()).unwrap()
+        serde_json::from_slice(&generate(&self.schemas, self.id, &context).unwrap().to_vec())
+            .unwrap()
     }
 
     fn accepts(&self, value: &Value) -> bool {
@@ -221,9 +222,9 @@ fn recursion_ends_in_a_valid_value() {
 
 #[test]
 fn a_schema_that_nothing_satisfies_still_ends() {
-    let endless =
+    let requires_itself =
         json!({"required": ["a", "b"], "properties": {"a": {"$ref": "#"}, "b": {"$ref": "#"}}});
-    assert!(Subject::new(endless).generate(0)["a"].is_object());
+    assert!(Subject::new(requires_itself).generate(0)["a"].is_object());
     assert!(Subject::new(json!({"anyOf": [{"$ref": "#"}, {"$ref": "#"}]})).generate(0).is_object());
     assert_eq!(Subject::new(json!({"type": "integer", "minimum": 5, "maximum": 4})).generate(0), 5);
 }

@@ -1,18 +1,22 @@
 //! Strings of the right length and pattern.
 
-use super::blend::Blend;
-use super::{Generator, Place, TooLarge, words};
-use crate::schema::{Count, Pattern};
+use super::merge::Merged;
+use super::{Generator, Position, TooLarge, words};
+use crate::schema::{LengthRange, Pattern};
 
 const TRIES: usize = 64;
 const USUAL_LENGTH: usize = 10;
 
 impl Generator<'_> {
-    pub(super) fn text(&mut self, blend: &Blend<'_>, place: Place<'_>) -> Result<String, TooLarge> {
-        let rules = blend.parts().filter_map(|schema| schema.string.as_deref());
-        let length = rules.clone().fold(Count::ANY, |length, rules| length.and(rules.length));
+    pub(super) fn text(
+        &mut self,
+        merged: &Merged<'_>,
+        position: Position<'_>,
+    ) -> Result<String, TooLarge> {
+        let rules = merged.parts().filter_map(|schema| schema.string.as_deref());
+        let length = rules.clone().fold(LengthRange::ANY, |length, rules| length.and(rules.length));
         let patterns: Vec<&Pattern> = rules.filter_map(|rules| rules.pattern.as_deref()).collect();
-        self.make_room(
+        self.check_limits(
             patterns.iter().map(|pattern| pattern.shortest()).fold(length.min, usize::max),
         )?;
         let fits = |text: &str| {
@@ -20,11 +24,11 @@ impl Generator<'_> {
                 && patterns.iter().all(|pattern| pattern.matches(text))
         };
 
-        let mut text = words::text(blend.format(), place.name, place.owner, &mut self.rng);
-        if place.distinct && blend.format().is_empty() && self.rng.bool() {
+        let mut text = words::text(merged.format(), position.name, position.owner, &mut self.rng);
+        if position.distinct && merged.format().is_empty() && self.rng.bool() {
             text.insert_str(0, &words::token(3, &mut self.rng));
         }
-        text = self.resized(text, blend.format(), length);
+        text = self.resized(text, merged.format(), length);
         for turn in 0..if patterns.is_empty() { 0 } else { TRIES } {
             if fits(&text) && (turn > 0 || patterns.iter().all(|pattern| pattern.is_checked())) {
                 break;
@@ -37,7 +41,7 @@ impl Generator<'_> {
             let steps;
             (text, steps) = patterns[turn % patterns.len()].sample(wanted, turn, &mut self.rng);
             self.validator.steps += steps;
-            self.make_room(text.len())?;
+            self.check_limits(text.len())?;
             // A pattern with an open end matches more than its samples.
             let padding =
                 words::token(length.min.saturating_sub(text.chars().count()), &mut self.rng);
@@ -47,7 +51,7 @@ impl Generator<'_> {
     }
 
     /// Cuts or pads ASCII text where its format can bear it.
-    fn resized(&mut self, text: String, format: &str, length: Count) -> String {
+    fn resized(&mut self, text: String, format: &str, length: LengthRange) -> String {
         let wanted = length.nearest(text.len());
         let (head, tail) = match format {
             _ if wanted == text.len() => return text,

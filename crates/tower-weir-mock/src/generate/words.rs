@@ -29,18 +29,18 @@ const CITIES: &[&str] =
 
 /// The last two words of `homeURL`, `home_url` or `home-urls`, in lower case and in the singular.
 /// The last says what kind of thing it is.
-struct Ending {
-    letters: [u8; Self::LONGEST],
+struct Suffix {
+    letters: [u8; Self::MAX_LEN],
     words: [ops::Range<usize>; 2],
 }
 
-impl Ending {
+impl Suffix {
     /// More than any two words that are known.
-    const LONGEST: usize = 32;
+    const MAX_LEN: usize = 32;
 
     fn of(name: &str) -> Self {
-        let name = &name.as_bytes()[name.len().saturating_sub(Self::LONGEST)..];
-        let mut letters = [0; Self::LONGEST];
+        let name = &name.as_bytes()[name.len().saturating_sub(Self::MAX_LEN)..];
+        let mut letters = [0; Self::MAX_LEN];
         letters[..name.len()].copy_from_slice(name);
         letters.make_ascii_lowercase();
         let last = last_word(name);
@@ -74,14 +74,6 @@ fn last_word(name: &[u8]) -> ops::Range<usize> {
 fn is_person(word: &str) -> bool {
     matches!(word, "user" | "customer" | "person" | "author" | "owner" | "contact" | "employee")
         || matches!(word, "member" | "profile" | "full" | "display")
-}
-
-/// Whether two names differ only as `pet_id` and `petId` do.
-pub(super) fn same_name(a: &str, b: &str) -> bool {
-    fn letters(name: &str) -> impl Iterator<Item = u8> {
-        name.bytes().filter(|byte| !b"_-".contains(byte)).map(|byte| byte.to_ascii_lowercase())
-    }
-    letters(a).eq(letters(b))
 }
 
 fn pick(list: &[&'static str], rng: &mut Rng) -> &'static str {
@@ -163,8 +155,8 @@ fn by_format(format: &str, rng: &mut Rng) -> Option<String> {
 }
 
 fn by_name(name: &str, owner: &str, rng: &mut Rng) -> String {
-    let ending = Ending::of(name);
-    let words = ending.words();
+    let suffix = Suffix::of(name);
+    let words = suffix.words();
     let format = match words {
         (_, "email" | "mail") | ("email", "address") => "email",
         (_, "url" | "uri" | "href" | "link" | "website" | "homepage" | "avatar" | "image") => "uri",
@@ -189,7 +181,7 @@ fn by_name(name: &str, owner: &str, rng: &mut Rng) -> String {
             format!("{}{}", first.to_lowercase(), rng.u32(10..100))
         }
         ("file", "name") | (_, "filename" | "file") => format!("{noun}.pdf"),
-        (whose, "name") if is_person(whose) || is_person(Ending::of(owner).words().1) => {
+        (whose, "name") if is_person(whose) || is_person(Suffix::of(owner).words().1) => {
             [first, last].join(" ")
         }
         (_, "name" | "title" | "label" | "subject" | "company") => capitalized(&[adjective, noun]),
@@ -221,7 +213,7 @@ fn by_name(name: &str, owner: &str, rng: &mut Rng) -> String {
             pick(&["Europe/Lisbon", "Asia/Tokyo"], rng).to_owned()
         }
         (_, "color" | "colour") => format!("#{}", hex(6, rng)),
-        (_, "state") if Ending::of(owner).words().1 == "address" => {
+        (_, "state") if Suffix::of(owner).words().1 == "address" => {
             pick(&["CA", "NY", "TX", "WA"], rng).to_owned()
         }
         (_, "status" | "state") => pick(&["active", "pending", "complete"], rng).to_owned(),
@@ -244,7 +236,7 @@ pub(super) struct Range {
 
 pub(super) fn number_range(name: &str, format: &str) -> Range {
     const RECENT_SECONDS: (f64, f64, bool) = (1.6e9, 1.75e9, true);
-    let (from, to, whole) = match Ending::of(name).words() {
+    let (from, to, whole) = match Suffix::of(name).words() {
         _ if format == "unix-time" => RECENT_SECONDS,
         (_, "at" | "timestamp" | "created" | "updated") => RECENT_SECONDS,
         (_, "id") => (1.0, 100_000.0, true),

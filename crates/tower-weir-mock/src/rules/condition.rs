@@ -10,13 +10,13 @@ use crate::json::{Json, Map};
 use crate::query;
 
 /// A request, with as much of its body as was read.
-pub(crate) struct Call<'a> {
+pub(crate) struct RequestView<'a> {
     pub(crate) head: &'a Parts,
     pub(super) body: &'a [u8],
     json: OnceLock<Option<Json>>,
 }
 
-impl<'a> Call<'a> {
+impl<'a> RequestView<'a> {
     pub(crate) fn new(head: &'a Parts, body: &'a [u8]) -> Self {
         Self { head, body, json: OnceLock::new() }
     }
@@ -26,6 +26,7 @@ impl<'a> Call<'a> {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Condition {
     pub(super) head: Match,
     /// `head` without its headers, of which a preflight gives only the names.
@@ -59,7 +60,12 @@ impl Condition {
         })
     }
 
-    /// Whether it may take the request that a preflight has announced.
+    /// For a rule whose requests have been matched already. `head` names the path's parameters.
+    pub(super) fn of_head(head: Match) -> Self {
+        Self { head, ..Self::default() }
+    }
+
+    /// Whether it may match the request that a CORS preflight asks about.
     pub(super) fn may_take(&self, asked: &Parts) -> bool {
         self.route.misses(asked).is_empty()
             && self.takes_query(asked)
@@ -74,7 +80,7 @@ impl Condition {
         self.missing_query(request).next().is_none()
     }
 
-    pub(super) fn takes_body(&self, call: &Call<'_>) -> bool {
+    pub(super) fn takes_body(&self, call: &RequestView<'_>) -> bool {
         self.json
             .as_ref()
             .is_none_or(|wanted| call.json().is_some_and(|given| contains(given, wanted)))
@@ -88,7 +94,7 @@ impl Condition {
     }
 
     /// How the request differs, in words. The wanted values stay out, as they may be secrets.
-    pub(super) fn misses(&self, call: &Call<'_>) -> Vec<String> {
+    pub(super) fn misses(&self, call: &RequestView<'_>) -> Vec<String> {
         let mut misses = self.head.misses(call.head);
         let query = self.missing_query(call.head);
         misses.extend(query.map(|name| format!("the query parameter {name} does not match")));

@@ -1,47 +1,51 @@
 //! The `[[mock]]` rules of a policy file.
 
-mod answer;
 mod condition;
-mod context;
+mod escaping;
+mod response;
+mod sequence;
 mod template;
 
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use http::request::Parts;
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderValue, Response, StatusCode, header};
 use http_body::Body;
 use tower_weir_concurrency::{ConcurrencyLayer, ConcurrencyLimiter, ConcurrencyPermit};
 use tower_weir_config::{
-    Delay, Located, Matcher, MockRule, PolicyError, PolicyFile, Share, SourceFile,
+    Delay, Located, Match, Matcher, MockAnswer, MockRule, PolicyError, PolicyFile, Route, Share,
+    SourceFile,
 };
 
-use self::answer::Answer;
-pub(crate) use self::answer::Outcome;
-pub(crate) use self::condition::Call;
 use self::condition::Condition;
+pub(crate) use self::condition::RequestView;
+pub(crate) use self::response::Outcome;
+use self::response::ResponseTemplate;
+use self::sequence::Positions;
 use crate::body::{BoxError, MockBody};
+use crate::distance::path_distance;
 use crate::escape::excerpt;
-use crate::miss::path_distance;
 use crate::problem::Problem;
 
-/// Hears of each file just before it is read.
+/// Called with each file just before it is read, so that it can be watched.
 pub(crate) type OnRead<'a> = &'a mut dyn FnMut(&Path);
 
 pub(crate) struct Rules {
     rules: Vec<Rule>,
     matcher: Matcher,
+    pub(crate) warnings: Vec<String>,
 }
 
+#[derive(Default)]
 struct Rule {
     title: String,
     condition: Condition,
-    answers: Vec<Answer>,
+    answers: Vec<ResponseTemplate>,
     cycle: bool,
-    answered: AtomicUsize,
+    positions: Positions,
     delay: Option<Delay>,
-    error: Option<Answer>,
+    error: Option<ResponseTemplate>,
     error_share: f64,
     drop_share: f64,
     capacity: Option<ConcurrencyLimiter>,
@@ -54,7 +58,52 @@ impl Rules {
             .flat_map(|policy| policy.mock.iter().map(|table| (table, &policy.source)));
         let rules = tables.map(|(table, source)| Rule::new(table, source, on_read));
         let rules = rules.collect::<Result<Vec<_>, _>>()?;
-        Ok(Self { matcher: rules.iter().map(|rule| rule.condition.head.clone()).collect(), rules })
+        Ok(Self {
+            matcher: rules.iter().map(|rule| rule.condition.head.clone()).collect(),
+            rules,
+            warnings: Vec::new(),
+        })
+    }
+
+    /// The `respond` of a gateway's route, as one rule that takes every request.
+    pub(crate) fn for_route(
+        route: &Located<Route>,
+        source: &SourceFile,
+        on_read: OnRead<'_>,
+    ) -> Result<Self, PolicyError> {
+        let head = route.matching();
+        let mut warnings = Vec::new();
+        let answers = route.respond.iter().map(|table| {
+            let mut compile =
+                |table| ResponseTemplate::new(table, StatusCode::OK, &head, source, on_read);
+            let literal = MockAnswer { quote: Some(false), ..table.clone() };
+            // Stored policies have routes with `{{...}}` that was never meant as a placeholder.
+            compile(table).or_else(|problem| {
+                let error = |problem| source.error_in(route, "respond", problem);
+                warnings.push(
+                    error(format!("{problem}; until then it is sent as written")).to_string(),
+                );
+                compile(&literal).map_err(error)
+            })
+        });
+        let rule = Rule {
+            answers: answers.collect::<Result<_, _>>()?,
+            condition: Condition::of_head(head),
+            ..Rule::default()
+        };
+        Ok(Self { rules: vec![rule], matcher: [Match::any()].into_iter().collect(), warnings })
+    }
+
+    /// The response of the only rule, if that is all that it ever does.
+    pub(crate) fn constant(&self) -> Option<&Response<Bytes>> {
+        match &*self.rules {
+            [Rule { answers, .. }] if answers.len() == 1 => answers[0].constant(),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn restart_sequences(&self) {
+        self.rules.iter().for_each(|rule| rule.positions.clear());
     }
 
     pub(crate) fn routes(&self) -> impl Iterator<Item = String> {
@@ -68,45 +117,53 @@ impl Rules {
     }
 
     /// Whether the body has to be read, to match a rule or because one is going to answer.
-    pub(crate) fn need_body(&self, request: &Parts) -> bool {
+    pub(crate) fn needs_body(&self, request: &Parts) -> bool {
         self.candidates(request).any(|rule| rule.answers() || rule.condition.reads_body())
     }
 
-    /// Whether a rule may answer the request that a preflight has announced.
+    /// Whether a rule may answer the request that a CORS preflight asks about.
     pub(crate) fn may_answer(&self, asked: &Parts) -> bool {
         self.rules.iter().any(|rule| rule.answers() && rule.condition.may_take(asked))
     }
 
     /// Waits out the delays of the rules that match, and says what they do, if anything.
-    pub(crate) async fn apply<B>(&self, call: &Call<'_>, body: &mut MockBody<B>) -> Option<Outcome>
+    pub(crate) async fn apply<B>(
+        &self,
+        call: &RequestView<'_>,
+        body: &mut MockBody<B>,
+    ) -> Option<Outcome>
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin,
     {
         let matching = || self.candidates(call.head).filter(|rule| rule.condition.takes_body(call));
-        let troubles = matching().filter(|rule| !rule.answers());
-        let rules: Vec<&Rule> = troubles.chain(matching().find(|rule| rule.answers())).collect();
+        let fault_rules = matching().filter(|rule| !rule.answers());
+        let rules: Vec<&Rule> = fault_rules.chain(matching().find(|rule| rule.answers())).collect();
         let mut slots = Vec::new();
         for rule in rules {
             match rule.take_slot().await {
                 Ok(slot) => slots.extend(slot),
                 Err(problem) => return Some(Outcome::Answer(problem.into_response())),
             }
-            // The turn is taken before the delay, so that a sequence follows the order of arrival.
-            let (luck, faults) = (fastrand::f64(), rule.drop_share + rule.error_share);
-            let answer = if luck < faults { rule.error.as_ref() } else { rule.next_answer() };
-            answer::pause(rule.delay).await;
+            // The response is chosen before the delay, so that a sequence follows the order of arrival.
+            let draw = fastrand::f64();
+            let faults = rule.drop_share + rule.error_share;
+            let answer =
+                if draw < faults { rule.error.as_ref() } else { rule.next_answer(call.head) };
+            response::pause(rule.delay).await;
             match answer {
-                _ if luck < rule.drop_share => return Some(Outcome::Drop),
+                _ if draw < rule.drop_share => return Some(Outcome::Drop),
                 // Read only now, as a stream that passes through may not end until it is answered.
-                Some(error) if luck < faults && error.quotes_body() => {
-                    return Some(match body.whole().await {
+                Some(error) if draw < faults && error.quotes_body() => {
+                    return Some(match body.buffer().await {
                         Ok(body) => {
-                            error.give(&Call::new(call.head, &body), &rule.condition.head).await
+                            error
+                                .render(&RequestView::new(call.head, &body), &rule.condition.head)
+                                .await
                         }
                         Err(unread) => Outcome::Answer(unread.into_response()),
                     });
                 }
-                Some(answer) => return Some(answer.give(call, &rule.condition.head).await),
+                Some(answer) => return Some(answer.render(call, &rule.condition.head).await),
                 None => {}
             }
         }
@@ -114,7 +171,7 @@ impl Rules {
     }
 
     /// The rule most like the request, how far off it is, and how it differs.
-    pub(crate) fn nearest(&self, call: &Call<'_>) -> Option<(f64, String)> {
+    pub(crate) fn nearest(&self, call: &RequestView<'_>) -> Option<(f64, String)> {
         let scored = self.rules.iter().filter(|rule| rule.answers()).map(|rule| {
             let head = &rule.condition.head;
             let path = call.head.uri.path();
@@ -139,16 +196,15 @@ impl Rule {
         let invalid = |key: &str, problem: &str| source.error_in(table, key, problem);
         let condition = Condition::new(table).map_err(|problem| invalid("json", &problem))?;
         let mut answer = |key, answer, status| {
-            Answer::new(answer, status, &condition.head, source, on_read)
+            ResponseTemplate::new(answer, status, &condition.head, source, on_read)
                 .map_err(|problem| invalid(key, &problem))
         };
-        let answers =
-            table.respond.iter().map(|written| answer("respond", written, StatusCode::OK));
+        let answers = table.respond.iter().map(|table| answer("respond", table, StatusCode::OK));
         let answers = answers.collect::<Result<Vec<_>, _>>()?;
         let error = table
             .error
             .as_ref()
-            .map(|written| answer("error", written, StatusCode::INTERNAL_SERVER_ERROR));
+            .map(|table| answer("error", table, StatusCode::INTERNAL_SERVER_ERROR));
         let [error_share, drop_share] = [table.error_share, table.drop_share]
             .map(|share| share.map_or(0.0, |Share(share)| share));
 
@@ -171,9 +227,11 @@ impl Rule {
             condition,
             answers,
             cycle: table.cycle,
-            answered: AtomicUsize::new(0),
+            positions: Positions::default(),
             delay: table.delay,
-            error: error.transpose()?.or_else(|| table.error_share.map(|_| Answer::failure())),
+            error: error
+                .transpose()?
+                .or_else(|| table.error_share.map(|_| ResponseTemplate::failure())),
             error_share,
             drop_share,
             capacity: capacity(table).map_err(|(key, problem)| invalid(key, &problem))?,
@@ -184,10 +242,18 @@ impl Rule {
         !self.answers.is_empty()
     }
 
-    fn next_answer(&self) -> Option<&Answer> {
+    fn next_answer(&self, request: &Parts) -> Option<&ResponseTemplate> {
         let last = self.answers.len().checked_sub(1)?;
-        let turn = if last == 0 { 0 } else { self.answered.fetch_add(1, Ordering::Relaxed) };
-        self.answers.get(if self.cycle { turn % self.answers.len() } else { turn.min(last) })
+        let position = if last == 0 {
+            0
+        } else {
+            self.positions.advance(&self.condition.head, request.uri.path())
+        };
+        self.answers.get(if self.cycle {
+            position % self.answers.len()
+        } else {
+            position.min(last)
+        })
     }
 
     async fn take_slot(&self) -> Result<Option<ConcurrencyPermit>, Problem> {

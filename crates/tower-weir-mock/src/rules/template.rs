@@ -6,8 +6,8 @@ use http::HeaderName;
 use serde::de::IgnoredAny;
 use tower_weir_config::{Match, nearest};
 
-use super::Call;
-use super::context::Context;
+use super::RequestView;
+use super::escaping::Escaping;
 use crate::json::Json;
 use crate::query;
 
@@ -15,11 +15,11 @@ const SOURCES: [&str; 7] = ["method", "url", "path", "query", "header", "body", 
 
 pub(super) struct Template {
     /// Each quotation, after the text that leads up to it.
-    pieces: Vec<(String, Quotation, Context)>,
+    pieces: Vec<(String, Placeholder, Escaping)>,
     end: String,
 }
 
-enum Quotation {
+enum Placeholder {
     Method,
     Url,
     Path,
@@ -34,27 +34,28 @@ impl Template {
     /// `None` if the text quotes nothing.
     pub(super) fn parse(
         whole: &str,
-        mut context: Context,
+        mut escaping: Escaping,
         head: &Match,
     ) -> Result<Option<Self>, String> {
         let (mut text, mut pieces) = (whole, Vec::new());
-        while let Some((before, name, after)) = next_quotation(text) {
+        while let Some((before, name, after)) = next_placeholder(text) {
             let refusal = |problem: &str| format!("`{{{{{name}}}}}` {problem}");
-            let quotation = Quotation::parse(name, head).map_err(|problem| refusal(&problem))?;
-            context = context.after(before)?;
-            context
+            let placeholder =
+                Placeholder::parse(name, head).map_err(|problem| refusal(&problem))?;
+            escaping = escaping.after(before)?;
+            escaping
                 .admits(&whole[..whole.len() - text.len() + before.len()], after)
                 .map_err(refusal)?;
-            let own = match (context, &quotation) {
-                (Context::Header, _)
+            let own = match (escaping, &placeholder) {
+                (Escaping::Header, _)
                     if pieces.is_empty() && before.is_empty() && after.is_empty() =>
                 {
-                    Context::Text
+                    Escaping::Text
                 }
-                (Context::Header, Quotation::Url | Quotation::Path) => Context::HeaderUrl,
-                _ => context,
+                (Escaping::Header, Placeholder::Url | Placeholder::Path) => Escaping::HeaderUrl,
+                _ => escaping,
             };
-            pieces.push((before.to_owned(), quotation, own));
+            pieces.push((before.to_owned(), placeholder, own));
             text = after;
         }
         Ok((!pieces.is_empty()).then(|| Self { pieces, end: text.to_owned() }))
@@ -63,7 +64,7 @@ impl Template {
     /// Whether the text is JSON once its quotations are filled in.
     pub(super) fn is_json(mut text: &str) -> bool {
         let mut filled = String::new();
-        while let Some((before, _, after)) = next_quotation(text) {
+        while let Some((before, _, after)) = next_placeholder(text) {
             // A digit would pass inside a number or a `\u` escape, where other values do not.
             filled.extend([before, "null"]);
             text = after;
@@ -73,30 +74,30 @@ impl Template {
 
     /// Whether text of no stated type is a JSON object or list, or just a part of the JSON body.
     pub(super) fn seems_json(text: &str) -> bool {
-        match next_quotation(text.trim()) {
+        match next_placeholder(text.trim()) {
             Some(("", name, after)) => {
                 after.is_empty()
-                    && matches!(Quotation::parse(name, &Match::any()), Ok(Quotation::Json(_)))
+                    && matches!(Placeholder::parse(name, &Match::any()), Ok(Placeholder::Json(_)))
             }
             _ => text.trim_start().starts_with(['{', '[']) && Self::is_json(text),
         }
     }
 
     pub(super) fn quotes_body(&self) -> bool {
-        self.pieces
-            .iter()
-            .any(|(_, quotation, _)| matches!(quotation, Quotation::Body | Quotation::Json(_)))
+        self.pieces.iter().any(|(_, placeholder, _)| {
+            matches!(placeholder, Placeholder::Body | Placeholder::Json(_))
+        })
     }
 
-    pub(super) fn fill(&self, call: &Call<'_>, head: &Match) -> String {
+    pub(super) fn fill(&self, call: &RequestView<'_>, head: &Match) -> String {
         let mut filled = String::new();
-        for (before, quotation, context) in &self.pieces {
+        for (before, placeholder, escaping) in &self.pieces {
             filled.push_str(before);
-            let value = quotation.value(call, head);
-            if context.takes_a_value() {
-                filled.push_str(&quotation.as_json(&value).to_string());
+            let value = placeholder.value(call, head);
+            if escaping.takes_a_value() {
+                filled.push_str(&placeholder.as_json(&value).to_string());
             } else if !value.is_null() {
-                filled.push_str(&context.escape(&value.to_text()));
+                filled.push_str(&escaping.escape(&value.to_text()));
             }
         }
         filled + &self.end
@@ -105,7 +106,7 @@ impl Template {
 
 /// The text before the first `{{name}}`, the name, and the text after. Braces around anything
 /// but a name are text.
-fn next_quotation(text: &str) -> Option<(&str, &str, &str)> {
+fn next_placeholder(text: &str) -> Option<(&str, &str, &str)> {
     let mut starts = text.match_indices('{').filter(|(at, _)| text[at + 1..].starts_with('{'));
     starts.find_map(|(at, _)| {
         let inside = text[at + 2..].trim_start_matches(' ');
@@ -115,7 +116,7 @@ fn next_quotation(text: &str) -> Option<(&str, &str, &str)> {
     })
 }
 
-impl Quotation {
+impl Placeholder {
     fn parse(text: &str, head: &Match) -> Result<Self, String> {
         let (source, name) = text.split_once('.').unwrap_or((text, ""));
         let has_parameter =
@@ -144,7 +145,7 @@ impl Quotation {
     }
 
     /// Null if the request does not have it.
-    fn value(&self, call: &Call<'_>, head: &Match) -> Json {
+    fn value(&self, call: &RequestView<'_>, head: &Match) -> Json {
         let request = call.head;
         let text: Option<Cow<'_, str>> = match self {
             Self::Method => Some(request.method.as_str().into()),

@@ -4,22 +4,34 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::pattern::Budget;
+use super::scope::{Scope, Scopes};
 use super::{
-    ArrayRules, Bound, Choice, Count, Direction, Discriminator, ENDLESS, Id, Logic, NumberRules,
-    ObjectRules, Pattern, Schema, Schemas, StringRules, Types,
+    ArrayRules, Bound, Choice, Direction, Discriminator, INFINITE_DEPTH, Id, LengthRange, Logic,
+    NumberRules, ObjectRules, Pattern, Schema, Schemas, StringRules, Types,
 };
 use crate::document::{Documents, Node};
-use crate::json::{Json, Map, Text};
+use crate::json::{Json, Number, Text};
 
-const MOST_SCHEMAS: usize = 1_000_000;
+const MAX_SCHEMAS: usize = 1_000_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Dialect {
+    /// Swagger 2.0 and OpenAPI 3.0, where constraints beside a `$ref` do not count.
+    Legacy,
+    /// OpenAPI 3.1 and later, which use JSON Schema 2020-12.
+    Draft2020,
+}
 
 pub(crate) struct Compiler {
-    /// Before OpenAPI 3.1, constraints beside a `$ref` do not count.
-    reference_stands_alone: bool,
+    dialect: Dialect,
     schemas: Vec<Schema>,
-    /// By the address of the source. The source is kept so that its address is not used again.
-    known: foldhash::HashMap<*const Map, (Id, Json)>,
-    queue: Vec<(Id, Node)>,
+    /// By the source's address and the dynamic scope. The source is kept so that its address is
+    /// not reused.
+    known: foldhash::HashMap<(usize, Scope), (Id, Json)>,
+    queue: Vec<(Id, Node, Scope)>,
+    scopes: Scopes,
+    /// The dynamic scope of the schema being read.
+    scope: Scope,
     patterns: HashMap<Text, Result<Arc<Pattern>, String>>,
     pattern_budget: Budget,
     /// Each schema, and one that uses it.
@@ -28,10 +40,12 @@ pub(crate) struct Compiler {
 }
 
 impl Compiler {
-    pub(crate) fn new(reference_stands_alone: bool) -> Self {
+    pub(crate) fn new(dialect: Dialect) -> Self {
         let nothing = Schema { types: Some(Types::NONE), ..Schema::default() };
         Self {
-            reference_stands_alone,
+            dialect,
+            scopes: Scopes::default(),
+            scope: Scope::default(),
             schemas: vec![Schema::default(), nothing],
             known: HashMap::default(),
             queue: Vec::new(),
@@ -44,46 +58,54 @@ impl Compiler {
 
     /// The id that the schema will have after [`finish`](Self::finish).
     pub(crate) fn add(&mut self, node: Node) -> Id {
-        let fields = match &node.value {
-            Json::Object(fields) if !fields.is_empty() => Arc::as_ptr(fields),
-            Json::Bool(false) => return Id::NOTHING,
+        let address = match (&node.value, node.value.address()) {
+            (Json::Object(fields), Some(address)) if !fields.is_empty() => address,
+            (Json::Bool(false), _) => return Id::NOTHING,
             _ => return Id::ANYTHING,
         };
-        let known = self.known.entry(fields).or_insert_with(|| {
+        let known = self.known.entry((address, self.scope)).or_insert_with(|| {
             let id = Id(self.schemas.len() as u32);
             let source = node.value.clone();
             self.schemas.push(Schema::default());
-            self.queue.push((id, node));
+            self.queue.push((id, node, self.scope));
             (id, source)
         });
         known.0
     }
 
     pub(crate) fn finish(mut self, documents: &mut Documents) -> Result<Schemas, String> {
-        while let Some((id, node)) = self.queue.pop() {
-            if self.schemas.len() > MOST_SCHEMAS {
-                return Err(format!("it has more schemas than the limit of {MOST_SCHEMAS}"));
+        while let Some((id, node, scope)) = self.queue.pop() {
+            if self.schemas.len() > MAX_SCHEMAS {
+                return Err(format!("it has more schemas than the limit of {MAX_SCHEMAS}"));
             }
             self.current = id;
+            let node = documents.enter(node);
+            self.scope = self.scopes.enter(scope, &node, documents)?;
             let schema = self.read(&node, documents);
             let slot = &mut self.schemas[id.0 as usize];
             *slot = Schema { name: slot.name.take(), flaw: slot.flaw.take(), ..schema };
         }
-        self.spread_flaws();
+        self.propagate_flaws();
         let mut schemas = Schemas(self.schemas);
-        schemas.measure_heights();
+        schemas.compute_min_depths();
         Ok(schemas)
     }
 
     fn read(&mut self, node: &Node, documents: &mut Documents) -> Schema {
         let source = &node.value;
-        let reference = source.get("$ref").as_str().or(source.get("$dynamicRef").as_str());
-        let mut examples = source.get("examples").items().to_vec();
-        examples.extend(node.field("example").or(node.field("x-example")).map(|node| node.value));
+        let examples =
+            node.items("examples").chain(node.field("example").or(node.field("x-example")));
+        let examples = examples.map(|example| documents.example(&example)).collect();
+        let references: Vec<_> = ["$ref", "$dynamicRef"]
+            .into_iter()
+            .filter_map(|keyword| Some((keyword, source.get(keyword).as_str()?)))
+            .map(|(keyword, to)| self.reference(node, keyword, to, documents))
+            .collect();
         let mut schema = Schema {
-            all_of: Vec::from_iter(reference.and_then(|to| self.reference(node, to, documents))),
+            all_of: references.iter().flatten().copied().collect(),
+            has_broken_reference: references.contains(&None),
             nullable: source.get("nullable").is_true() || source.get("x-nullable").is_true(),
-            withheld_from: [("readOnly", Direction::Request), ("writeOnly", Direction::Response)]
+            omitted_from: [("readOnly", Direction::Request), ("writeOnly", Direction::Response)]
                 .into_iter()
                 .find_map(|(flag, direction)| source.get(flag).is_true().then_some(direction)),
             examples,
@@ -91,13 +113,14 @@ impl Compiler {
             xml: source.get("xml").clone(),
             ..Schema::default()
         };
-        schema.is_lost = reference.is_some() && schema.all_of.is_empty();
-        if reference.is_some() && self.reference_stands_alone {
+        if !references.is_empty() && self.dialect == Dialect::Legacy {
             return schema;
         }
         schema.types = self.types(source.get("type"));
-        schema.allowed = allowed(source, schema.types);
+        schema.allowed = allowed(source, schema.types, self.dialect);
         schema.format = source.get("format").as_str().map(Text::from);
+        // JSON Schema 2020-12 makes `format` a mere hint, while OpenAPI's data types pair it with `type`.
+        schema.format_binds_requests = self.dialect == Dialect::Legacy || schema.types.is_some();
         schema.all_of.extend(self.list(node, "allOf"));
         for (keyword, exclusive) in [("oneOf", true), ("anyOf", false)] {
             let branches = self.list(node, keyword);
@@ -119,7 +142,8 @@ impl Compiler {
             "minLength" | "maxLength" | "pattern" => {
                 schema.string.get_or_insert_with(|| self.string_rules(&node.value).into());
             }
-            "items" | "prefixItems" | "minItems" | "maxItems" | "uniqueItems" | "contains" => {
+            "items" | "prefixItems" | "minItems" | "maxItems" | "uniqueItems" | "contains"
+            | "unevaluatedItems" => {
                 schema.array.get_or_insert_with(|| self.array_rules(node).into());
             }
             "required" if node.value.get(keyword).items().is_empty() => {}
@@ -159,8 +183,17 @@ impl Compiler {
         node.items(keyword).map(|child| self.child(child)).collect()
     }
 
-    fn reference(&mut self, from: &Node, reference: &str, documents: &mut Documents) -> Option<Id> {
-        let target = self.unless_flawed(documents.follow(from, reference))?;
+    fn reference(
+        &mut self,
+        from: &Node,
+        keyword: &str,
+        reference: &str,
+        documents: &mut Documents,
+    ) -> Option<Id> {
+        let mut target = self.unless_flawed(documents.follow(from, reference))?;
+        if keyword == "$dynamicRef" {
+            target = self.scopes.rebind(self.scope, reference, target);
+        }
         let id = self.child(target);
         if id != Id::ANYTHING && id != Id::NOTHING {
             self.schemas[id.0 as usize].name.get_or_insert_with(|| name_in(reference).into());
@@ -210,6 +243,7 @@ impl Compiler {
             items: self.one(node, if is_tuple { "additionalItems" } else { "items" }),
             unique: source.get("uniqueItems").is_true(),
             contains: self.one(node, "contains").map(|id| (id, contained)),
+            unevaluated: self.one(node, "unevaluatedItems"),
         }
     }
 
@@ -256,7 +290,7 @@ impl Compiler {
         Some(Discriminator { property, mapping: mapping.collect() })
     }
 
-    fn spread_flaws(&mut self) {
+    fn propagate_flaws(&mut self) {
         let flawed = self.schemas.iter().enumerate().filter(|(_, schema)| schema.flaw.is_some());
         let mut flawed: Vec<u32> = flawed.map(|(index, _)| index as u32).collect();
         if !flawed.is_empty() {
@@ -277,13 +311,14 @@ impl Compiler {
 }
 
 impl Schemas {
-    /// Raises every height from 0 until none moves. Only a circle that nests keeps climbing.
-    fn measure_heights(&mut self) {
-        for _ in 0..2 * ENDLESS {
+    /// A fixed-point iteration: raises every `min_depth` from 0 until none changes. Only a schema
+    /// that requires itself keeps rising, up to [`INFINITE_DEPTH`].
+    fn compute_min_depths(&mut self) {
+        for _ in 0..2 * INFINITE_DEPTH {
             let mut moved = false;
             for index in (0..self.0.len()).rev() {
-                let height = self.least_height(&self.0[index]).min(ENDLESS);
-                moved |= std::mem::replace(&mut self.0[index].height, height) != height;
+                let min_depth = self.min_depth(&self.0[index]).min(INFINITE_DEPTH);
+                moved |= std::mem::replace(&mut self.0[index].min_depth, min_depth) != min_depth;
             }
             if !moved {
                 return;
@@ -291,19 +326,20 @@ impl Schemas {
         }
     }
 
-    fn least_height(&self, schema: &Schema) -> u8 {
-        if schema.names_null() {
+    fn min_depth(&self, schema: &Schema) -> u8 {
+        if schema.is_nullable() {
             return 0;
         }
-        let height = |id: &Id| self[*id].height;
-        let choices = schema.choices.iter().filter_map(|of| of.branches.iter().map(height).min());
+        let min_depth = |id: &Id| self[*id].min_depth;
+        let choices =
+            schema.choices.iter().filter_map(|of| of.branches.iter().map(min_depth).min());
         let fields = schema.object.iter().flat_map(|object| {
             object.required.iter().filter_map(|name| object.properties.get(name))
         });
         let items = schema.array.iter().filter(|array| array.length.min > 0);
         let nested = fields.chain(items.flat_map(|array| array.prefix.iter().chain(&array.items)));
-        let parts = schema.all_of.iter().map(height).chain(choices);
-        parts.chain(nested.map(|id| height(id) + 1)).max().unwrap_or(0)
+        let parts = schema.all_of.iter().map(min_depth).chain(choices);
+        parts.chain(nested.map(|id| min_depth(id) + 1)).max().unwrap_or(0)
     }
 }
 
@@ -313,9 +349,14 @@ fn name_in(reference: &str) -> &str {
     [".yaml", ".yml", ".json"].iter().find_map(|end| last.strip_suffix(end)).unwrap_or(last)
 }
 
-fn allowed(source: &Json, types: Option<Types>) -> Option<Arc<[Json]>> {
+fn allowed(source: &Json, types: Option<Types>, dialect: Dialect) -> Option<Arc<[Json]>> {
     let constant = source.child("const").map(std::slice::from_ref);
-    let values = constant.or(Some(source.get("enum").items()).filter(|items| !items.is_empty()))?;
+    // The older dialects forbid an empty `enum`, so there it is a slip and not a ban on everything.
+    let listed = match source.get("enum") {
+        Json::Array(items) if !items.is_empty() || dialect == Dialect::Draft2020 => Some(&**items),
+        _ => None,
+    };
+    let values = constant.or(listed)?;
     // In YAML it is easy to forget the quotes of `enum: [1, 2]` on a string.
     let as_meant = |value: &Json| match value {
         Json::Number(_) | Json::Bool(_) if types == Some(Types::STRING) => {
@@ -327,15 +368,16 @@ fn allowed(source: &Json, types: Option<Types>) -> Option<Arc<[Json]>> {
 }
 
 /// A number, even if it was put in quotes.
-fn number(value: &Json) -> Option<f64> {
-    value
-        .as_f64()
-        .or_else(|| value.as_str()?.parse().ok().filter(|number: &f64| number.is_finite()))
+fn number(value: &Json) -> Option<Number> {
+    match value {
+        Json::Number(number) => Some(number.clone()),
+        _ => Number::parse(value.as_str()?),
+    }
 }
 
-fn count(source: &Json, min: &str, max: &str) -> Count {
-    let read = |keyword| number(source.get(keyword)).map(|count| count as usize);
-    Count { min: read(min).unwrap_or(0), max: read(max).unwrap_or(usize::MAX) }
+fn count(source: &Json, min: &str, max: &str) -> LengthRange {
+    let read = |keyword| number(source.get(keyword)).map(|count| count.as_f64() as usize);
+    LengthRange { min: read(min).unwrap_or(0), max: read(max).unwrap_or(usize::MAX) }
 }
 
 fn number_rules(source: &Json) -> NumberRules {
@@ -348,11 +390,13 @@ fn number_rules(source: &Json) -> NumberRules {
         plain
             .into_iter()
             .chain(strict)
-            .max_by(|a, b| (a.value * inward).total_cmp(&(b.value * inward)))
+            .max_by(|a, b| (a.value.as_f64() * inward).total_cmp(&(b.value.as_f64() * inward)))
     };
     NumberRules {
         minimum: bound("minimum", "exclusiveMinimum", 1.0),
         maximum: bound("maximum", "exclusiveMaximum", -1.0),
-        multiple_of: number(source.get("multipleOf")).filter(|step| *step > 0.0),
+        multiple_of: number(source.get("multipleOf"))
+            .map(|step| step.as_f64())
+            .filter(|step| *step > 0.0),
     }
 }

@@ -2,20 +2,21 @@
 
 mod compile;
 mod format;
-mod outline;
 mod pattern;
+mod sample;
+mod scope;
 mod validate;
 
 use std::ops::{BitAnd, BitOr, Index};
 use std::sync::Arc;
 
-pub(crate) use compile::Compiler;
+pub(crate) use compile::{Compiler, Dialect};
 pub(crate) use pattern::Pattern;
 pub(crate) use validate::{Direction, Validator, Violation};
 
-use crate::json::{Json, Map, Text};
+use crate::json::{Json, Map, Number, Text};
 
-/// A schema's place among its [`Schemas`]. Schemas refer to each other in circles.
+/// A schema's place among its [`Schemas`]. Schemas use indices because they form cycles.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Id(u32);
 
@@ -35,15 +36,15 @@ impl Index<Id> for Schemas {
 }
 
 impl Schemas {
-    /// The schema and those that it is made of, alternatives included, nearest first.
-    pub(crate) fn family(&self, id: Id) -> impl Iterator<Item = &Schema> {
-        const LARGEST: usize = 64;
+    /// The schema and all that it includes by `$ref`, `allOf`, `oneOf` and `anyOf`, breadth first.
+    pub(crate) fn subschemas(&self, id: Id) -> impl Iterator<Item = &Schema> {
+        const MAX_SUBSCHEMAS: usize = 64;
         let mut members = smallvec::SmallVec::<[Id; 8]>::from_slice(&[id]);
         (0..).map_while(move |next| {
             let schema = &self[*members.get(next)?];
             let branches = schema.choices.iter().flat_map(|choice| &choice.branches);
-            for &part in schema.all_of.iter().chain(branches).take(LARGEST) {
-                if members.len() < LARGEST && !members.contains(&part) {
+            for &part in schema.all_of.iter().chain(branches).take(MAX_SUBSCHEMAS) {
+                if members.len() < MAX_SUBSCHEMAS && !members.contains(&part) {
                     members.push(part);
                 }
             }
@@ -51,14 +52,18 @@ impl Schemas {
         })
     }
 
-    /// The types that the schema's family names.
+    /// The types that the schema and its subschemas name, or else those that their keywords imply.
     pub(crate) fn named_types(&self, id: Id) -> Types {
-        self.family(id).filter_map(|schema| schema.types).fold(Types::NONE, Types::bitor)
+        let types = self.subschemas(id).filter_map(|schema| {
+            let array = || schema.array.as_ref().map(|_| Types::ARRAY);
+            schema.types.or_else(array).or_else(|| schema.object.as_ref().map(|_| Types::OBJECT))
+        });
+        types.fold(Types::NONE, Types::bitor)
     }
 
-    /// The family's rules for objects.
+    /// The rules for objects of the schema and its subschemas.
     pub(crate) fn objects(&self, id: Id) -> impl Iterator<Item = &ObjectRules> {
-        self.family(id).filter_map(|schema| schema.object.as_deref())
+        self.subschemas(id).filter_map(|schema| schema.object.as_deref())
     }
 
     pub(crate) fn property(&self, id: Id, name: &str) -> Option<Id> {
@@ -66,12 +71,24 @@ impl Schemas {
     }
 
     pub(crate) fn items(&self, id: Id) -> Option<Id> {
-        self.family(id).find_map(|schema| schema.array.as_ref()?.items)
+        self.subschemas(id).find_map(|schema| schema.array.as_ref()?.items)
+    }
+
+    /// The schema of a field: the one declared under its name, else the one that a pattern or
+    /// `additionalProperties` gives it.
+    pub(crate) fn field(&self, id: Id, name: &str) -> Option<Id> {
+        self.property(id, name)
+            .or_else(|| self.objects(id).find_map(|rules| rules.field(name).next()))
+    }
+
+    /// The declared fields, in the order written. A name may repeat.
+    pub(crate) fn properties(&self, id: Id) -> impl Iterator<Item = (&Text, Id)> {
+        self.objects(id).flat_map(|rules| &rules.properties).map(|(name, id)| (name, *id))
     }
 
     /// Whether a property is left out of messages that go this way.
-    pub(crate) fn is_withheld(&self, id: Id, direction: Direction) -> bool {
-        self.family(id).any(|schema| schema.withheld_from == Some(direction))
+    pub(crate) fn is_omitted(&self, id: Id, direction: Direction) -> bool {
+        self.subschemas(id).any(|schema| schema.omitted_from == Some(direction))
     }
 }
 
@@ -85,8 +102,10 @@ pub(crate) struct Schema {
     pub(crate) examples: Vec<Json>,
     pub(crate) default: Json,
     pub(crate) format: Option<Text>,
+    /// Whether a request is refused for breaking `format`. Responses always keep to it.
+    pub(crate) format_binds_requests: bool,
     /// `readOnly` or `writeOnly`.
-    pub(crate) withheld_from: Option<Direction>,
+    pub(crate) omitted_from: Option<Direction>,
     /// `$ref` and `allOf`.
     pub(crate) all_of: Vec<Id>,
     pub(crate) choices: Vec<Choice>,
@@ -99,23 +118,32 @@ pub(crate) struct Schema {
     pub(crate) xml: Json,
     /// The last step of a reference to this schema.
     pub(crate) name: Option<Text>,
-    /// The least nesting that a valid value needs, up to [`ENDLESS`].
-    pub(crate) height: u8,
+    /// The least nesting that a valid value needs, up to [`INFINITE_DEPTH`].
+    pub(crate) min_depth: u8,
     /// Its `$ref` leads nowhere, so no value is known to be right.
-    pub(crate) is_lost: bool,
+    pub(crate) has_broken_reference: bool,
     /// A flaw in this schema or in one that it uses.
     pub(crate) flaw: Option<Text>,
 }
 
 impl Schema {
-    /// Whether it allows null in so many words.
-    pub(crate) fn names_null(&self) -> bool {
+    /// `unevaluatedItems` for an array, and `unevaluatedProperties` for an object.
+    fn unevaluated(&self, value: &Json) -> Option<Id> {
+        match value {
+            Json::Array(_) => self.array.as_ref()?.unevaluated,
+            Json::Object(_) => self.object.as_ref()?.unevaluated,
+            _ => None,
+        }
+    }
+
+    /// Whether it allows null explicitly, and not just by having no `type`.
+    pub(crate) fn is_nullable(&self) -> bool {
         self.nullable || self.types.is_some_and(|types| types.has(Types::NULL))
     }
 }
 
-/// The height of a schema that requires itself.
-pub(crate) const ENDLESS: u8 = 32;
+/// The `min_depth` of a schema that requires itself.
+pub(crate) const INFINITE_DEPTH: u8 = 32;
 
 /// `oneOf` if exclusive, or else `anyOf`.
 pub(crate) struct Choice {
@@ -129,23 +157,23 @@ pub(crate) struct NumberRules {
     pub(crate) multiple_of: Option<f64>,
 }
 
-#[derive(Clone, Copy)]
 pub(crate) struct Bound {
-    pub(crate) value: f64,
+    pub(crate) value: Number,
     pub(crate) exclusive: bool,
 }
 
 pub(crate) struct StringRules {
-    pub(crate) length: Count,
+    pub(crate) length: LengthRange,
     pub(crate) pattern: Option<Arc<Pattern>>,
 }
 
 pub(crate) struct ArrayRules {
-    pub(crate) length: Count,
+    pub(crate) length: LengthRange,
     pub(crate) prefix: Vec<Id>,
     pub(crate) items: Option<Id>,
     pub(crate) unique: bool,
-    pub(crate) contains: Option<(Id, Count)>,
+    pub(crate) contains: Option<(Id, LengthRange)>,
+    pub(crate) unevaluated: Option<Id>,
 }
 
 impl ArrayRules {
@@ -155,7 +183,7 @@ impl ArrayRules {
 }
 
 pub(crate) struct ObjectRules {
-    pub(crate) size: Count,
+    pub(crate) size: LengthRange,
     pub(crate) properties: Map<Id>,
     pub(crate) required: Vec<Text>,
     pub(crate) patterns: Vec<(Arc<Pattern>, Id)>,
@@ -192,12 +220,12 @@ pub(crate) struct Discriminator {
 
 /// An inclusive range of lengths.
 #[derive(Clone, Copy)]
-pub(crate) struct Count {
+pub(crate) struct LengthRange {
     pub(crate) min: usize,
     pub(crate) max: usize,
 }
 
-impl Count {
+impl LengthRange {
     pub(crate) const ANY: Self = Self { min: 0, max: usize::MAX };
 
     pub(crate) fn and(self, other: Self) -> Self {
@@ -234,7 +262,7 @@ impl Types {
         match value {
             Json::Null => Self::NULL,
             Json::Bool(_) => Self::BOOLEAN,
-            Json::Number(_) if value.as_f64().is_some_and(|n| n.fract() == 0.0) => Self::INTEGER,
+            Json::Number(number) if number.is_integer() => Self::INTEGER,
             Json::Number(_) => Self::FRACTION,
             Json::String(_) => Self::STRING,
             Json::Array(_) => Self::ARRAY,

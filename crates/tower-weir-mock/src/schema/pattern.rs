@@ -7,13 +7,13 @@ use fastrand::Rng;
 use regex_syntax::ParserBuilder;
 use regex_syntax::hir::{Class, Hir, HirKind};
 
-use super::outline::Outline;
+use super::sample::PatternTree;
 use crate::escape::excerpt;
 
-const LONGEST_PATTERN: usize = 16 << 10;
+const MAX_PATTERN_LEN: usize = 16 << 10;
 /// Looking around can take quadratic time, so longer text is not held to such a pattern.
-const LONGEST_BACKTRACKED_TEXT: usize = 4 << 10;
-const MOST_STATES: usize = 50_000;
+const MAX_BACKTRACKED_LEN: usize = 4 << 10;
+const MAX_STATES: usize = 50_000;
 
 /// What all the patterns of one description may still cost.
 pub(super) struct Budget {
@@ -29,7 +29,7 @@ pub(crate) struct Pattern {
     source: String,
     translated: String,
     /// The pattern without look-arounds and back-references. Samples are drawn from it.
-    outline: Outline,
+    tree: PatternTree,
     backtracks: bool,
     /// Compiled at first use: most patterns of a large description never are.
     regex: OnceLock<Option<Regex>>,
@@ -39,20 +39,20 @@ impl Pattern {
     pub(super) fn new(source: &str, budget: &mut Budget) -> Result<Self, String> {
         let flaw = |cause| format!("the pattern `{}` {cause}", excerpt(source));
         budget.text = budget.text.saturating_sub(source.len());
-        if source.len() > LONGEST_PATTERN || budget.text == 0 {
+        if source.len() > MAX_PATTERN_LEN || budget.text == 0 {
             return Err(flaw("is past the limit on the size of patterns"));
         }
-        let Translation { full, outline, .. } = Translation::of(source);
-        let hir = ParserBuilder::new().nest_limit(64).build().parse(&outline);
+        let Translation { full, tree, .. } = Translation::of(source);
+        let hir = ParserBuilder::new().nest_limit(64).build().parse(&tree);
         let hir = hir.map_err(|_| flaw("is not a regular expression"))?;
-        let looking_around = 100 * (full.len() - outline.len());
+        let looking_around = 100 * (full.len() - tree.len());
         let cost = states(&hir).saturating_add(looking_around + 100);
-        let is_checked = cost <= MOST_STATES.min(budget.states);
+        let is_checked = cost <= MAX_STATES.min(budget.states);
         budget.states -= if is_checked { cost } else { 0 };
         Ok(Self {
             source: excerpt(source),
-            outline: Outline::of(&hir),
-            backtracks: full != outline,
+            tree: PatternTree::of(&hir),
+            backtracks: full != tree,
             translated: full,
             regex: if is_checked { OnceLock::new() } else { OnceLock::from(None) },
         })
@@ -77,18 +77,18 @@ impl Pattern {
 
     /// What is too costly to decide counts as a match.
     pub(crate) fn matches(&self, text: &str) -> bool {
-        let affordable = !self.backtracks || text.len() <= LONGEST_BACKTRACKED_TEXT;
+        let affordable = !self.backtracks || text.len() <= MAX_BACKTRACKED_LEN;
         self.regex().filter(|_| affordable).is_none_or(|regex| regex.is_match(text).unwrap_or(true))
     }
 
     /// The length of the shortest match.
     pub(crate) fn shortest(&self) -> usize {
-        self.outline.length.min
+        self.tree.length.min
     }
 
     /// Text that probably matches and is near `length`, and the steps that it took.
-    pub(crate) fn sample(&self, length: usize, turn: usize, rng: &mut Rng) -> (String, usize) {
-        self.outline.sample(length, turn, rng)
+    pub(crate) fn sample(&self, length: usize, attempt: usize, rng: &mut Rng) -> (String, usize) {
+        self.tree.sample(length, attempt, rng)
     }
 }
 
@@ -96,7 +96,7 @@ impl Pattern {
 #[derive(Default)]
 struct Translation {
     full: String,
-    outline: String,
+    tree: String,
     /// For each open group, whether it is a look-around or inside one.
     groups: Vec<bool>,
     in_class: bool,
@@ -123,7 +123,7 @@ impl Translation {
     fn push(&mut self, text: &str) {
         self.full.push_str(text);
         if self.groups.last() != Some(&true) {
-            self.outline.push_str(text);
+            self.tree.push_str(text);
         }
     }
 

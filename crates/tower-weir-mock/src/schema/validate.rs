@@ -1,17 +1,19 @@
 //! Whether a value satisfies a schema and, if not, why.
 
+use std::cmp::Ordering;
 use std::fmt::Write;
 
 use super::{
-    ArrayRules, Choice, Count, Id, NumberRules, ObjectRules, Schema, Schemas, Types, format,
+    ArrayRules, Bound, Choice, Id, LengthRange, Logic, NumberRules, ObjectRules, Schema, Schemas,
+    Types, format,
 };
 use crate::escape::excerpt;
-use crate::json::{Json, Map};
+use crate::json::{Json, Map, Number};
 
-/// Past this, or past its allowance of steps, the rest is taken as valid: a mock must answer.
-const DEEPEST: usize = 300;
+/// Past this, or past its limit of steps, the rest is taken as valid: a mock must answer.
+const MAX_DEPTH: usize = 300;
 
-const MOST_VIOLATIONS: usize = 10;
+const MAX_VIOLATIONS: usize = 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Direction {
@@ -35,7 +37,7 @@ pub(crate) struct Validator<'a> {
     violations: Option<Vec<Violation>>,
     pointer: String,
     pub(crate) steps: usize,
-    allowance: usize,
+    max_steps: usize,
 }
 
 /// There is no need to look further.
@@ -43,7 +45,7 @@ struct Stop;
 type Checked = Result<(), Stop>;
 
 impl<'a> Validator<'a> {
-    pub(crate) fn new(schemas: &'a Schemas, direction: Direction, allowance: usize) -> Self {
+    pub(crate) fn new(schemas: &'a Schemas, direction: Direction, max_steps: usize) -> Self {
         let (active, pointer) = Default::default();
         Self {
             schemas,
@@ -53,7 +55,7 @@ impl<'a> Validator<'a> {
             violations: None,
             pointer,
             steps: 0,
-            allowance,
+            max_steps,
         }
     }
 
@@ -76,20 +78,21 @@ impl<'a> Validator<'a> {
     }
 
     fn require(&mut self, holds: bool, message: impl FnOnce() -> String) -> Checked {
-        // Past the allowance every schema accepts, which would count against `not` and `oneOf`.
-        if holds || self.steps > self.allowance {
+        // Past the limit every schema accepts, which would count against `not` and `oneOf`.
+        if holds || self.steps > self.max_steps {
             return Ok(());
         }
         let violations = self.violations.as_mut().ok_or(Stop)?;
         violations.push(Violation { pointer: excerpt(&self.pointer), message: message() });
-        if violations.len() < MOST_VIOLATIONS { Ok(()) } else { Err(Stop) }
+        if violations.len() < MAX_VIOLATIONS { Ok(()) } else { Err(Stop) }
     }
 
     fn check(&mut self, id: Id, value: &Json) -> Checked {
         self.steps += 1;
-        // A child that extends its parent, where the parent lists its children, is such a circle.
-        let circles = self.active[self.same_value..].contains(&id);
-        if circles || self.active.len() > DEEPEST || self.steps > self.allowance {
+        // A schema may lead back to itself on the same value: `Cat` extends `Pet`, which is `oneOf`
+        // `Cat` and `Dog`. The outer check covers it.
+        let is_cycle = self.active[self.same_value..].contains(&id);
+        if is_cycle || self.is_past_limits() {
             return Ok(());
         }
         self.active.push(id);
@@ -139,12 +142,13 @@ impl<'a> Validator<'a> {
         match (value, &schema.array, &schema.object) {
             (Json::Array(items), Some(rules), _) => self.check_array(rules, items)?,
             (Json::Object(fields), _, Some(rules)) => {
-                self.check_object(id, rules, fields, value)?;
+                self.check_object(rules, fields, value)?;
             }
             _ => self.check_scalar(schema, value)?,
         }
         schema.all_of.iter().try_for_each(|&part| self.check(part, value))?;
         schema.choices.iter().try_for_each(|choice| self.check_choice(schema, choice, value))?;
+        self.check_unevaluated(schema, value)?;
         let Some(logic) = &schema.logic else { return Ok(()) };
         let forbidden = logic.not.is_some_and(|not| self.accepts(not, value));
         self.require(!forbidden, || "matches what `not` forbids".to_owned())?;
@@ -157,12 +161,13 @@ impl<'a> Validator<'a> {
     }
 
     fn check_scalar(&mut self, schema: &Schema, value: &Json) -> Checked {
-        if let Some(format) = &schema.format {
+        let checks_format = schema.format_binds_requests || self.direction == Direction::Response;
+        if let Some(format) = schema.format.as_ref().filter(|_| checks_format) {
             let fits = value.as_str().is_none_or(|text| format::fits_text(format, text))
                 && value.as_f64().is_none_or(|number| format::fits_number(format, number));
             self.require(fits, || format!("must be a valid {format}, not {}", value.excerpt()))?;
         }
-        if let (Some(number), Some(rules)) = (value.as_f64(), &schema.number) {
+        if let (Json::Number(number), Some(rules)) = (value, &schema.number) {
             self.check_number(rules, number)?;
         }
         let (Some(text), Some(rules)) = (value.as_str(), &schema.string) else { return Ok(()) };
@@ -172,29 +177,26 @@ impl<'a> Validator<'a> {
         self.require(pattern.matches(text), || format!("must match `{}`", pattern.source()))
     }
 
-    fn check_number(&mut self, rules: &NumberRules, number: f64) -> Checked {
+    fn check_number(&mut self, rules: &NumberRules, number: &Number) -> Checked {
+        let shown = || excerpt(&number.to_string());
         let sides = [
-            (rules.minimum, 1.0, ["at least", "more than"]),
-            (rules.maximum, -1.0, ["at most", "less than"]),
+            (&rules.minimum, Ordering::Greater, ["at least", "more than"]),
+            (&rules.maximum, Ordering::Less, ["at most", "less than"]),
         ];
-        for (bound, inward, words) in sides {
-            let Some(bound) = bound else { continue };
-            let margin = (number - bound.value) * inward;
-            self.require(margin > 0.0 || margin == 0.0 && !bound.exclusive, || {
-                format!(
-                    "must be {} {}, not {number}",
-                    words[usize::from(bound.exclusive)],
-                    bound.value
-                )
+        for (bound, inside, words) in sides {
+            let Some(Bound { value: limit, exclusive }) = bound else { continue };
+            let order = number.cmp(limit);
+            self.require(order == inside || order.is_eq() && !exclusive, || {
+                format!("must be {} {limit}, not {}", words[usize::from(*exclusive)], shown())
             })?;
         }
         let Some(step) = rules.multiple_of else { return Ok(()) };
-        let steps = number / step;
+        let steps = number.as_f64() / step;
         let whole = (steps - steps.round()).abs() <= steps.abs() * 4.0 * f64::EPSILON;
-        self.require(whole, || format!("must be a multiple of {step}, not {number}"))
+        self.require(whole, || format!("must be a multiple of {step}, not {}", shown()))
     }
 
-    fn check_count(&mut self, allowed: Count, count: usize, unit: &str) -> Checked {
+    fn check_count(&mut self, allowed: LengthRange, count: usize, unit: &str) -> Checked {
         self.require(allowed.contains(count), || {
             let side = if count < allowed.min { "least" } else { "most" };
             format!("must have at {side} {} {unit}, not {count}", allowed.nearest(count))
@@ -217,13 +219,7 @@ impl<'a> Validator<'a> {
         self.check_count(allowed, found, "items that match `contains`")
     }
 
-    fn check_object(
-        &mut self,
-        id: Id,
-        rules: &ObjectRules,
-        fields: &Map,
-        object: &Json,
-    ) -> Checked {
+    fn check_object(&mut self, rules: &ObjectRules, fields: &Map, object: &Json) -> Checked {
         let schemas = self.schemas;
         self.steps += rules.required.len() + fields.len() * (1 + rules.patterns.len());
         self.check_count(rules.size, fields.len(), "fields")?;
@@ -231,7 +227,7 @@ impl<'a> Validator<'a> {
             // The property may be declared beside this part of an `allOf`.
             let mut declared =
                 self.active[self.same_value..].iter().filter_map(|&id| schemas.property(id, name));
-            let excused = declared.any(|property| schemas.is_withheld(property, self.direction));
+            let excused = declared.any(|property| schemas.is_omitted(property, self.direction));
             self.require(excused, || format!("must have the field `{}`", excerpt(name)))?;
         }
         for (name, value) in fields {
@@ -242,12 +238,71 @@ impl<'a> Validator<'a> {
             if let Some(&dependent) = rules.dependents.get(name) {
                 self.check(dependent, object)?;
             }
-            let Some(unevaluated) = rules.unevaluated else { continue };
-            if schemas.objects(id).all(|rules| rules.field(name).next().is_none()) {
-                self.check_inside(name, unevaluated, value)?;
-            }
         }
         Ok(())
+    }
+
+    /// `unevaluatedItems` and `unevaluatedProperties` apply to what no other keyword has.
+    fn check_unevaluated(&mut self, schema: &Schema, value: &Json) -> Checked {
+        let Some(id) = schema.unevaluated(value) else { return Ok(()) };
+        let mut evaluated = vec![false; value.fields().count() + value.items().len()];
+        self.mark_evaluated(schema, value, &mut evaluated);
+        for (index, item) in value.items().iter().enumerate().filter(|(at, _)| !evaluated[*at]) {
+            self.check_inside(index, id, item)?;
+        }
+        for (_, (name, field)) in value.fields().enumerate().filter(|(at, _)| !evaluated[*at]) {
+            self.check_inside(name, id, field)?;
+        }
+        Ok(())
+    }
+
+    /// Marks the items or fields, by their place, that `schema` or a subschema which the value
+    /// satisfies has a keyword for (JSON Schema 2020-12 Core, section 11).
+    fn mark_evaluated(&mut self, schema: &Schema, value: &Json, evaluated: &mut [bool]) {
+        self.steps += 1 + evaluated.len();
+        if let Some(rules) = &schema.array {
+            for (index, item) in value.items().iter().enumerate() {
+                evaluated[index] |= rules.item(index).is_some()
+                    || rules.contains.is_some_and(|(id, _)| self.accepts_inside(id, item));
+            }
+        }
+        let mut applied = schema.all_of.clone();
+        if let Some(rules) = &schema.object {
+            for (index, (name, _)) in value.fields().enumerate() {
+                evaluated[index] |= rules.field(name).next().is_some();
+                applied.extend(rules.dependents.get(name));
+            }
+        }
+        let branches = schema.choices.iter().flat_map(|choice| &choice.branches);
+        applied.extend(branches.filter(|&&branch| self.accepts(branch, value)));
+        if let Some(Logic { condition: Some(condition), then, otherwise, .. }) =
+            schema.logic.as_deref()
+        {
+            if self.accepts(*condition, value) {
+                applied.push(*condition);
+                applied.extend(then);
+            } else {
+                applied.extend(otherwise);
+            }
+        }
+        for id in applied {
+            let part = &self.schemas[id];
+            if part.unevaluated(value).is_some()
+                || part.has_broken_reference
+                || self.is_past_limits()
+            {
+                return evaluated.fill(true);
+            }
+            if !self.active[self.same_value..].contains(&id) {
+                self.active.push(id);
+                self.mark_evaluated(part, value, evaluated);
+                self.active.pop();
+            }
+        }
+    }
+
+    pub(crate) fn is_past_limits(&self) -> bool {
+        self.active.len() > MAX_DEPTH || self.steps > self.max_steps
     }
 
     fn check_choice(&mut self, schema: &Schema, choice: &Choice, value: &Json) -> Checked {
@@ -271,8 +326,8 @@ impl<'a> Validator<'a> {
     fn tagged_branch(&self, schema: &Schema, choice: &Choice, value: &Json) -> Option<Id> {
         let discriminator = schema.discriminator.as_ref()?;
         let tag = value.get(&discriminator.property).as_str()?;
-        let mut targets = choice.branches.iter().flat_map(|&branch| &self.schemas[branch].all_of);
-        let named = || targets.find(|&&target| self.schemas[target].name.as_deref() == Some(tag));
+        let mut matches = choice.branches.iter().flat_map(|&branch| &self.schemas[branch].all_of);
+        let named = || matches.find(|&&target| self.schemas[target].name.as_deref() == Some(tag));
         discriminator.mapping.get(tag).or_else(named).copied()
     }
 }

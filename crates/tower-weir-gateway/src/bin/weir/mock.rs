@@ -6,7 +6,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use tower_weir::Mock;
-use tower_weir_config::Address;
+use tower_weir_config::{Address, LogFormat};
 use tower_weir_gateway::Server;
 
 use crate::Failure;
@@ -29,14 +29,30 @@ pub(crate) struct Options {
     /// Generates a new body for every request, in place of examples too
     #[arg(long)]
     vary: bool,
+    /// Remembers what is created, so that it can be read, listed, changed and deleted
+    #[arg(long)]
+    stateful: bool,
+    /// Answers 401 to a request without the credentials that the description names
+    #[arg(long)]
+    check_security: bool,
+    /// Writes no line for each request
+    #[arg(long)]
+    quiet: bool,
     /// The folder that references may reach [default: the description's own]
     #[arg(long, value_name = "FOLDER")]
     root: Option<PathBuf>,
 }
 
 pub(crate) async fn run(options: Options) -> Result<(), Failure> {
-    let Options { file, listen, rules, no_validate, vary, root } = options;
-    let mut builder = Mock::builder().file(file).validate(!no_validate).vary(vary);
+    let Options { file, listen, rules, no_validate, vary, stateful, check_security, quiet, root } =
+        options;
+    let mut builder = Mock::builder()
+        .file(file)
+        .validate(!no_validate)
+        .vary(vary)
+        .stateful(stateful)
+        .check_security(check_security)
+        .control_paths(true);
     if let Some(rules) = rules {
         builder = builder.rules_file(rules);
     }
@@ -44,7 +60,10 @@ pub(crate) async fn run(options: Options) -> Result<(), Failure> {
         builder = builder.root(root);
     }
     let mock = builder.build()?;
-    let server = Server::bind(listen.0)?;
+    let mut server = Server::bind(listen.0)?;
+    if !quiet {
+        server = server.access_log(LogFormat::Text);
+    }
     list(&mock);
     crate::serve(server, mock).await
 }

@@ -4,16 +4,22 @@ mod parameter;
 mod servers;
 mod swagger;
 
+use std::sync::Arc;
+
 use http::{HeaderName, Method};
 use indexmap::IndexSet;
 
 use self::servers::Servers;
-use super::answer::status_of;
-use super::{Api, Cache, Content, Operation, Reply, RequestBody, Router};
+use super::respond::status_of;
+use super::security::Credential;
+use super::{
+    Api, Cache, Content, Example, Location, Operation, RequestBody, ResponseSpec, Router, state,
+};
 use crate::document::{Documents, Node};
 use crate::escape::excerpt;
-use crate::json::{Json, Text};
-use crate::schema::{Compiler, Id};
+use crate::json::{Json, Map, Text};
+use crate::schema::{Compiler, Dialect, Id};
+use crate::syntax::Syntax;
 
 const METHODS: [&str; 9] =
     ["get", "put", "post", "delete", "options", "head", "patch", "trace", "query"];
@@ -30,14 +36,16 @@ const RESERVED_HEADERS: [&str; 10] = [
     "transfer-encoding",
     "upgrade",
 ];
-const MOST_HEADERS: usize = 64;
-const MOST_OPERATIONS: usize = 100_000;
+const MAX_HEADERS: usize = 64;
+const MAX_OPERATIONS: usize = 100_000;
 
 struct Reader {
     documents: Documents,
     compiler: Compiler,
     main: Node,
     is_swagger: bool,
+    /// What each security scheme asks for, by its name.
+    credentials: Map<Credential>,
     servers: Servers,
     router: Router,
     operations: Vec<Operation>,
@@ -55,9 +63,11 @@ pub(super) fn read(documents: Documents) -> Result<Api, String> {
         return Err(format!("version {} is not OpenAPI 3 or Swagger 2.0", excerpt(&version)));
     }
     let is_swagger = version.starts_with('2');
+    let is_legacy = is_swagger || version.starts_with("3.0") || &*version == "3";
     let mut reader = Reader {
+        credentials: Map::default(),
         documents,
-        compiler: Compiler::new(is_swagger || version.starts_with("3.0") || &*version == "3"),
+        compiler: Compiler::new(if is_legacy { Dialect::Legacy } else { Dialect::Draft2020 }),
         main,
         is_swagger,
         servers: Servers::default(),
@@ -66,6 +76,7 @@ pub(super) fn read(documents: Documents) -> Result<Api, String> {
         flaws: Vec::new(),
         warnings: IndexSet::new(),
     };
+    reader.security_schemes();
     reader.paths()?;
     reader.finish()
 }
@@ -80,6 +91,34 @@ fn not_a_description(document: &Json) -> String {
 }
 
 impl Reader {
+    fn security_schemes(&mut self) {
+        let main = self.main.clone();
+        let components = main.field("components").unwrap_or_default();
+        for (name, scheme) in
+            main.entries("securityDefinitions").chain(components.entries("securitySchemes"))
+        {
+            let scheme = self.documents.resolve(scheme).unwrap_or_default();
+            self.credentials
+                .extend(Credential::of_scheme(&scheme.value).map(|it| (name.clone(), it)));
+        }
+    }
+
+    /// The operation's own `security`, or else the description's.
+    fn security(&mut self, operation: &Node) -> Vec<Vec<Credential>> {
+        let list =
+            operation.field("security").or_else(|| self.main.field("security")).unwrap_or_default();
+        let alternatives = list.value.items().iter().map_while(|schemes| {
+            self.documents.count(1 + schemes.fields().count()).ok()?;
+            Some(
+                schemes
+                    .fields()
+                    .filter_map(|(name, _)| self.credentials.get(name).cloned())
+                    .collect(),
+            )
+        });
+        alternatives.collect()
+    }
+
     fn paths(&mut self) -> Result<(), String> {
         let main = self.main.clone();
         let base = self.base(&main).unwrap_or_default();
@@ -97,8 +136,8 @@ impl Reader {
                     self.operation(method, &base, &path, &item, item.with(source));
                 }
             }
-            if self.operations.len() > MOST_OPERATIONS {
-                return Err(format!("it has more operations than the limit of {MOST_OPERATIONS}"));
+            if self.operations.len() > MAX_OPERATIONS {
+                return Err(format!("it has more operations than the limit of {MAX_OPERATIONS}"));
             }
         }
         self.documents.count(0)
@@ -107,10 +146,10 @@ impl Reader {
     fn finish(mut self) -> Result<Api, String> {
         let schemas = self.compiler.finish(&mut self.documents)?;
         for operation in &self.operations {
-            let replies = operation.replies.iter().flat_map(|reply| {
-                reply.content.iter().chain(reply.headers.iter().map(|(_, content)| content))
+            let responses = operation.responses.iter().flat_map(|spec| {
+                spec.content.iter().chain(spec.headers.iter().map(|(_, content)| content))
             });
-            let contents = operation.body.iter().flat_map(|body| &body.content).chain(replies);
+            let contents = operation.body.iter().flat_map(|body| &body.content).chain(responses);
             let parameters = operation.parameters.iter().map(|parameter| parameter.schema);
             let ids = contents.filter_map(|content| content.schema).chain(parameters);
             let flaws = ids.filter_map(|id| schemas[id].flaw.as_ref());
@@ -122,7 +161,14 @@ impl Reader {
             return Err(format!("there is no operation to serve: {cause}"));
         }
         self.router.sort();
+        let api_key_names =
+            self.credentials.into_values().filter_map(|credential| match credential {
+                Credential::ApiKey(_, name) => Some(name),
+                Credential::Authorization(_) => None,
+            });
         Ok(Api {
+            api_key_names: api_key_names.collect(),
+            collections: state::Collections::default(),
             operations: self.operations,
             router: self.router,
             schemas,
@@ -152,8 +198,8 @@ impl Reader {
         Err(shared)
     }
 
-    /// Whether the limit on a description's parts leaves room for one more.
-    fn has_room(&mut self) -> bool {
+    /// Counts one more part of the description, and returns whether that is within the limit.
+    fn count_part(&mut self) -> bool {
         self.documents.count(1).is_ok()
     }
 
@@ -172,7 +218,8 @@ impl Reader {
             } else {
                 self.body(&source)
             },
-            replies: if is_readable { self.replies(&source) } else { Vec::new() },
+            security: self.security(&source),
+            responses: if is_readable { self.responses(&source) } else { Vec::new() },
         };
         let routed = is_readable.then(|| self.router.insert(path, self.operations.len()));
         self.flaws.extend(routed.clone().and_then(Result::err));
@@ -190,51 +237,51 @@ impl Reader {
         })
     }
 
-    fn replies(&mut self, source: &Node) -> Vec<Reply> {
-        let responses = self
+    fn responses(&mut self, source: &Node) -> Vec<ResponseSpec> {
+        let declared = self
             .object(source.field("responses").unwrap_or_default(), "`responses`")
             .unwrap_or_default();
-        let mut replies = Vec::new();
-        for (code, node) in responses.value.fields() {
-            if !self.has_room() {
+        let mut responses = Vec::new();
+        for (code, node) in declared.value.fields() {
+            if !self.count_part() {
                 break;
             } else if status_of(code).is_some() || code.eq_ignore_ascii_case("default") {
-                replies.push(self.reply(code, responses.with(node), source));
+                responses.push(self.response(code, declared.with(node), source));
             } else if !code.starts_with("x-") && !code.starts_with('1') {
                 self.flaws.push(format!("`{}` is not a status code", excerpt(code)));
             }
         }
         // A success if there is one. With only errors beside it, `default` is the success.
-        replies.sort_by_key(|reply| match status_of(&reply.code).map(|status| status.as_u16()) {
+        responses.sort_by_key(|spec| match status_of(&spec.code).map(|status| status.as_u16()) {
             Some(status @ ..400) => status,
             None => 400,
             Some(status) => status + 1,
         });
-        if responses.value.fields().next().is_none() {
+        if declared.value.fields().next().is_none() {
             self.flaws.push("it has no responses".to_owned());
         }
-        if replies.is_empty() {
-            replies.push(Reply {
+        if responses.is_empty() {
+            responses.push(ResponseSpec {
                 code: "200".into(),
                 headers: Vec::new(),
                 content: Vec::new(),
                 flaw: None,
             });
         }
-        replies
+        responses
     }
 
-    fn reply(&mut self, code: &Text, node: Node, operation: &Node) -> Reply {
+    fn response(&mut self, code: &Text, node: Node, operation: &Node) -> ResponseSpec {
         let node = self.object(node, "a response");
         let flaw = node.as_ref().err().cloned();
         let node = node.unwrap_or_default();
-        let headers = node.entries("headers").take(MOST_HEADERS).filter_map(|(name, header)| {
+        let headers = node.entries("headers").take(MAX_HEADERS).filter_map(|(name, header)| {
             let name = HeaderName::try_from(&**name)
                 .ok()
                 .filter(|name| !RESERVED_HEADERS.contains(&name.as_str()))?;
             let header = self.object(header, "a header").ok()?;
             let schema = self.field_schema(&header);
-            Some((name, Content::new("text/plain", schema, self.examples(&header))))
+            Some((name, Content::new("text/plain", schema, self.examples(&header, Syntax::Text))))
         });
         let headers = headers.collect();
         let content = if self.is_swagger {
@@ -242,18 +289,26 @@ impl Reader {
         } else {
             self.contents(&node)
         };
-        Reply { code: code.clone(), headers, content, flaw }
+        ResponseSpec { code: code.clone(), headers, content, flaw }
     }
 
     fn contents(&mut self, owner: &Node) -> Vec<Content> {
         let mut contents = Vec::new();
         for (media, node) in owner.entries("content") {
-            if !self.has_room() {
+            if !self.count_part() {
                 break;
             }
             let node = self.object(node, "a media type").unwrap_or_default();
             let schema = node.field("schema").map(|schema| self.schema(schema));
-            contents.push(Content::new(media, schema, self.examples(&node)));
+            let mut content = Content::new(media, schema, Vec::new());
+            content.examples = self.examples(&node, content.media.syntax());
+            if self.documents.count(node.entries("encoding").count()).is_ok() {
+                let styles = node.entries("encoding").map(|(name, encoding)| {
+                    (name.clone(), self.style(&encoding.value, Location::Query))
+                });
+                content.field_styles = Arc::new(styles.collect());
+            }
+            contents.push(content);
         }
         contents.sort_by_key(|content| content.media.rank());
         contents
@@ -266,21 +321,42 @@ impl Reader {
         self.compiler.add(node)
     }
 
-    fn examples(&mut self, owner: &Node) -> Vec<(Text, Json)> {
-        let single =
-            owner.field("example").map(|node| self.documents.resolve(node.clone()).unwrap_or(node));
-        let mut examples = Vec::from_iter(single.map(|node| ("default".into(), node.value)));
+    fn examples(&mut self, owner: &Node, syntax: Syntax) -> Vec<(Text, Example)> {
+        let single = owner.field("example").map(|node| self.documents.example(&node));
+        let mut examples =
+            Vec::from_iter(single.map(|value| ("default".into(), Example::Value(value))));
         for (name, node) in owner.entries("examples") {
-            if !self.has_room() {
+            if !self.count_part() {
                 break;
             }
             let Ok(node) = self.object(node, "an example") else { continue };
-            let file =
-                node.value.get("externalValue").as_str().filter(|file| file.ends_with(".json"));
-            let external = file.and_then(|file| self.documents.follow(&node, file).ok());
-            let value = node.value.child("value").cloned().or(external.map(|node| node.value));
-            examples.extend(value.map(|value| (name.clone(), value)));
+            let example =
+                match (node.value.child("value"), node.value.get("externalValue").as_str()) {
+                    (Some(value), _) => {
+                        Ok(Example::Value(self.documents.example(&node.with(value))))
+                    }
+                    (None, Some(file)) => self.external_example(&node, file, syntax),
+                    (None, None) => continue,
+                };
+            match example {
+                Ok(example) => examples.push((name.clone(), example)),
+                Err(flaw) => self.flaws.push(flaw),
+            }
         }
         examples
+    }
+
+    /// The file as it is, unless it has to be parsed to be sent as JSON.
+    fn external_example(
+        &mut self,
+        from: &Node,
+        file: &str,
+        syntax: Syntax,
+    ) -> Result<Example, String> {
+        if syntax == Syntax::Json || file.contains('#') {
+            let node = self.documents.follow(from, file)?;
+            return Ok(Example::Value(self.documents.example(&node)));
+        }
+        self.documents.verbatim(from, file).map(Example::File)
     }
 }

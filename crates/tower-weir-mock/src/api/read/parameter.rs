@@ -3,11 +3,13 @@
 use indexmap::IndexMap;
 
 use super::Reader;
+use crate::api::style::Style;
 use crate::api::{Location, Parameter};
 use crate::document::Node;
 use crate::escape::excerpt;
 use crate::json::{Json, Text};
 use crate::schema::Id;
+use crate::syntax::Syntax;
 
 impl Reader {
     /// The path's parameters and the operation's, which replace those of the same name.
@@ -18,7 +20,7 @@ impl Reader {
                 self.flaws.push("`parameters` is not a list".to_owned());
             }
             for node in owner.items("parameters") {
-                if !self.has_room() {
+                if !self.count_part() {
                     break;
                 }
                 if let Ok(node) = self.object(node, "a parameter") {
@@ -33,9 +35,7 @@ impl Reader {
     pub(super) fn parameter(&mut self, node: &Node, path: &str) -> Option<Parameter> {
         let source = &node.value;
         let place = source.get("in").as_str().unwrap_or_default().trim();
-        let locations = [Location::Path, Location::Query, Location::Header, Location::Cookie];
-        let location =
-            locations.into_iter().find(|location| place.eq_ignore_ascii_case(location.name()));
+        let location = Location::named(place);
         let Some((location, name)) =
             location.zip(node.field("name").filter(|name| !name.value.is_container()))
         else {
@@ -52,30 +52,46 @@ impl Reader {
             Location::Path => !path.contains(&format!("{{{name}")),
             _ => false,
         };
-        let style = source.get(if self.is_swagger { "collectionFormat" } else { "style" }).as_str();
-        let is_form = !self.is_swagger && matches!(location, Location::Query | Location::Cookie);
-        let explodes = node
-            .field("explode")
-            .map_or(is_form && style.is_none_or(|style| style == "form"), |flag| {
-                flag.value.is_true()
-            });
-        let separator = match style {
-            Some("multi") => None,
-            _ if is_form && explodes => None,
-            Some("label") if explodes => Some('.'),
-            Some("ssv" | "spaceDelimited") => Some(' '),
-            Some("pipes" | "pipeDelimited") => Some('|'),
-            Some("tsv") => Some('\t'),
-            _ => Some(','),
-        };
-        let prefix = style.and_then(|style| match style {
-            "matrix" => Some(';'),
-            "label" => Some('.'),
-            _ => None,
-        });
+        let style = self.style(source, location);
         let schema = self.field_schema(node).unwrap_or(Id::ANYTHING);
-        let required = source.get("required").is_true() && location != Location::Path;
-        (!is_ignored).then_some(Parameter { name, location, required, schema, separator, prefix })
+        // The router has seen to it that a path parameter is there, but the matrix style may hide it.
+        let required = source.get("required").is_true()
+            && (location != Location::Path || style.prefix.is_some());
+        (!is_ignored).then_some(Parameter { name, location, required, schema, style })
+    }
+
+    /// The style of a parameter, or of a form's field if `location` is the query.
+    pub(super) fn style(&self, source: &Json, location: Location) -> Style {
+        let mut style = Style {
+            allows_empty: source.get("allowEmptyValue").is_true(),
+            is_json: source
+                .get("content")
+                .fields()
+                .any(|(media, _)| Syntax::of(media) == Syntax::Json),
+            ..Style::default()
+        };
+        if self.is_swagger {
+            let lists = std::iter::successors(Some(source), |list| list.child("items"));
+            let lists = lists.take_while(|list| list.get("type").as_str() == Some("array"));
+            let formats = lists.map(|list| list.get("collectionFormat").as_str().unwrap_or("csv"));
+            style.separators = formats
+                .map_while(|format| (format != "multi").then(|| separator(format)))
+                .collect();
+            return style;
+        }
+        let is_form = matches!(location, Location::Query | Location::Cookie);
+        let name = source.get("style").as_str().unwrap_or(if is_form { "form" } else { "simple" });
+        let explode =
+            source.child("explode").map_or(matches!(name, "form" | "cookie"), Json::is_true);
+        style.prefix = [("matrix", ';'), ("label", '.')]
+            .into_iter()
+            .find_map(|(of, prefix)| (of == name).then_some(prefix));
+        if explode && (is_form || name == "matrix") {
+            style.flattens = name != "deepObject";
+        } else {
+            style.separators.push(separator(name));
+        }
+        style
     }
 
     /// The schema of a parameter or a header. In Swagger they are schemas themselves.
@@ -86,5 +102,15 @@ impl Reader {
             .or_else(in_content)
             .or_else(|| node.field("type").map(|_| node.clone()));
         Some(self.compiler.add(schema?))
+    }
+}
+
+/// What separates the items of a list, by OpenAPI's `style` or Swagger's `collectionFormat`.
+fn separator(style: &str) -> char {
+    match style {
+        "ssv" | "spaceDelimited" => ' ',
+        "pipes" | "pipeDelimited" => '|',
+        "tsv" => '\t',
+        _ => ',',
     }
 }

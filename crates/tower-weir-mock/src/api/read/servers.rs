@@ -10,8 +10,8 @@ use crate::document::Node;
 use crate::escape::excerpt;
 use crate::json::{Json, Text};
 
-const MOST_SERVERS: usize = 64;
-const MOST_VARIABLES: usize = 16;
+const MAX_SERVERS: usize = 1024;
+const MAX_VARIABLES: usize = 16;
 const LOOPBACK_HOSTS: [&str; 4] = ["localhost", "*.localhost", "127.0.0.1", "[::1]"];
 
 #[derive(Default)]
@@ -27,19 +27,20 @@ impl Servers {
             "" => Text::default(),
             path => format!("/{}", excerpt(path)).into(),
         };
-        if !base.is_empty() && self.bases.len() < MOST_SERVERS {
+        if !base.is_empty() && self.bases.len() < MAX_SERVERS {
             self.bases.insert(base.clone());
         }
-        if !host.is_empty() && self.hosts.len() < MOST_SERVERS {
+        if !host.is_empty() && !host.contains('{') && self.hosts.len() < MAX_SERVERS {
             self.hosts.insert(excerpt(host));
         }
         base
     }
 
-    /// Longest first.
+    /// In the order to try them: literal ones longest first, then no base, then those with variables.
     pub(super) fn bases(&self) -> Vec<String> {
-        let mut bases: Vec<String> = self.bases.iter().map(Text::to_string).collect();
-        bases.sort_by_key(|base| Reverse(base.len()));
+        let mut bases: Vec<String> =
+            self.bases.iter().map(Text::to_string).chain([String::new()]).collect();
+        bases.sort_by_key(|base| (base.contains('{'), Reverse(base.len())));
         bases
     }
 
@@ -55,24 +56,35 @@ impl Reader {
         let [host, path] = ["host", "basePath"].map(|field| node.value.get(field).as_str());
         let swagger_base = self.servers.add(host.unwrap_or_default(), path.unwrap_or_default());
         let mut first = path.map(|_| swagger_base);
-        for server in node.value.get("servers").items().iter().take(MOST_SERVERS) {
-            if let Some(url) = self.has_room().then(|| url_of(server)).flatten() {
-                let (host, path) = host_and_path(&url);
-                first.get_or_insert(self.servers.add(host, path));
+        for server in node.value.get("servers").items().iter().take(MAX_SERVERS) {
+            for url in urls_of(server) {
+                if self.count_part() {
+                    let (host, path) = host_and_path(&url);
+                    first.get_or_insert(self.servers.add(host, path));
+                }
             }
         }
         first
     }
 }
 
-/// A server's URL, with each variable at its default.
-fn url_of(server: &Json) -> Option<String> {
-    let mut url = excerpt(server.get("url").as_str()?);
-    for (name, variable) in server.get("variables").fields().take(MOST_VARIABLES) {
-        let default = Some(variable.get("default")).filter(|default| !default.is_container())?;
-        url = excerpt(&url.replace(&format!("{{{name}}}"), &excerpt(&default.to_text())));
+/// A server's URL with each combination of its variables' values, the defaults first. A variable
+/// without an `enum` may have any value, so it is also left in place as `{name}`.
+fn urls_of(server: &Json) -> Vec<String> {
+    let mut urls = Vec::from_iter(server.get("url").as_str().map(excerpt));
+    for (name, variable) in server.get("variables").fields().take(MAX_VARIABLES) {
+        let placeholder = format!("{{{name}}}");
+        let listed = variable.get("enum").items();
+        let values = [variable.get("default")].into_iter().chain(listed).take(MAX_SERVERS);
+        let values = values.filter(|value| !value.is_container() && !value.is_null());
+        let mut values: IndexSet<String> = values.map(|value| excerpt(&value.to_text())).collect();
+        values.extend(listed.is_empty().then(|| placeholder.clone()));
+        let filled = urls
+            .iter()
+            .flat_map(|url| values.iter().map(|value| excerpt(&url.replace(&placeholder, value))));
+        urls = filled.take(MAX_SERVERS).collect::<IndexSet<_>>().into_iter().collect();
     }
-    Some(url)
+    urls
 }
 
 /// The URL may lack its scheme, or be a path alone.

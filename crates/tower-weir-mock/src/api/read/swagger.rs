@@ -1,12 +1,14 @@
 //! Bodies as Swagger 2.0 describes them.
 
+use std::sync::Arc;
+
 use indexmap::IndexSet;
 
 use super::Reader;
-use crate::api::{Content, RequestBody};
+use crate::api::{Content, Example, Location, RequestBody};
 use crate::document::Node;
 use crate::escape::excerpt;
-use crate::json::{Json, Text};
+use crate::json::{Json, Map, Text};
 use crate::syntax::{Syntax, essence};
 
 impl Reader {
@@ -39,13 +41,20 @@ impl Reader {
         if types.is_empty() || usual.len() > 1 && !types.iter().any(is_form) {
             types.extend(usual.iter().map(|&media| Text::from(media)));
         }
-        let content = types.iter().map(|media| Content::new(media, schema, Vec::new()));
+        let styles = within("formData").map(|node| {
+            (node.value.get("name").to_text(), self.style(&node.value, Location::Query))
+        });
+        let field_styles: Arc<Map<_>> = Arc::new(styles.collect());
+        let content = types.iter().map(|media| Content {
+            field_styles: field_styles.clone(),
+            ..Content::new(media, schema, Vec::new())
+        });
         Some(RequestBody { required: required.next().is_some(), content: content.collect() })
     }
 
     fn swagger_types(&mut self, source: &Node, keyword: &str) -> IndexSet<Text> {
         let list = source.field(keyword).or_else(|| self.main.field(keyword)).unwrap_or_default();
-        let types = list.value.items().iter().take_while(|_| self.has_room());
+        let types = list.value.items().iter().take_while(|_| self.count_part());
         types.filter_map(|media| Some(excerpt(media.as_str()?).into())).collect()
     }
 
@@ -57,7 +66,7 @@ impl Reader {
         } else {
             IndexSet::new()
         };
-        let with_examples = examples.fields().take_while(|_| self.has_room());
+        let with_examples = examples.fields().take_while(|_| self.count_part());
         types.extend(
             with_examples.map(|(media, _)| media).filter(|media| media.contains('/')).cloned(),
         );
@@ -66,8 +75,9 @@ impl Reader {
         }
         let contents = types.iter().map(|media| {
             let example = examples.child(media).or(examples.child(essence(media)));
+            let example = example.map(|example| self.documents.example(&response.with(example)));
             let examples =
-                Vec::from_iter(example.map(|example| ("default".into(), example.clone())));
+                Vec::from_iter(example.map(|value| ("default".into(), Example::Value(value))));
             Content::new(media, schema, examples)
         });
         let mut contents: Vec<_> = contents.collect();

@@ -5,38 +5,38 @@
 use fastrand::Rng;
 use regex_syntax::hir::{Class, ClassUnicodeRange, Hir, HirKind};
 
-use super::Count;
+use super::LengthRange;
 
-const MOST_STEPS: usize = 1 << 20;
+const MAX_STEPS: usize = 1 << 20;
 /// For so many turns, a sample keeps to letters and digits where the pattern allows.
-const PLAIN_TURNS: usize = 8;
-const EMPTY: Count = Count { min: 0, max: 0 };
+const ALPHANUMERIC_ATTEMPTS: usize = 8;
+const EMPTY: LengthRange = LengthRange { min: 0, max: 0 };
 
-pub(super) struct Outline {
+pub(super) struct PatternTree {
     /// In characters.
-    pub(super) length: Count,
-    shape: Shape,
+    pub(super) length: LengthRange,
+    kind: Kind,
 }
 
-enum Shape {
+enum Kind {
     Text(String),
     Class(Vec<ClassUnicodeRange>),
     /// Each part, with the length of all that follow it.
-    Sequence(Vec<(Outline, Count)>),
-    Choice(Vec<Outline>),
-    Repeat(Box<Outline>, Count),
+    Sequence(Vec<(PatternTree, LengthRange)>),
+    Choice(Vec<PatternTree>),
+    Repeat(Box<PatternTree>, LengthRange),
 }
 
-impl Outline {
+impl PatternTree {
     pub(super) fn of(hir: &Hir) -> Self {
-        let (length, shape) = match hir.kind() {
+        let (length, kind) = match hir.kind() {
             HirKind::Capture(capture) => return Self::of(&capture.sub),
             HirKind::Literal(literal) => {
                 let text = String::from_utf8_lossy(&literal.0).into_owned();
-                (Count::exactly(text.chars().count()), Shape::Text(text))
+                (LengthRange::exactly(text.chars().count()), Kind::Text(text))
             }
             HirKind::Class(Class::Unicode(class)) => {
-                (Count::exactly(1), Shape::Class(class.ranges().to_vec()))
+                (LengthRange::exactly(1), Kind::Class(class.ranges().to_vec()))
             }
             HirKind::Concat(parts) => {
                 let (mut length, mut sequence) = (EMPTY, Vec::new());
@@ -46,29 +46,29 @@ impl Outline {
                     sequence.push((part, after));
                 }
                 sequence.reverse();
-                (length, Shape::Sequence(sequence))
+                (length, Kind::Sequence(sequence))
             }
             HirKind::Alternation(branches) => {
                 let branches: Vec<_> = branches.iter().map(Self::of).collect();
                 let lengths = branches.iter().map(|branch| branch.length);
-                (lengths.reduce(Count::or).unwrap_or(EMPTY), Shape::Choice(branches))
+                (lengths.reduce(LengthRange::or).unwrap_or(EMPTY), Kind::Choice(branches))
             }
             HirKind::Repetition(repetition) => {
                 let max = repetition.max.map_or(usize::MAX, |max| max as usize);
-                let times = Count { min: repetition.min as usize, max };
+                let times = LengthRange { min: repetition.min as usize, max };
                 let part = Self::of(&repetition.sub);
-                (part.length.times(times), Shape::Repeat(part.into(), times))
+                (part.length.times(times), Kind::Repeat(part.into(), times))
             }
             HirKind::Empty | HirKind::Look(_) | HirKind::Class(Class::Bytes(_)) => {
-                (EMPTY, Shape::Text(String::new()))
+                (EMPTY, Kind::Text(String::new()))
             }
         };
-        Self { length, shape }
+        Self { length, kind }
     }
 
     /// Later turns look less natural, and try harder.
-    pub(super) fn sample(&self, length: usize, turn: usize, rng: &mut Rng) -> (String, usize) {
-        let mut sampler = Sampler { text: String::new(), turn, steps: 0, rng };
+    pub(super) fn sample(&self, length: usize, attempt: usize, rng: &mut Rng) -> (String, usize) {
+        let mut sampler = Sampler { text: String::new(), attempt, steps: 0, rng };
         sampler.write(self, length);
         (sampler.text, sampler.steps)
     }
@@ -76,7 +76,7 @@ impl Outline {
 
 struct Sampler<'a> {
     text: String,
-    turn: usize,
+    attempt: usize,
     steps: usize,
     rng: &'a mut Rng,
 }
@@ -84,35 +84,37 @@ struct Sampler<'a> {
 impl Sampler<'_> {
     /// Returns the length written, which is `wanted` unless the pattern has no text of that length
     /// or luck was bad.
-    fn write(&mut self, outline: &Outline, wanted: usize) -> usize {
+    fn write(&mut self, tree: &PatternTree, wanted: usize) -> usize {
         self.steps += 1;
-        match &outline.shape {
-            Shape::Text(text) => {
+        match &tree.kind {
+            Kind::Text(text) => {
                 self.steps += text.len();
                 self.text.push_str(text);
-                outline.length.min
+                tree.length.min
             }
-            Shape::Class(ranges) => {
+            Kind::Class(ranges) => {
                 let member = self.member(ranges);
                 self.text.extend(member);
                 1
             }
-            Shape::Sequence(parts) => {
+            Kind::Sequence(parts) => {
                 self.write_all(parts.iter().map(|(part, after)| (part, *after)), wanted)
             }
-            Shape::Choice(branches) => {
+            Kind::Choice(branches) => {
                 // The first turn takes any branch, or else one length would always pick the same.
                 let (before, after) = branches.split_at(self.rng.usize(..branches.len()));
-                let fits = |branch: &&Outline| self.turn == 0 || branch.length.contains(wanted);
+                let fits =
+                    |branch: &&PatternTree| self.attempt == 0 || branch.length.contains(wanted);
                 let mut tried = after.iter().chain(before).inspect(|_| self.steps += 1);
                 let branch = tried.find(fits).unwrap_or(&after[0]);
                 self.write(branch, wanted)
             }
-            Shape::Repeat(part, times) => {
+            Kind::Repeat(part, times) => {
                 let if_long = times.nearest(wanted.div_ceil(part.length.max.max(1)));
                 let if_short = times.nearest(wanted / part.length.min.max(1));
                 let count = self.rng.usize(if_long.min(if_short)..=if_long.max(if_short));
-                let copies = (0..count).rev().map(|left| part.length.times(Count::exactly(left)));
+                let copies =
+                    (0..count).rev().map(|left| part.length.times(LengthRange::exactly(left)));
                 self.write_all(copies.map(|after| (&**part, after)), wanted)
             }
         }
@@ -121,12 +123,12 @@ impl Sampler<'_> {
     /// Gives each part a share of `wanted` that the parts after it can make up for.
     fn write_all<'o>(
         &mut self,
-        parts: impl Iterator<Item = (&'o Outline, Count)>,
+        parts: impl Iterator<Item = (&'o PatternTree, LengthRange)>,
         wanted: usize,
     ) -> usize {
         let mut written = 0;
         for (part, after) in parts {
-            if self.steps > MOST_STEPS {
+            if self.steps > MAX_STEPS {
                 break;
             }
             let share =
@@ -147,7 +149,8 @@ impl Sampler<'_> {
         ];
         let has_small_letters =
             ranges.iter().any(|range| range.start() <= 'z' && 'a' <= range.end());
-        let first_tier = if self.turn < PLAIN_TURNS { usize::from(!has_small_letters) } else { 2 };
+        let first_tier =
+            if self.attempt < ALPHANUMERIC_ATTEMPTS { usize::from(!has_small_letters) } else { 2 };
         let member = TIERS[first_tier..].iter().find_map(|tier| {
             let spans = tier.iter().flat_map(|&(from, to)| {
                 let near = ranges.iter().take_while(move |range| range.start() <= to);
@@ -162,7 +165,7 @@ impl Sampler<'_> {
     }
 }
 
-impl Count {
+impl LengthRange {
     fn exactly(count: usize) -> Self {
         Self { min: count, max: count }
     }

@@ -13,7 +13,7 @@ const HEADER_DELIMITERS: &AsciiSet =
 const DELIMITERS: &AsciiSet = &HEADER_DELIMITERS.add(b'&').add(b'#').add(b'?').add(b'/').add(b'%');
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Context {
+pub(super) enum Escaping {
     Text,
     /// Outside any string, where a whole value is wanted.
     Json,
@@ -35,7 +35,7 @@ pub(super) enum Context {
     HeaderUrl,
 }
 
-impl Context {
+impl Escaping {
     pub(super) fn of(media_type: &str) -> Self {
         match Syntax::of(media_type) {
             Syntax::Json | Syntax::JsonLines | Syntax::Events => Self::Json,

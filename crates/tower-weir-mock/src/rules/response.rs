@@ -1,4 +1,4 @@
-//! One answer of a rule.
+//! One response of a rule, with placeholders for parts of the request.
 
 use std::path::Path;
 
@@ -8,9 +8,9 @@ use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode};
 use tower_weir_config::{Delay, JsonValue, Match, MockAnswer, SourceFile};
 
 use super::condition::from_toml;
-use super::context::Context;
+use super::escaping::Escaping;
 use super::template::Template;
-use super::{Call, OnRead};
+use super::{OnRead, RequestView};
 use crate::problem::Problem;
 use crate::{escape, file};
 
@@ -23,8 +23,8 @@ pub(crate) enum Outcome {
 }
 
 #[derive(Default)]
-pub(super) struct Answer {
-    /// All that does not quote the request.
+pub(super) struct ResponseTemplate {
+    /// The parts that have no placeholder.
     fixed: Response<Bytes>,
     headers: Vec<(HeaderName, Template)>,
     body: Option<Template>,
@@ -32,56 +32,63 @@ pub(super) struct Answer {
     drops: bool,
 }
 
-impl Answer {
+impl ResponseTemplate {
     pub(super) fn new(
-        written: &MockAnswer,
-        usual_status: StatusCode,
+        table: &MockAnswer,
+        default_status: StatusCode,
         head: &Match,
         source: &SourceFile,
         on_read: OnRead<'_>,
     ) -> Result<Self, String> {
-        let template = |text: &str, context| match written.quote {
+        let template = |text: &str, escaping| match table.quote {
             Some(false) => Ok(None),
-            _ => Template::parse(text, context, head),
+            _ => Template::parse(text, escaping, head),
         };
-        let (body, usual_type) = body(written, source, on_read)?;
+        let (body, default_type) = body(table, source, on_read)?;
         let mut fixed = HeaderMap::new();
-        fixed.extend(usual_type.map(|media| (CONTENT_TYPE, HeaderValue::from_static(media))));
+        fixed.extend(default_type.map(|media| (CONTENT_TYPE, HeaderValue::from_static(media))));
         let mut headers = Vec::new();
         let framing = [CONTENT_LENGTH, TRANSFER_ENCODING];
-        for (name, value) in written.headers.iter().filter(|(name, _)| !framing.contains(name)) {
-            match template(&String::from_utf8_lossy(value.0.as_bytes()), Context::Header)? {
-                Some(_) if name == CONTENT_TYPE => {
-                    return Err("`content-type` cannot quote the request".into());
+        for (name, values) in table.headers.iter().filter(|(name, _)| !framing.contains(name)) {
+            fixed.remove(name);
+            for value in values.iter() {
+                match template(&String::from_utf8_lossy(value.0.as_bytes()), Escaping::Header)? {
+                    Some(_) if name == CONTENT_TYPE => {
+                        return Err("`content-type` cannot quote the request".into());
+                    }
+                    Some(quoting) => headers.push((name.clone(), quoting)),
+                    None => {
+                        _ = fixed
+                            .try_append(name, value.0.clone())
+                            .map_err(|_| "too many headers")?
+                    }
                 }
-                Some(quoting) => headers.push((name.clone(), quoting)),
-                None => _ = fixed.insert(name, value.0.clone()),
             }
         }
-        let context = Context::of(
+        let escaping = Escaping::of(
             fixed.get(CONTENT_TYPE).and_then(|media| media.to_str().ok()).unwrap_or(TEXT),
         );
-        let context = if written.json.is_some() { Context::Json } else { context };
-        let quoting = str::from_utf8(&body).map_or(Ok(None), |text| template(text, context))?;
-        if written.json.is_some() && !Template::is_json(&String::from_utf8_lossy(&body)) {
+        let escaping = if table.json.is_some() { Escaping::Json } else { escaping };
+        let quoting = str::from_utf8(&body).map_or(Ok(None), |text| template(text, escaping))?;
+        if table.json.is_some() && !Template::is_json(&String::from_utf8_lossy(&body)) {
             return Err("the text of `json` is not JSON; for other text, use `body`".into());
         }
         let mut response = Response::new(body);
-        *response.status_mut() = written.status.map_or(usual_status, |status| status.0);
+        *response.status_mut() = table.status.map_or(default_status, |status| status.0);
         *response.headers_mut() = fixed;
-        Ok(Self {
-            fixed: response,
-            headers,
-            body: quoting,
-            delay: written.delay,
-            drops: written.drop,
-        })
+        Ok(Self { fixed: response, headers, body: quoting, delay: table.delay, drops: table.drop })
     }
 
     /// What `error_share` gives unless the rule says otherwise.
     pub(super) fn failure() -> Self {
         let problem = Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "the mock failed on purpose");
         Self { fixed: problem.into_response(), ..Self::default() }
+    }
+
+    /// The response, if it is sent at once and is the same for every request.
+    pub(super) fn constant(&self) -> Option<&Response<Bytes>> {
+        let varies = !self.headers.is_empty() || self.body.is_some();
+        (!varies && self.delay.is_none() && !self.drops).then_some(&self.fixed)
     }
 
     pub(super) fn quotes_body(&self) -> bool {
@@ -92,14 +99,14 @@ impl Answer {
             .any(Template::quotes_body)
     }
 
-    pub(super) async fn give(&self, call: &Call<'_>, head: &Match) -> Outcome {
+    pub(super) async fn render(&self, call: &RequestView<'_>, head: &Match) -> Outcome {
         pause(self.delay).await;
         if self.drops {
             return Outcome::Drop;
         }
         let mut response = self.fixed.clone();
         for (name, template) in &self.headers {
-            response.headers_mut().insert(name, escape::header(&template.fill(call, head)));
+            _ = response.headers_mut().try_append(name, escape::header(&template.fill(call, head)));
         }
         if let Some(template) = &self.body {
             *response.body_mut() = template.fill(call, head).into();
@@ -116,11 +123,11 @@ pub(super) async fn pause(delay: Option<Delay>) {
 
 /// The body, and the media type that it seems to have.
 fn body(
-    written: &MockAnswer,
+    table: &MockAnswer,
     source: &SourceFile,
     on_read: OnRead<'_>,
 ) -> Result<(Bytes, Option<&'static str>), String> {
-    let (body, known_type) = match (&written.body, &written.json, &written.file) {
+    let (body, known_type) = match (&table.body, &table.json, &table.file) {
         (None, None, None) => return Ok((Bytes::new(), None)),
         (Some(text), None, None) => (Bytes::from(text.clone()), None),
         (None, Some(JsonValue(toml::Value::String(text))), None) => {
@@ -130,7 +137,7 @@ fn body(
         (None, None, Some(file)) => {
             let path = source.resolve(file);
             on_read(&path);
-            let bytes = file::read(&path, file::MOST_BYTES);
+            let bytes = file::read(&path, file::MAX_BYTES);
             let bytes = Bytes::from(
                 bytes.map_err(|cause| format!("{} cannot be read: {cause}", path.display()))?,
             );

@@ -1,27 +1,29 @@
-//! A JSON value that keeps the order of its fields and is cheap to clone.
+//! A JSON value that keeps the order of its fields and the digits of its numbers, and is cheap to clone.
 //!
 //! Sharing makes a YAML alias or a reused example cost nothing. `serde_json::Value` would copy
 //! them, and its `preserve_order` feature would change the app's own JSON too.
 
+mod number;
+mod parse;
+
 use std::fmt;
 use std::hash::{Hash, Hasher};
+use std::io::Write;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use serde::de::{MapAccess, SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::Number;
-use smallvec::SmallVec;
 
+pub(crate) use self::number::Number;
 use crate::escape::excerpt;
 
 pub(crate) type Text = Arc<str>;
 pub(crate) type Map<V = Json> = IndexMap<Text, V, foldhash::fast::RandomState>;
 
 /// What a value counts for against a size limit, apart from its text.
-pub(crate) const VALUE_WEIGHT: usize = 16;
+pub(crate) const VALUE_OVERHEAD: usize = 16;
 
-#[derive(Clone, Debug, Default)]
+/// Compared as JSON Schema does: `1` equals `1.0`, and the order of fields does not matter.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Json {
     #[default]
     Null,
@@ -34,7 +36,7 @@ pub(crate) enum Json {
 
 impl Json {
     pub(crate) fn parse(bytes: &[u8]) -> serde_json::Result<Self> {
-        serde_json::from_slice(bytes)
+        parse::parse(bytes)
     }
 
     pub(crate) fn object<'a>(fields: impl IntoIterator<Item = (&'a str, Self)>) -> Self {
@@ -54,6 +56,38 @@ impl Json {
         }
     }
 
+    /// The field or item at this place in the order. A container that is shared is copied first.
+    pub(crate) fn nth_mut(&mut self, index: usize) -> Option<&mut Self> {
+        match self {
+            Self::Object(fields) => Some(Arc::make_mut(fields).get_index_mut(index)?.1),
+            Self::Array(items) => Arc::make_mut(items).get_mut(index),
+            _ => None,
+        }
+    }
+
+    /// Puts a value at the end of this path of fields, making the objects on the way as needed.
+    pub(crate) fn set(&mut self, path: &[Text], value: Self) {
+        let Some((name, rest)) = path.split_first() else { return *self = value };
+        let mut fields = self.as_object().cloned().unwrap_or_default();
+        fields.entry(name.clone()).or_default().set(rest, value);
+        *self = fields.into();
+    }
+
+    /// An object with those of the fields whose names pass.
+    pub(crate) fn retaining(&self, keep: impl Fn(&str) -> bool) -> Self {
+        let fields = self.fields().filter(|(name, _)| keep(name));
+        fields.map(|(name, value)| (name.clone(), value.clone())).collect::<Map>().into()
+    }
+
+    /// Identifies a container and its clones, for as long as one of them lives.
+    pub(crate) fn address(&self) -> Option<usize> {
+        match self {
+            Self::Object(fields) => Some(Arc::as_ptr(fields).addr()),
+            Self::Array(items) => Some(Arc::as_ptr(items).addr()),
+            _ => None,
+        }
+    }
+
     pub(crate) fn as_object(&self) -> Option<&Map> {
         if let Self::Object(fields) = self { Some(fields) } else { None }
     }
@@ -63,7 +97,7 @@ impl Json {
     }
 
     pub(crate) fn as_f64(&self) -> Option<f64> {
-        if let Self::Number(number) = self { number.as_f64() } else { None }
+        if let Self::Number(number) = self { Some(number.as_f64()) } else { None }
     }
 
     pub(crate) fn is_null(&self) -> bool {
@@ -84,6 +118,11 @@ impl Json {
         if let Self::Array(items) = self { items } else { &[] }
     }
 
+    /// The items of an array, or else the value as a list of one.
+    pub(crate) fn as_list(&self) -> &[Self] {
+        if let Self::Array(items) = self { items } else { std::slice::from_ref(self) }
+    }
+
     pub(crate) fn fields(&self) -> impl Iterator<Item = (&Text, &Self)> {
         self.as_object().into_iter().flatten()
     }
@@ -95,8 +134,36 @@ impl Json {
 
     pub(crate) fn to_vec(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(512);
-        _ = serde_json::to_writer(&mut bytes, self);
+        self.write(&mut bytes);
         bytes
+    }
+
+    // Writing to a `Vec` cannot fail.
+    fn write(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Null => out.extend(b"null"),
+            Self::Bool(flag) => _ = write!(out, "{flag}"),
+            Self::Number(number) => _ = write!(out, "{number}"),
+            Self::String(text) => _ = serde_json::to_writer(out, &**text),
+            Self::Array(items) => {
+                out.push(b'[');
+                for (index, item) in items.iter().enumerate() {
+                    out.extend((index > 0).then_some(b','));
+                    item.write(out);
+                }
+                out.push(b']');
+            }
+            Self::Object(fields) => {
+                out.push(b'{');
+                for (index, (name, value)) in fields.iter().enumerate() {
+                    out.extend((index > 0).then_some(b','));
+                    _ = serde_json::to_writer(&mut *out, &**name);
+                    out.push(b':');
+                    value.write(out);
+                }
+                out.push(b'}');
+            }
+        }
     }
 
     /// The start of the value, for a message.
@@ -105,51 +172,29 @@ impl Json {
             Self::Array(_) => "an array".to_owned(),
             Self::Object(_) => "an object".to_owned(),
             Self::String(text) => Self::from(excerpt(text)).to_string(),
-            _ => self.to_string(),
+            _ => excerpt(&self.to_string()),
         }
     }
 
     /// Roughly the bytes that the value takes when written out.
-    pub(crate) fn weight(&self) -> usize {
-        VALUE_WEIGHT
-            + self.as_str().map_or(0, str::len)
-            + self.items().iter().map(Self::weight).sum::<usize>()
-            + self.fields().map(|(name, value)| name.len() + value.weight()).sum::<usize>()
+    pub(crate) fn size(&self) -> usize {
+        let text_len = match self {
+            Self::String(text) | Self::Number(Number::Literal(text)) => text.len(),
+            _ => 0,
+        };
+        VALUE_OVERHEAD
+            + text_len
+            + self.items().iter().map(Self::size).sum::<usize>()
+            + self.fields().map(|(name, value)| name.len() + value.size()).sum::<usize>()
     }
 }
-
-/// As JSON Schema compares: `1` equals `1.0`, and the order of fields does not matter.
-impl PartialEq for Json {
-    fn eq(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Null, Self::Null) => true,
-            (Self::Bool(a), Self::Bool(b)) => a == b,
-            (Self::Number(a), Self::Number(b)) if a.is_f64() != b.is_f64() => {
-                a.as_f64() == b.as_f64()
-            }
-            (Self::Number(a), Self::Number(b)) => a == b,
-            (Self::String(a), Self::String(b)) => a == b,
-            (Self::Array(a), Self::Array(b)) => a == b,
-            (Self::Object(a), Self::Object(b)) => a == b,
-            _ => false,
-        }
-    }
-}
-
-impl Eq for Json {}
 
 impl Hash for Json {
     fn hash<H: Hasher>(&self, state: &mut H) {
         match self {
             Self::Null => {}
             Self::Bool(flag) => flag.hash(state),
-            Self::Number(number) if !number.is_f64() => number.as_i128().hash(state),
-            Self::Number(number) => match number.as_f64().unwrap_or_default() {
-                whole if whole.fract() == 0.0 && whole.abs() < 1e30 => {
-                    Some(whole as i128).hash(state);
-                }
-                other => other.to_bits().hash(state),
-            },
+            Self::Number(number) => number.hash(state),
             Self::String(text) => text.hash(state),
             Self::Array(items) => items.hash(state),
             Self::Object(fields) => {
@@ -175,13 +220,14 @@ impl From<String> for Json {
 
 impl From<i64> for Json {
     fn from(number: i64) -> Self {
-        Self::Number(number.into())
+        Self::Number(Number::Integer(number))
     }
 }
 
 impl From<f64> for Json {
     fn from(number: f64) -> Self {
-        Number::from_f64(number).map_or(Self::Null, Self::Number)
+        let literal = serde_json::Number::from_f64(number).map(|number| number.to_string().into());
+        literal.map(Number::Literal).map_or(Self::Null, Self::Number)
     }
 }
 
@@ -199,72 +245,11 @@ impl FromIterator<Json> for Json {
 
 impl fmt::Display for Json {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&serde_json::to_string(self).map_err(|_| fmt::Error)?)
+        f.write_str(&String::from_utf8_lossy(&self.to_vec()))
     }
 }
 
-impl Serialize for Json {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Null => serializer.serialize_unit(),
-            Self::Bool(flag) => serializer.serialize_bool(*flag),
-            Self::Number(number) => number.serialize(serializer),
-            Self::String(text) => serializer.serialize_str(text),
-            Self::Array(items) => serializer.collect_seq(items.iter()),
-            Self::Object(fields) => serializer.collect_map(fields.iter().map(|(k, v)| (&**k, v))),
-        }
-    }
-}
-
-impl<'de> Deserialize<'de> for Json {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(JsonVisitor)
-    }
-}
-
-struct JsonVisitor;
-
-impl<'de> Visitor<'de> for JsonVisitor {
-    type Value = Json;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a JSON value")
-    }
-
-    fn visit_unit<E>(self) -> Result<Json, E> {
-        Ok(Json::Null)
-    }
-
-    fn visit_bool<E>(self, flag: bool) -> Result<Json, E> {
-        Ok(Json::Bool(flag))
-    }
-
-    fn visit_i64<E>(self, number: i64) -> Result<Json, E> {
-        Ok(number.into())
-    }
-
-    fn visit_u64<E>(self, number: u64) -> Result<Json, E> {
-        Ok(Json::Number(number.into()))
-    }
-
-    fn visit_f64<E>(self, number: f64) -> Result<Json, E> {
-        Ok(number.into())
-    }
-
-    fn visit_str<E>(self, text: &str) -> Result<Json, E> {
-        Ok(text.into())
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Json, A::Error> {
-        std::iter::from_fn(|| items.next_element::<Json>().transpose()).collect()
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Json, A::Error> {
-        // Gathered first, so that the map is made once and at its size.
-        let mut fields = SmallVec::<[_; 16]>::new();
-        while let Some((name, value)) = entries.next_entry::<Json, Json>()? {
-            fields.push((name.to_text(), value));
-        }
-        Ok(Map::from_iter(fields).into())
-    }
+/// One step of a JSON pointer (RFC 6901), as the name that it stands for.
+pub(crate) fn unescape_step(step: &str) -> String {
+    step.replace("~1", "/").replace("~0", "~")
 }

@@ -3,7 +3,7 @@
 use crate::json::{Json, Map, Text};
 use crate::schema::{Direction, Id, Schemas, Types, Validator};
 
-const DEEPEST: usize = 16;
+const MAX_DEPTH: usize = 16;
 
 /// Fields named like `card[address][city]` or `tags[]`, as nested values. A repeat makes a list.
 pub(super) fn nest<K: AsRef<str>, V: AsRef<str>>(pairs: impl Iterator<Item = (K, V)>) -> Json {
@@ -26,7 +26,7 @@ pub(super) fn nest<K: AsRef<str>, V: AsRef<str>>(pairs: impl Iterator<Item = (K,
     }
     let mut root = Branch::default();
     for (key, value) in pairs {
-        let steps = key.as_ref().splitn(DEEPEST, '[').map(|step| step.trim_end_matches(']'));
+        let steps = key.as_ref().splitn(MAX_DEPTH, '[').map(|step| step.trim_end_matches(']'));
         let branch =
             steps.fold(&mut root, |branch, step| branch.children.entry(step.into()).or_default());
         branch.values.push(value.as_ref().into());
@@ -34,38 +34,34 @@ pub(super) fn nest<K: AsRef<str>, V: AsRef<str>>(pairs: impl Iterator<Item = (K,
     finish(root)
 }
 
-pub(super) struct Reader<'a> {
-    schemas: &'a Schemas,
+pub(super) struct Coercer<'a> {
+    pub(super) schemas: &'a Schemas,
     pub(super) validator: Validator<'a>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Coercer<'a> {
     /// The work allowed grows with the request's size, and not with the description's.
     pub(super) fn new(schemas: &'a Schemas, request_bytes: usize) -> Self {
-        let allowance = 100_000 + 4 * request_bytes;
-        Self { schemas, validator: Validator::new(schemas, Direction::Request, allowance) }
+        let max_steps = 100_000 + 4 * request_bytes;
+        Self { schemas, validator: Validator::new(schemas, Direction::Request, max_steps) }
     }
 
     /// `raw` with each string read as what the schema takes there.
-    pub(super) fn typed(&mut self, raw: &Json, schema: Id) -> Json {
+    pub(super) fn coerce(&mut self, raw: &Json, schema: Id) -> Json {
         let types = self.schemas.named_types(schema);
         let is_index = |name: &Text| name.bytes().all(|byte| byte.is_ascii_digit());
         match raw {
             Json::String(text) => self.text(text, schema, types),
             Json::Array(items) => self.list(items.iter(), schema),
             Json::Object(fields) if types.has(Types::ARRAY) && fields.keys().all(is_index) => {
-                let items = fields.values().flat_map(|value| match value {
-                    Json::Array(items) => items,
-                    _ => std::slice::from_ref(value),
-                });
+                let items = fields.values().flat_map(Json::as_list);
                 self.list(items, schema)
             }
-            _ => {
+            Json::Null | Json::Bool(_) | Json::Number(_) => raw.clone(),
+            Json::Object(_) => {
                 let fields = raw.fields().map(|(name, value)| {
-                    let other =
-                        || self.schemas.objects(schema).find_map(|of| of.field(name).next());
-                    let field = self.schemas.property(schema, name).or_else(other);
-                    (name.clone(), self.typed(value, field.unwrap_or(Id::ANYTHING)))
+                    let field = self.schemas.field(schema, name);
+                    (name.clone(), self.coerce(value, field.unwrap_or(Id::ANYTHING)))
                 });
                 fields.collect::<Map>().into()
             }
@@ -78,7 +74,7 @@ impl<'a> Reader<'a> {
         items
             .map(|item| match item {
                 Json::String(text) => self.scalar(text, schema, types),
-                _ => self.typed(item, schema),
+                _ => self.coerce(item, schema),
             })
             .collect()
     }

@@ -2,19 +2,19 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Conjunction, Generator, Place};
+use super::{AllOf, Generator, Position};
 use crate::json::{Json, Text};
 use crate::schema::{ArrayRules, Choice, Id, ObjectRules, Schema, Schemas, Types};
 
-const MOST_BRANCHES_TRIED: usize = 12;
+const MAX_BRANCHES_TRIED: usize = 12;
 /// A scalar is cheap to draw again.
 const SCALAR_ROUNDS: usize = 32;
-const MOST_DEPENDENCIES: usize = 256;
-const MOST_PARTS: usize = 512;
+const MAX_DEPENDENCIES: usize = 256;
+const MAX_PARTS: usize = 512;
 
 /// How an attempt treats optional fields. Each is tried with every branch before the next.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Style {
+pub(super) enum Strategy {
     Full,
     Bare,
     Some,
@@ -22,65 +22,76 @@ pub(super) enum Style {
     LastResort,
 }
 
-const STYLES: [Style; 6] =
-    [Style::Full, Style::Bare, Style::Some, Style::Some, Style::Some, Style::LastResort];
+const STRATEGIES: [Strategy; 6] = [
+    Strategy::Full,
+    Strategy::Bare,
+    Strategy::Some,
+    Strategy::Some,
+    Strategy::Some,
+    Strategy::LastResort,
+];
 
-pub(super) struct Blend<'a> {
+pub(super) struct Merged<'a> {
     schemas: &'a Schemas,
     ids: SmallVec<[Id; 4]>,
     /// The branches of a `oneOf` that were not taken, and so must not match.
-    pub(super) rivals: Vec<Id>,
+    pub(super) excluded: Vec<Id>,
     /// How many ways there are to take the choices.
-    ways: usize,
+    combinations: usize,
     attempt: usize,
     distinct: bool,
 }
 
 impl<'a> Generator<'a> {
-    pub(super) fn blend(&mut self, ids: &[Id], place: Place<'_>, attempt: usize) -> Blend<'a> {
+    pub(super) fn merge(
+        &mut self,
+        ids: &[Id],
+        position: Position<'_>,
+        attempt: usize,
+    ) -> Merged<'a> {
         let schemas = self.schemas;
-        let mut blend = Blend { attempt, distinct: place.distinct, ..Blend::empty(schemas) };
-        ids.iter().for_each(|&id| blend.include(id));
+        let mut merged = Merged { attempt, distinct: position.distinct, ..Merged::empty(schemas) };
+        ids.iter().for_each(|&id| merged.include(id));
         let mut next = 0;
-        while let Some(&id) = blend.ids.get(next).filter(|_| self.make_room(0).is_ok()) {
+        while let Some(&id) = merged.ids.get(next).filter(|_| self.check_limits(0).is_ok()) {
             for choice in &schemas[id].choices {
-                self.choose(choice, place, &mut blend);
+                self.choose(choice, position, &mut merged);
             }
             if let Some(logic) =
                 schemas[id].logic.as_ref().filter(|logic| logic.condition.is_some())
             {
-                let taken = match blend.turn(2) {
+                let taken = match merged.choice_index(2) {
                     0 => [logic.condition, logic.then],
                     _ => [logic.otherwise, None],
                 };
-                taken.into_iter().flatten().for_each(|id| blend.include(id));
+                taken.into_iter().flatten().for_each(|id| merged.include(id));
             }
             for (name, &dependent) in schemas[id].object.iter().flat_map(|rules| &rules.dependents)
             {
-                self.validator.steps += MOST_DEPENDENCIES / 16;
-                if blend.required().take(MOST_DEPENDENCIES).any(|required| required == name) {
-                    blend.include(dependent);
+                self.validator.steps += MAX_DEPENDENCIES / 16;
+                if merged.required().take(MAX_DEPENDENCIES).any(|required| required == name) {
+                    merged.include(dependent);
                 }
             }
             next += 1;
         }
-        self.validator.steps += blend.ids.len();
-        blend
+        self.validator.steps += merged.ids.len();
+        merged
     }
 
     /// The schemas that apply to a value which is already there, whichever branches it is of.
-    pub(super) fn blend_around(&mut self, value: &Json, ids: &[Id]) -> Blend<'a> {
+    pub(super) fn merge_for_value(&mut self, value: &Json, ids: &[Id]) -> Merged<'a> {
         let schemas = self.schemas;
-        let (mut blend, mut next) = (Blend::empty(schemas), 0);
-        ids.iter().for_each(|&id| blend.include(id));
-        while let Some(&id) = blend.ids.get(next).filter(|_| self.make_room(0).is_ok()) {
+        let (mut merged, mut next) = (Merged::empty(schemas), 0);
+        ids.iter().for_each(|&id| merged.include(id));
+        while let Some(&id) = merged.ids.get(next).filter(|_| self.check_limits(0).is_ok()) {
             let schema = &schemas[id];
             for Choice { branches, .. } in &schema.choices {
                 let mut taken = branches.clone();
                 taken.retain(|&branch| self.validator.accepts(branch, value));
                 // It may yet fit one, once its `writeOnly` fields are out.
                 let taken = if taken.is_empty() { branches } else { &taken };
-                taken.iter().for_each(|&branch| blend.include(branch));
+                taken.iter().for_each(|&branch| merged.include(branch));
             }
             let consequence = schema.logic.as_ref().and_then(|logic| {
                 if self.validator.accepts(logic.condition?, value) {
@@ -91,88 +102,90 @@ impl<'a> Generator<'a> {
             });
             let dependents = schema.object.iter().flat_map(|rules| &rules.dependents);
             let dependents = dependents.filter(|(name, _)| value.child(name).is_some());
-            dependents.map(|(_, id)| *id).chain(consequence).for_each(|id| blend.include(id));
+            dependents.map(|(_, id)| *id).chain(consequence).for_each(|id| merged.include(id));
             next += 1;
         }
-        self.validator.steps += blend.ids.len();
-        blend
+        self.validator.steps += merged.ids.len();
+        merged
     }
 
-    fn choose(&mut self, choice: &Choice, place: Place<'_>, blend: &mut Blend<'a>) {
+    fn choose(&mut self, choice: &Choice, position: Position<'_>, merged: &mut Merged<'a>) {
         let schemas = self.schemas;
-        self.validator.steps += choice.branches.len() + blend.ids.len();
+        self.validator.steps += choice.branches.len() + merged.ids.len();
         let mut branches = choice.branches.clone();
         // Whoever asked for a child that extends its parent has chosen among the children.
         let chosen = branches.iter().position(|&branch| {
-            matches!(schemas[branch].all_of[..], [target] if blend.ids.contains(&target))
+            matches!(schemas[branch].all_of[..], [target] if merged.ids.contains(&target))
                 && schemas[branch].object.is_none()
         });
         let taken = chosen.unwrap_or_else(|| {
-            if self.wish.varied || place.fresh || blend.attempt >= MOST_BRANCHES_TRIED {
+            if self.context.varied || position.skip_examples || merged.attempt >= MAX_BRANCHES_TRIED
+            {
                 self.rng.shuffle(&mut branches);
             }
-            let types = blend.types();
+            let types = merged.types();
             branches.sort_by_cached_key(|&branch| {
                 let clashes = schemas[branch].types.is_some_and(|own| !own.has(types));
                 // Null is the last resort, unless all else needs nesting and none is wanted.
                 let is_null = schemas[branch].types == Some(Types::NULL);
-                let height = schemas[branch].height.max(u8::from(is_null));
-                (clashes, if place.lean { height } else { 0 }, is_null)
+                let min_depth = schemas[branch].min_depth.max(u8::from(is_null));
+                (clashes, if position.required_only { min_depth } else { 0 }, is_null)
             });
-            blend.turn(branches.len())
+            merged.choice_index(branches.len())
         });
-        blend.include(branches.swap_remove(taken));
+        merged.include(branches.swap_remove(taken));
         if choice.exclusive {
-            blend.rivals.append(&mut branches);
+            merged.excluded.append(&mut branches);
         }
     }
 }
 
-impl<'a> Blend<'a> {
+impl<'a> Merged<'a> {
     fn empty(schemas: &'a Schemas) -> Self {
-        let (ids, rivals) = Default::default();
-        Self { schemas, ids, rivals, ways: 1, attempt: 0, distinct: false }
+        let (ids, excluded) = Default::default();
+        Self { schemas, ids, excluded, combinations: 1, attempt: 0, distinct: false }
     }
 
     /// Adds a schema and all that it extends, in the order written.
     fn include(&mut self, id: Id) {
         let mut pending: SmallVec<[Id; 4]> = smallvec![id];
-        while let Some(id) = pending.pop().filter(|_| self.ids.len() < MOST_PARTS) {
+        while let Some(id) = pending.pop().filter(|_| self.ids.len() < MAX_PARTS) {
             if !self.ids.contains(&id) {
                 self.ids.push(id);
-                pending.extend(self.schemas[id].all_of.iter().take(MOST_PARTS).rev().copied());
+                pending.extend(self.schemas[id].all_of.iter().take(MAX_PARTS).rev().copied());
             }
         }
     }
 
     /// Which of `options` this attempt takes. Attempts count through all the choices like the
     /// digits of a number.
-    fn turn(&mut self, options: usize) -> usize {
-        let turn = self.attempt / self.ways % options;
-        self.ways = self.ways.saturating_mul(options);
-        turn
+    fn choice_index(&mut self, options: usize) -> usize {
+        let choice_index = self.attempt / self.combinations % options;
+        self.combinations = self.combinations.saturating_mul(options);
+        choice_index
     }
 
     pub(super) fn attempts(&self) -> usize {
         let rounds = match self.kind() {
-            Types::OBJECT | Types::ARRAY if self.needs_check() => STYLES.len(),
+            Types::OBJECT | Types::ARRAY if self.needs_check() => STRATEGIES.len(),
             Types::OBJECT | Types::ARRAY => 1,
             _ if self.needs_check() => SCALAR_ROUNDS,
             _ => 2,
         };
-        self.ways.min(MOST_BRANCHES_TRIED) * rounds
+        self.combinations.min(MAX_BRANCHES_TRIED) * rounds
     }
 
-    pub(super) fn style(&self) -> Style {
-        STYLES[(self.attempt / self.ways.min(MOST_BRANCHES_TRIED)).min(STYLES.len() - 1)]
+    pub(super) fn strategy(&self) -> Strategy {
+        STRATEGIES
+            [(self.attempt / self.combinations.min(MAX_BRANCHES_TRIED)).min(STRATEGIES.len() - 1)]
     }
 
     pub(super) fn is_first_round(&self) -> bool {
-        self.style() == Style::Full
+        self.strategy() == Strategy::Full
     }
 
     pub(super) fn is_last_resort(&self) -> bool {
-        self.style() == Style::LastResort
+        self.strategy() == Strategy::LastResort
     }
 
     pub(super) fn parts(&self) -> impl Iterator<Item = &'a Schema> + Clone {
@@ -188,14 +201,14 @@ impl<'a> Blend<'a> {
     }
 
     /// The schemas that a field of this name must satisfy.
-    pub(super) fn field(&self, name: &str) -> Conjunction {
-        let mut ids = Conjunction::new();
+    pub(super) fn field(&self, name: &str) -> AllOf {
+        let mut ids = AllOf::new();
         self.objects().for_each(|rules| rules.field(name).for_each(|id| ids.push(id)));
         ids
     }
 
     /// The schemas that the item at `index` must satisfy.
-    pub(super) fn item(&self, index: usize) -> Conjunction {
+    pub(super) fn item(&self, index: usize) -> AllOf {
         self.arrays().filter_map(|rules| rules.item(index)).collect()
     }
 
@@ -220,10 +233,10 @@ impl<'a> Blend<'a> {
 
     /// Whether some constraint is not met by construction.
     pub(super) fn needs_check(&self) -> bool {
-        !self.rivals.is_empty()
+        !self.excluded.is_empty()
             || self.types() == Types::NONE
             || self.parts().any(|schema| schema.logic.is_some() || schema.allowed.is_some())
-            || self.arrays().any(|array| array.contains.is_some())
+            || self.arrays().any(|array| array.contains.is_some() || array.unevaluated.is_some())
             || self.objects().any(|object| {
                 object.unevaluated.is_some()
                     || object.names.is_some()
@@ -263,12 +276,12 @@ impl<'a> Blend<'a> {
         let mut kinds =
             listed.into_iter().chain(hinted).chain(others).filter(|&kind| types.has(kind));
         // What `not` or a rival forbids may be a whole type.
-        let turn = if types == Types::ALL && self.objects().next().is_none() {
-            self.attempt / self.ways
+        let choice_index = if types == Types::ALL && self.objects().next().is_none() {
+            self.attempt / self.combinations
         } else {
             0
         };
-        kinds.clone().nth(turn).or(kinds.next()).unwrap_or(Types::NULL)
+        kinds.clone().nth(choice_index).or(kinds.next()).unwrap_or(Types::NULL)
     }
 
     /// The discriminator's field, and the value that names the chosen schema.
