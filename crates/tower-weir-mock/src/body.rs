@@ -17,9 +17,11 @@ const MAX_REQUEST_BYTES: usize = 8 << 20;
 
 /// A mock's answer, or a body of type `B` that passes through unchanged.
 pub struct MockBody<B = Empty<Bytes>> {
-    /// What the mock made, or has read of `rest` to see whether a rule matches.
+    /// The mock's own response, or the start of a body that was buffered to match a rule.
     data: Bytes,
+    /// What has not been read yet of a wrapped body.
     rest: Option<B>,
+    /// The trailers or the error that follow the data.
     ending: Option<Box<Result<HeaderMap, BoxError>>>,
 }
 
@@ -41,7 +43,8 @@ impl<B> MockBody<B> {
 }
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> MockBody<B> {
-    /// Reads ahead to the end, or to the limit, and returns the whole body. Nothing is lost.
+    /// Reads the body into memory, up to the limit, and returns it. What was read is replayed to
+    /// whoever polls the body afterwards, so it can still be passed through.
     pub(crate) async fn buffer(&mut self) -> Result<Bytes, Problem> {
         let mut read = BytesMut::from(mem::take(&mut self.data));
         while let Some(rest) = &mut self.rest {

@@ -33,7 +33,7 @@ pub struct MockBuilder {
     root: Option<PathBuf>,
     rules: Option<String>,
     rules_files: Vec<PathBuf>,
-    /// A policy that its owner watches.
+    /// The gateway's policy. The gateway watches that file itself, and builds a new mock.
     policy: Option<Arc<PolicyFile>>,
     /// A gateway's route whose `respond` is all that the mock has.
     route: Option<(Located<Route>, SourceFile)>,

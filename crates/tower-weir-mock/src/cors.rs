@@ -9,7 +9,8 @@ use http::header::{
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 
-/// The request that a preflight asks about. The headers that it names have no values yet.
+/// If this is a CORS preflight, the request that it asks about. A preflight names headers without
+/// their values, so those are empty.
 pub(crate) fn preflighted_request(preflight: &Parts) -> Option<Parts> {
     if preflight.method != Method::OPTIONS || !preflight.headers.contains_key(ORIGIN) {
         return None;
@@ -41,7 +42,7 @@ pub(crate) fn preflight_response(request: &HeaderMap) -> Response<Bytes> {
 
 pub(crate) fn allow(request: &HeaderMap, response: &mut HeaderMap) {
     let Some(origin) = request.get(ORIGIN) else { return };
-    // `*` would not do for a request with credentials.
+    // Browsers ignore `*` on a request with credentials, so the names and the origin are spelled out.
     let names = response.keys().map(HeaderName::as_str).collect::<Vec<_>>().join(", ");
     if let Some(names) = HeaderValue::try_from(names).ok().filter(|names| !names.is_empty()) {
         response.insert(ACCESS_CONTROL_EXPOSE_HEADERS, names);

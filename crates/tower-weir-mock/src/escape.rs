@@ -32,7 +32,7 @@ pub(crate) fn header(text: &str) -> HeaderValue {
     HeaderValue::try_from(encoded).unwrap_or(HeaderValue::from_static(""))
 }
 
-/// The start of someone else's text, on one line.
+/// Untrusted text made fit for a message: its first 200 characters, without control characters.
 pub(crate) fn excerpt(text: &str) -> String {
     let mut chars = text.chars().map(|c| if c.is_control() { '\u{fffd}' } else { c });
     let start: String = chars.by_ref().take(200).collect();

@@ -1,4 +1,4 @@
-//! Reading a file that someone else named.
+//! Reading a file that a description or a rule names, within a limit on its size.
 
 use std::fs::{self, File};
 use std::io::{self, Read};

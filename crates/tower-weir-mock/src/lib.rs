@@ -21,6 +21,7 @@ mod json;
 mod layer;
 mod mask;
 mod mock;
+mod multipart;
 mod names;
 mod problem;
 mod query;

@@ -1,6 +1,7 @@
 //! Credentials, recognised by the name of their header, parameter or field, and masked.
 
 use crate::json::{Json, Map, Text};
+use crate::multipart;
 use crate::names::normalized;
 use crate::syntax::Syntax;
 
@@ -92,14 +93,11 @@ fn mask_json(value: &Json) -> Json {
 }
 
 fn mask_multipart(text: &str) -> String {
-    let boundary = format!("\r\n{}", text.trim_start().lines().next().unwrap_or_default());
-    let parts = text.split(&boundary).map(|part| match part.split_once("\r\n\r\n") {
-        Some((head, _)) if part_names(head).any(is_secret_field) => {
-            format!("{head}\r\n\r\n{MASK}")
-        }
-        _ => part.to_owned(),
+    let parts = multipart::parts(text).into_iter().map(|part| {
+        let is_secret = part.attribute("name").is_some_and(is_secret_field);
+        [part.head, if is_secret { MASK } else { part.content }].concat()
     });
-    parts.collect::<Vec<_>>().join(&boundary)
+    parts.collect::<Vec<_>>().join(&multipart::delimiter(text))
 }
 
 /// In XML, broken JSON and the like, all after the first secret's name is masked, since there
@@ -119,16 +117,6 @@ fn is_secret_field(name: &str) -> bool {
     let letters = normalized(name);
     let ends_in = |endings: &[&str]| endings.iter().any(|ending| letters.ends_with(ending));
     ends_in(&SECRET_ENDINGS) && !ends_in(&CURSOR_ENDINGS)
-}
-
-/// The names that the `Content-Disposition` lines of a multipart text give its parts.
-pub(crate) fn part_names(text: &str) -> impl Iterator<Item = &str> {
-    let lines = text.lines().filter(|line| {
-        line.split_once(':')
-            .is_some_and(|(name, _)| name.eq_ignore_ascii_case("content-disposition"))
-    });
-    let attributes = lines.flat_map(|line| line.split(';'));
-    attributes.filter_map(|text| Some(text.trim().strip_prefix("name=")?.trim_matches('"')))
 }
 
 fn mask_pairs(text: &str, is_secret: impl Fn(&str) -> bool) -> String {

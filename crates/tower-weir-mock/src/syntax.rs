@@ -1,4 +1,4 @@
-//! What a media type says of how its text is written.
+//! The syntax that a media type implies: `application/problem+json` is JSON, for example.
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Syntax {

@@ -206,7 +206,7 @@ paths:
 ";
     let reply = get(&described(text.replace('\n', "\r\n")).unwrap(), "/").await;
     let expected =
-        r#"{"a":1,"b":"no","1.10":"2001-02-03","zip":"01234","n":-1500.0,"s":"5","z":null}"#;
+        r#"{"a":1,"b":"no","1.10":"2001-02-03","zip":"01234","n":-1.5e3,"s":"5","z":null}"#;
     assert_eq!(reply.text, expected);
 }
 

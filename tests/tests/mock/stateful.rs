@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use tower_weir::Mock;
 
-use crate::support::{Reply, get, petstore_builder, post, send};
+use crate::support::{Folder, Reply, get, petstore_builder, post, send};
 
 fn tracker() -> Mock {
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/mock/tracker.yaml");
@@ -176,4 +176,31 @@ async fn past_its_limit_the_store_forgets_the_oldest() {
     }
     assert_eq!(get(&mock, "/pets/1").await.status, 404);
     assert_eq!(get(&mock, "/pets/9").await.status, 200);
+}
+
+#[tokio::test]
+async fn the_fields_of_forms_are_stored() {
+    let folder = Folder::new();
+    let file = folder.write(
+        "api.yaml",
+        "
+swagger: '2.0'
+paths:
+  /pets:
+    post: { parameters: [{ name: age, in: formData, type: integer }], responses: { 201: {} } }
+  /pets/{id}:
+    get: { responses: { 200: { schema: { properties: { age: { type: integer } } } } } }
+",
+    );
+    let mock = Mock::builder().description(file).stateful(true).build().unwrap();
+    let part = "--b\r\nContent-Disposition: form-data; name=\"age\"\r\n\r\n3\r\n--b--\r\n";
+    let forms =
+        [("application/x-www-form-urlencoded", "age=3"), ("multipart/form-data; boundary=b", part)];
+    for (media_type, body) in forms {
+        let created = send(&mock, "POST /pets", &[("content-type", media_type)], body).await;
+        assert_eq!(
+            get(&mock, created.headers["location"].to_str().unwrap()).await.text,
+            r#"{"age":3}"#
+        );
+    }
 }

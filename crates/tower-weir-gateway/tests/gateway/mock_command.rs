@@ -71,7 +71,7 @@ fn a_missing_file_is_named() {
 
 #[tokio::test]
 async fn it_logs_each_request_and_lists_the_calls() {
-    let mut weir = mock(&["api.yaml"]).await;
+    let weir = mock(&["api.yaml"]).await;
     weir.get("/pets/one").await;
     weir.says("mismatch=\"the path parameter `id` must be an integer").await;
     assert!(weir.get("/__weir/requests").await.body.contains(r#""path":"/pets/one""#));

@@ -1,4 +1,5 @@
-//! Answers already made. They are the same each time, so forgetting one only costs making it.
+//! A cache of generated responses. Generation is deterministic, so the cache is simply emptied
+//! when it is full.
 
 use bytes::Bytes;
 use http::Response;

@@ -12,7 +12,7 @@ use super::style::{Pair, Reading, Style, base_name, pairs};
 use super::{Api, Content, Location, Operation, Parameter, RequestBody, RouteMatch};
 use crate::escape::excerpt;
 use crate::json::{Json, Map};
-use crate::mask::part_names;
+use crate::multipart::{self, Part};
 use crate::problem::Problem;
 use crate::query::percent_decoded;
 use crate::schema::{Direction, Id, Types, Violation};
@@ -33,7 +33,7 @@ struct RequestError {
 /// A request's body, as far as it can be read.
 #[derive(Default)]
 pub(super) struct CheckedBody {
-    /// Null unless it is JSON or a form.
+    /// Null unless it is JSON or a form. Of a multipart form, the fields that are not files.
     pub(super) value: Json,
     violations: Vec<Violation>,
 }
@@ -164,9 +164,12 @@ impl Api {
             }
             Syntax::Form => return Ok(self.check_form(body, content, coercer)),
             Syntax::Multipart => {
+                let text = String::from_utf8_lossy(body);
+                let parts = multipart::parts(&text);
+                let fields = nest(parts.iter().filter_map(Part::as_field).take(MAX_FORM_FIELDS));
                 return Ok(CheckedBody {
-                    value: Json::Null,
-                    violations: self.missing_parts(body, schema),
+                    value: coercer.coerce(&fields, schema),
+                    violations: self.missing_parts(&parts, schema),
                 });
             }
             _ => return Ok(CheckedBody::default()),
@@ -230,10 +233,9 @@ impl Api {
     }
 
     /// Of a multipart body, only the presence of the required parts is checked.
-    fn missing_parts(&self, body: &[u8], id: Id) -> Vec<Violation> {
-        let body = String::from_utf8_lossy(body);
-        let names: foldhash::HashSet<_> =
-            part_names(&body).flat_map(|name| [name, base_name(name)]).collect();
+    fn missing_parts(&self, parts: &[Part<'_>], id: Id) -> Vec<Violation> {
+        let names = parts.iter().filter_map(|part| part.attribute("name"));
+        let names: foldhash::HashSet<_> = names.flat_map(|name| [name, base_name(name)]).collect();
         let binding = self.schemas.subschemas(id).take_while(|schema| schema.choices.is_empty());
         let required =
             binding.filter_map(|schema| schema.object.as_ref()).flat_map(|rules| &rules.required);

@@ -46,7 +46,7 @@ impl<'a> Coercer<'a> {
         Self { schemas, validator: Validator::new(schemas, Direction::Request, max_steps) }
     }
 
-    /// `raw` with each string read as what the schema takes there.
+    /// `raw` with each string converted to the type that its schema wants, so `"5"` may become `5`.
     pub(super) fn coerce(&mut self, raw: &Json, schema: Id) -> Json {
         let types = self.schemas.named_types(schema);
         let is_index = |name: &Text| name.bytes().all(|byte| byte.is_ascii_digit());

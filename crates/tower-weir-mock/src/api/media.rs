@@ -7,7 +7,8 @@ use crate::json::Json;
 use crate::schema::{Id, Schemas};
 use crate::syntax::{Syntax, essence};
 
-/// The least [`closeness`](MediaType::closeness) of a type to one that names or covers it.
+/// The [`closeness`](MediaType::closeness) of `text/csv` to a range such as `text/*`. A request
+/// body must be at least this close to a declared type.
 pub(super) const WITHIN_RANGE: u8 = 3;
 
 /// A media type or a range of them, as a description declares it.
@@ -44,7 +45,8 @@ impl MediaType {
         u8::from(self.essence != "application/json") + u8::from(self.syntax() != Syntax::Json)
     }
 
-    /// How closely it agrees with `other`, either being a range. 0 is not at all.
+    /// How closely it matches `other`, from 0 (not at all) to 5 (parameters included). Either of the
+    /// two may be a range.
     pub(super) fn closeness(&self, other: &str) -> u8 {
         let covers = |range: &str, media: &str| {
             let start = range.split_once('*').map(|(start, _)| start);
@@ -67,7 +69,8 @@ impl MediaType {
         }
     }
 
-    /// The weight that the request's `Accept` gives it, from 0 to 1000, and how closely.
+    /// The `q` value that the request's `Accept` gives it, in thousandths, and the closeness of the
+    /// range that gives it (RFC 9110, section 12.5.1).
     pub(super) fn acceptance(&self, request: &HeaderMap) -> (u16, u8) {
         let fields = request.get_all(header::ACCEPT).iter().filter_map(|field| field.to_str().ok());
         let mut ranges = fields

@@ -145,7 +145,7 @@ impl Content {
     }
 }
 
-/// An operation that a request may be for.
+/// An operation whose method and path match a request, and the values of the path's parameters.
 pub(crate) struct RouteMatch<'a> {
     operation: usize,
     captures: Captures<'a>,
@@ -156,7 +156,8 @@ impl Api {
         read::read(Documents::open(path, root)?).map_err(|cause| MockError::in_file(path, cause))
     }
 
-    /// Refuses to take over from `earlier` if a file that served it has since been broken.
+    /// Fails if a referenced file that was good in `earlier` is now broken. At the start that is only
+    /// a warning, but at a reload it usually means a half-saved file.
     pub(crate) fn may_replace(&self, earlier: &Self) -> Result<(), MockError> {
         self.files.iter().try_for_each(|(path, flaw)| match (earlier.files.get(path), flaw) {
             (Some(None), Some(flaw)) => Err(MockError::in_file(path, format!("it {flaw}"))),

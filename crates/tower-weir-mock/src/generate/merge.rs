@@ -1,4 +1,5 @@
-//! All the schemas that one attempt at a value must satisfy.
+//! The schemas that one attempt at a value must satisfy: those of `allOf` and `$ref`, one branch of
+//! each `oneOf` and `anyOf`, and one side of each `if`.
 
 use smallvec::{SmallVec, smallvec};
 
@@ -15,10 +16,13 @@ const MAX_PARTS: usize = 512;
 /// How an attempt treats optional fields. Each is tried with every branch before the next.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Strategy {
+    /// All of them.
     Full,
+    /// None of them.
     Bare,
+    /// A random half.
     Some,
-    /// In full, and told apart from the other branches of a `oneOf` by force.
+    /// All optional fields, and extra ones that make the other branches of a `oneOf` fail.
     LastResort,
 }
 
@@ -113,7 +117,7 @@ impl<'a> Generator<'a> {
         let schemas = self.schemas;
         self.validator.steps += choice.branches.len() + merged.ids.len();
         let mut branches = choice.branches.clone();
-        // Whoever asked for a child that extends its parent has chosen among the children.
+        // If `Cat` extends `Pet`, and `Pet` is one of `Cat` and `Dog`, asking for a `Cat` has chosen.
         let chosen = branches.iter().position(|&branch| {
             matches!(schemas[branch].all_of[..], [target] if merged.ids.contains(&target))
                 && schemas[branch].object.is_none()
@@ -157,8 +161,8 @@ impl<'a> Merged<'a> {
         }
     }
 
-    /// Which of `options` this attempt takes. Attempts count through all the choices like the
-    /// digits of a number.
+    /// Which of `options` this attempt takes. The attempt's number is read as a mixed-radix numeral
+    /// with one digit for each choice, so successive attempts try every combination.
     fn choice_index(&mut self, options: usize) -> usize {
         let choice_index = self.attempt / self.combinations % options;
         self.combinations = self.combinations.saturating_mul(options);
@@ -275,7 +279,7 @@ impl<'a> Merged<'a> {
         ];
         let mut kinds =
             listed.into_iter().chain(hinted).chain(others).filter(|&kind| types.has(kind));
-        // What `not` or a rival forbids may be a whole type.
+        // `not`, or another branch of a `oneOf`, may forbid a whole type, so later attempts try others.
         let choice_index = if types == Types::ALL && self.objects().next().is_none() {
             self.attempt / self.combinations
         } else {

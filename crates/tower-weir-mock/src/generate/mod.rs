@@ -1,6 +1,6 @@
 //! Values made up to satisfy a schema.
 //!
-//! The schemas that apply to a value are blended into one set of constraints, with one branch of
+//! The schemas that apply to a value are merged into one set of constraints, with one branch of
 //! each choice, and a value is built to meet them. What cannot be built in, such as `not` or the
 //! "only one" of `oneOf`, is checked afterwards and tried again another way.
 
@@ -22,7 +22,7 @@ use self::merge::Merged;
 use crate::json::{Json, VALUE_OVERHEAD};
 use crate::schema::{Direction, INFINITE_DEPTH, Id, Schema, Schemas, Types, Validator};
 
-/// Optional parts go this many objects deep, or less if the body would be crowded.
+/// How many objects deep optional fields go. Each depth is tried until the body is small enough.
 const OPTIONAL_DEPTHS: [usize; 5] = [8, 4, 2, 1, 0];
 const PREFERRED_BODY_SIZE: usize = 48 << 10;
 const MAX_BODY_SIZE: usize = 8 << 20;
@@ -90,10 +90,10 @@ struct Generator<'a> {
     schemas: &'a Schemas,
     context: &'a GenerationContext<'a>,
     rng: Rng,
-    /// Its count of steps is also the generator's.
+    /// The generator adds its own work to the validator's `steps`, so that one limit bounds both.
     validator: Validator<'a>,
     ancestors: Vec<AllOf>,
-    /// What has failed every attempt already, and gets only one from now on.
+    /// Schemas for which every attempt has failed. They get only one attempt from now on.
     unsatisfiable: foldhash::HashSet<AllOf>,
     optional_depth: usize,
     /// The size of the body so far.
@@ -108,13 +108,13 @@ struct Position<'a> {
     /// What the object with that field is called.
     owner: &'a str,
     objects_above: usize,
-    /// Those inside the nearest object.
+    /// The arrays between the nearest enclosing object and this value.
     arrays_above: usize,
-    /// Only what is required.
+    /// Whether to leave out optional fields and items.
     required_only: bool,
-    /// Not the schema's example, which has been used already.
+    /// Set when the schema's example is already in use, as by the first item of a list.
     skip_examples: bool,
-    /// Unlike the other items of its list, even at the cost of looking real.
+    /// Whether it must differ from the other items of its list, even at the cost of looking real.
     distinct: bool,
 }
 
@@ -253,7 +253,7 @@ impl Generator<'_> {
         self.check_limits(0)
     }
 
-    /// Refuses ahead of time what could not fit.
+    /// Fails if the body would be past its limits with `size` more bytes.
     fn check_limits(&self, size: usize) -> Result<(), TooLarge> {
         let (max_size, max_steps) = match self.optional_depth {
             0 | 1 => (MAX_BODY_SIZE, MAX_STEPS),

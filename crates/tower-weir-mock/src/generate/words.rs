@@ -1,4 +1,4 @@
-//! Believable values, going by a field's format and name.
+//! Believable fake values, going by a field's format and name.
 //!
 //! Hosts, addresses and phone numbers come from the ranges reserved for examples.
 

@@ -1,4 +1,5 @@
-//! Where in a text a quotation stands, which decides how it is escaped.
+//! Contextual auto-escaping, as in Go's `html/template`: a small lexer follows the text of a
+//! template, and its state at a placeholder decides how the value is escaped.
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
@@ -47,7 +48,7 @@ impl Escaping {
         }
     }
 
-    /// The context at the end of `text`.
+    /// The lexer's state after `text`.
     pub(super) fn after(mut self, text: &str) -> Result<Self, String> {
         let mut bytes = text.bytes();
         let mut previous = b' ';
@@ -78,7 +79,7 @@ impl Escaping {
         Ok(self)
     }
 
-    /// Refuses a quotation between these texts if no escaping would keep it in its place.
+    /// Refuses a placeholder between these texts if no escaping would keep it in its place.
     pub(super) fn admits(self, before: &str, after: &str) -> Result<(), &'static str> {
         let stands_between = |before: &str, starts: &str, ends: &str, after: &str| {
             before.chars().next_back().is_none_or(|c| starts.contains(c))

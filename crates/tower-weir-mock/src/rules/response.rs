@@ -58,9 +58,7 @@ impl ResponseTemplate {
                     }
                     Some(quoting) => headers.push((name.clone(), quoting)),
                     None => {
-                        _ = fixed
-                            .try_append(name, value.0.clone())
-                            .map_err(|_| "too many headers")?
+                        fixed.try_append(name, value.0.clone()).map_err(|_| "too many headers")?;
                     }
                 }
             }

@@ -1,4 +1,5 @@
-//! Text that quotes the request. Each quotation is escaped for the place where it stands.
+//! Text with placeholders such as `{{path.id}}`, which are filled from the request and escaped for
+//! where they stand.
 
 use std::borrow::Cow;
 
@@ -14,7 +15,7 @@ use crate::query;
 const SOURCES: [&str; 7] = ["method", "url", "path", "query", "header", "body", "json"];
 
 pub(super) struct Template {
-    /// Each quotation, after the text that leads up to it.
+    /// Each placeholder, after the text that leads up to it.
     pieces: Vec<(String, Placeholder, Escaping)>,
     end: String,
 }
@@ -31,7 +32,7 @@ enum Placeholder {
 }
 
 impl Template {
-    /// `None` if the text quotes nothing.
+    /// `None` if the text has no placeholder.
     pub(super) fn parse(
         whole: &str,
         mut escaping: Escaping,
@@ -61,7 +62,7 @@ impl Template {
         Ok((!pieces.is_empty()).then(|| Self { pieces, end: text.to_owned() }))
     }
 
-    /// Whether the text is JSON once its quotations are filled in.
+    /// Whether the text is JSON once its placeholders are filled in.
     pub(super) fn is_json(mut text: &str) -> bool {
         let mut filled = String::new();
         while let Some((before, _, after)) = next_placeholder(text) {

@@ -1,6 +1,7 @@
 //! Text of a wanted length that matches a pattern.
 //!
-//! Each part of the pattern knows how long it can be, so the length is dealt out from the top.
+//! Each node of the pattern's syntax tree knows its shortest and longest match. So the wanted length
+//! can be divided among the children from the root down, without backtracking.
 
 use fastrand::Rng;
 use regex_syntax::hir::{Class, ClassUnicodeRange, Hir, HirKind};
@@ -8,7 +9,7 @@ use regex_syntax::hir::{Class, ClassUnicodeRange, Hir, HirKind};
 use super::LengthRange;
 
 const MAX_STEPS: usize = 1 << 20;
-/// For so many turns, a sample keeps to letters and digits where the pattern allows.
+/// For this many attempts, a sample keeps to letters and digits where the pattern allows.
 const ALPHANUMERIC_ATTEMPTS: usize = 8;
 const EMPTY: LengthRange = LengthRange { min: 0, max: 0 };
 
@@ -66,7 +67,7 @@ impl PatternTree {
         Self { length, kind }
     }
 
-    /// Later turns look less natural, and try harder.
+    /// Returns the text and the steps that it took. Later attempts use a wider range of characters.
     pub(super) fn sample(&self, length: usize, attempt: usize, rng: &mut Rng) -> (String, usize) {
         let mut sampler = Sampler { text: String::new(), attempt, steps: 0, rng };
         sampler.write(self, length);
@@ -101,7 +102,7 @@ impl Sampler<'_> {
                 self.write_all(parts.iter().map(|(part, after)| (part, *after)), wanted)
             }
             Kind::Choice(branches) => {
-                // The first turn takes any branch, or else one length would always pick the same.
+                // The first attempt ignores the length, or else it would always pick the same branch.
                 let (before, after) = branches.split_at(self.rng.usize(..branches.len()));
                 let fits =
                     |branch: &&PatternTree| self.attempt == 0 || branch.length.contains(wanted);

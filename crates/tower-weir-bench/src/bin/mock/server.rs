@@ -21,15 +21,23 @@ pub(crate) struct MockServer {
 }
 
 impl MockServer {
-    pub(crate) fn weir(program: &str, description: &Path, probe: &str) -> Result<Self> {
-        Self::start(program, description, probe, |address| format!("--listen {address}"))
+    pub(crate) fn weir(
+        program: &str,
+        description: &Path,
+        probe: &str,
+        flags: &str,
+    ) -> Result<Self> {
+        Self::start(program, description, probe, |address| format!("--listen {address} {flags}"))
     }
 
-    /// `log` is a level: `info` as it comes, or `silent`, which is faster.
-    pub(crate) fn prism(program: &str, description: &Path, probe: &str, log: &str) -> Result<Self> {
+    pub(crate) fn prism(program: &str, description: &Path, probe: &str) -> Result<Self> {
         Self::start(program, description, probe, |address| {
-            format!("--host {} --port {} --verboseLevel {log}", address.ip(), address.port())
+            format!("--host {} --port {}", address.ip(), address.port())
         })
+    }
+
+    pub(crate) fn peak_megabytes(&self) -> Result<f64> {
+        Ok(self.server.megabytes("VmHWM")?)
     }
 
     fn start(
@@ -39,7 +47,10 @@ impl MockServer {
         options: impl Fn(SocketAddr) -> String,
     ) -> Result<Self> {
         let server = Server::start(SERVER_CORE, |command, _, address| {
-            command.args([program, "mock"]).arg(description).args(options(address).split(' '));
+            command
+                .args([program, "mock"])
+                .arg(description)
+                .args(options(address).split_whitespace());
             Ok(())
         })?;
         let (mut stream, mut answer) = (TcpStream::connect(server.address)?, String::new());

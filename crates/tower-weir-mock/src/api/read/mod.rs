@@ -1,4 +1,7 @@
-//! Operations read from Swagger 2.0 and OpenAPI 3. A flaw in one becomes a warning.
+//! Operations read from Swagger 2.0 and OpenAPI 3.
+//!
+//! A *flaw* is a mistake in a description that the mock can work around, such as a reference to
+//! nothing. It becomes a warning, and the rest of the description is still served.
 
 mod parameter;
 mod servers;

@@ -35,8 +35,8 @@ const ENVELOPE_NAMES: [&str; 17] = [
 const SIDE_LISTS: [&str; 5] = ["errors", "included", "links", "messages", "warnings"];
 const ID_NAMES: [&str; 6] = ["id", "uuid", "guid", "uid", "gid", "sid"];
 /// Fields that often identify an item, but are the client's to choose.
-pub(super) const NATURAL_KEYS: [&str; 7] =
-    ["key", "slug", "code", "number", "username", "login", "name"];
+pub(super) const NATURAL_KEYS: [&str; 8] =
+    ["key", "slug", "code", "number", "username", "login", "label", "name"];
 
 /// What is known of a value: its schema, and a sample for descriptions that give only examples.
 #[derive(Clone)]
@@ -122,7 +122,15 @@ impl Shape {
         };
         let in_path =
             names.iter().filter(|name| collection.path_repeats(name)).max_by_key(|name| name.len());
-        in_path.or_else(named_like_id).cloned()
+        // `remote_name` for `/mirrors/{name}`, but never `owner_id` for `/pets/{id}`.
+        let qualified = || {
+            let (parameter, _) = collection
+                .id_parameter
+                .as_ref()
+                .filter(|(name, _)| is_one_of(name, &NATURAL_KEYS))?;
+            names.iter().find(|name| normalized(name).ends_with(&normalized(parameter)))
+        };
+        in_path.or_else(named_like_id).or_else(qualified).cloned()
     }
 
     /// The item in a response that holds one.
