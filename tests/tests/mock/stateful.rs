@@ -204,3 +204,23 @@ paths:
         );
     }
 }
+
+#[tokio::test]
+async fn a_list_creates_each_item_and_one_item_may_come_as_a_list() {
+    let folder = Folder::new();
+    let file = folder.write("api.yaml", "
+openapi: 3.0.3
+x-body: &body { content: { application/json: { example: { Accounts: [{ AccountID: 7, Name: Bank }] } } } }
+paths:
+  /Accounts: { post: { requestBody: *body, responses: { 200: *body } } }
+  /Accounts/{AccountID}: { get: { responses: { 200: *body } } }
+");
+    let mock = Mock::builder().description(file).stateful(true).build().unwrap();
+    let created =
+        post(&mock, "/Accounts", &json!({"Accounts": [{"Name": "a"}, {"Name": "b"}]})).await;
+    assert_eq!(created.json()["Accounts"][0], json!({"AccountID": 1, "Name": "a"}));
+    assert_eq!(
+        get(&mock, "/Accounts/2").await.json(),
+        json!({"Accounts": [{"AccountID": 2, "Name": "b"}]})
+    );
+}

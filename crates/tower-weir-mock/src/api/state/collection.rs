@@ -171,7 +171,11 @@ impl Api {
                 );
                 match member.action {
                     Action::List => Some(body.find_list(schemas, &collection)?.1),
-                    _ => Some(body.find_item(schemas, &collection).1),
+                    _ => Some(
+                        body.find_item_list(schemas, &collection)
+                            .unwrap_or_else(|| body.find_item(schemas, &collection))
+                            .1,
+                    ),
                 }
             });
         collection.item = items.find(|item| !item.names(schemas).is_empty()).unwrap_or_default();
@@ -182,7 +186,10 @@ impl Api {
             .iter()
             .filter_map(|member| self.operations[member.operation].body.as_ref()?.content.first());
         let writable = bodies.flat_map(|content| {
-            Shape::of(content).unwrap_request(schemas, &collection).writable_names(schemas)
+            Shape::of(content)
+                .unwrap_request(schemas, &collection)
+                .entry(schemas)
+                .writable_names(schemas)
         });
         collection.writable = writable.collect();
         Some(collection)

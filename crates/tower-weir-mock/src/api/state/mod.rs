@@ -37,6 +37,8 @@ use crate::json::{Json, Text};
 use crate::problem::Problem;
 use crate::schema::Id;
 
+const MAX_BULK_ITEMS: usize = 1000;
+
 /// One request for an operation that has a role.
 struct Exchange<'a> {
     api: &'a Api,
@@ -94,27 +96,32 @@ impl Api {
             renderer: Renderer::new(&self.schemas, collection, parents),
         };
         let sent = exchange.sent(body);
-        let id_in_body =
-            exchange.id_field.as_ref().map(|field| sent.get(field)).filter(|id| !id.is_null());
-        let id = own.first().map(|(_, id)| Text::from(*id)).or(id_in_body.map(Json::to_text));
-        let response = match (*action, id) {
-            (Action::List, _) => exchange.list(store, selection).transpose(),
-            // A list of items is a bulk operation, whose meaning the description does not give.
-            (Action::Create | Action::Replace, _) if !sent.items().is_empty() => None,
-            (Action::Create, _) => {
-                let item = exchange.create(&mut store.lock(), None, &sent);
-                Some(item.and_then(|item| exchange.show(&item, selection, true)))
-            }
-            (action, Some(id)) => {
-                let outcome = exchange.on_item(&mut store.lock(), action, &id, &sent);
-                Some(outcome.and_then(|(item, is_new)| {
+        let response = match action {
+            Action::List => exchange.list(store, selection).transpose(),
+            Action::Create => Some(
+                exchange
+                    .create_all(store, &sent)
+                    .and_then(|items| exchange.show(&items, selection, true)),
+            ),
+            _ => {
+                let is_json_patch =
+                    sent.items().iter().all(|operation| operation.child("op").is_some());
+                let sent = sent.items().first().filter(|_| !is_json_patch).unwrap_or(&sent);
+                let id_in_body = exchange
+                    .id_field
+                    .as_ref()
+                    .map(|field| sent.get(field))
+                    .filter(|id| is_usable_id(id));
+                let id =
+                    own.first().map(|(_, id)| Text::from(*id)).or(id_in_body.map(Json::to_text));
+                id.map(|id| {
+                    let (item, is_new) = exchange.on_item(&mut store.lock(), *action, &id, sent)?;
                     let code = prefer.code.or_else(|| operation.success_code(is_new));
                     let selection =
                         operation.select(request, &Prefer { code, ..prefer }, options)?;
-                    exchange.show(&item, selection, is_new)
-                }))
+                    exchange.show(&[item], selection, is_new)
+                })
             }
-            (_, None) => None,
         };
         response.map_or_else(
             || self.respond(route, request, options),
@@ -136,7 +143,7 @@ impl Operation {
 }
 
 impl Exchange<'_> {
-    /// The item in the request's body, without its envelope and its `readOnly` fields.
+    /// The item or the list in the request's body, without its envelope and its `readOnly` fields.
     fn sent(&self, body: &[u8]) -> Json {
         let schemas = &self.api.schemas;
         let mut coercer = Coercer::new(schemas, body.len());
@@ -146,13 +153,25 @@ impl Exchange<'_> {
         });
         let value = checked.map(|checked| checked.value).filter(|value| !value.is_null());
         let value = value.or_else(|| Json::parse(body).ok()).unwrap_or_default();
-        if matches!(value, Json::Array(_)) {
-            return value;
-        }
         let schema =
             expected.and_then(|expected| expected.content.first()?.schema).unwrap_or(Id::ANYTHING);
-        let item = Shape { schema, sample: value }.unwrap_request(schemas, self.collection);
-        item.sample.retaining(|name| !item.is_read_only(schemas, name))
+        let unwrapped = Shape { schema, sample: value }.unwrap_request(schemas, self.collection);
+        let item = unwrapped.entry(schemas);
+        let writable = |value: &Json| value.retaining(|name| !item.is_read_only(schemas, name));
+        match &unwrapped.sample {
+            Json::Array(items) => items.iter().map(writable).collect(),
+            value => writable(value),
+        }
+    }
+
+    /// Creates the item that was sent, or each of a list.
+    fn create_all(&mut self, store: &Store, sent: &Json) -> Result<Vec<Item>, Problem> {
+        if sent.items().len() > MAX_BULK_ITEMS {
+            let detail = format!("the list has more items than the limit of {MAX_BULK_ITEMS}");
+            return Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail));
+        }
+        let mut items = store.lock();
+        sent.as_list().iter().map(|sent| self.create(&mut items, None, sent)).collect()
     }
 
     /// Returns the item to show, and whether it is new.

@@ -40,16 +40,27 @@ impl Exchange<'_> {
         body
     }
 
+    /// The response for an item, or for the several of a bulk creation.
     pub(super) fn show(
         &mut self,
-        item: &Item,
+        items: &[Item],
         selection: Selection,
         is_new: bool,
     ) -> Result<Response<Bytes>, Problem> {
-        let shape = self.content(selection).map(Shape::of);
-        let body = shape.map(|shape| self.wrapped(item, &shape));
+        let body = self.content(selection).map(Shape::of).and_then(|shape| {
+            let Some((path, entry)) = shape.find_item_list(&self.api.schemas, self.collection)
+            else {
+                return Some(self.wrapped(items.first()?, &shape));
+            };
+            let mut body = self.envelope(&shape, 0);
+            body.set(&path, items.iter().map(|item| self.wrapped(item, &entry)).collect());
+            Some(body)
+        });
         let mut response = self.response(selection, body)?;
-        if is_new && self.collection.id_parameter.is_some() {
+        if let [item] = items
+            && is_new
+            && self.collection.id_parameter.is_some()
+        {
             response.headers_mut().insert(header::LOCATION, escape::header(&self.location(item)));
         }
         Ok(response)

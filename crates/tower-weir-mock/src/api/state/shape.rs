@@ -158,16 +158,45 @@ impl Shape {
         (path, shape)
     }
 
-    /// The item in a request. A field that items have themselves is never taken for an envelope.
+    /// Some APIs answer with a list even for one item, as in `{"data": [{"id": 1}]}`. If this
+    /// response does, where that list is and the shape of its entries.
+    pub(super) fn find_item_list(
+        &self,
+        schemas: &Schemas,
+        collection: &Collection,
+    ) -> Option<(FieldPath, Self)> {
+        if self.find_item(schemas, collection).1.id_field(schemas, collection).is_some() {
+            return None;
+        }
+        self.find_list(schemas, collection).filter(|(path, entry)| {
+            path.last().is_none_or(|name| collection.is_envelope(name))
+                && entry.id_field(schemas, collection).is_some()
+        })
+    }
+
+    /// The item, or the list of items, in a request. A field that items have themselves is never taken for an envelope.
     pub(super) fn unwrap_request(self, schemas: &Schemas, collection: &Collection) -> Self {
         let own_names = collection.item.names(schemas);
-        let names = self.names(schemas);
-        let envelope = self.fields_of_type(schemas, Types::OBJECT).into_iter().find(|(name, _)| {
-            let is_alone = names.len() == 1 && !own_names.is_empty();
-            !own_names.contains(name)
-                && (is_alone || collection.is_envelope(name) && !own_names.is_empty())
+        let is_alone = self.names(schemas).len() == 1;
+        let mut fields = self.fields_of_type(schemas, Types::OBJECT | Types::ARRAY);
+        fields.retain(|(name, _)| !own_names.is_empty() && !own_names.contains(name));
+        let envelope = fields.into_iter().find(|(name, field)| {
+            if field.is(schemas, Types::ARRAY) {
+                is_alone && collection.is_envelope(name)
+            } else {
+                is_alone || collection.is_envelope(name)
+            }
         });
         envelope.map_or(self, |(_, item)| item)
+    }
+
+    /// The shape of its entries if it is a list, or else itself.
+    pub(super) fn entry(&self, schemas: &Schemas) -> Self {
+        if !self.is(schemas, Types::ARRAY) {
+            return self.clone();
+        }
+        let schema = schemas.items(self.schema).unwrap_or(Id::ANYTHING);
+        Self { schema, sample: self.sample.items().first().cloned().unwrap_or_default() }
     }
 
     /// Where the list is in a response that holds one, and the shape of its entries.
@@ -189,11 +218,7 @@ impl Shape {
             path.push(name);
             shape = field;
         }
-        let schema = schemas.items(shape.schema).unwrap_or(Id::ANYTHING);
-        Some((
-            path,
-            Self { schema, sample: shape.sample.items().first().cloned().unwrap_or_default() },
-        ))
+        Some((path, shape.entry(schemas)))
     }
 }
 
