@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{HeaderName, HeaderValue, Response, StatusCode, header};
+use http::{HeaderName, HeaderValue, Response, StatusCode};
 
 use crate::json::Json;
 
@@ -29,20 +29,25 @@ impl fmt::Display for MockMismatch {
     }
 }
 
+/// Core's problem body, with what the mock adds to the response.
 pub(crate) struct Problem {
-    status: StatusCode,
-    detail: String,
-    extension: Option<(&'static str, Json)>,
+    body: tower_weir_core::Problem,
+    mismatch: MockMismatch,
     header: Option<Box<(HeaderName, HeaderValue)>>,
 }
 
 impl Problem {
-    pub(crate) fn new(status: StatusCode, detail: impl Into<String>) -> Self {
-        Self { status, detail: detail.into(), extension: None, header: None }
+    pub(crate) fn new(status: StatusCode, detail: impl AsRef<str>) -> Self {
+        let detail = detail.as_ref();
+        Self {
+            body: tower_weir_core::Problem::new(status, detail),
+            mismatch: MockMismatch::new(detail),
+            header: None,
+        }
     }
 
-    pub(crate) fn with_field(self, name: &'static str, value: Json) -> Self {
-        Self { extension: Some((name, value)), ..self }
+    pub(crate) fn with_field(self, name: &str, value: &Json) -> Self {
+        Self { body: self.body.with(name, value), ..self }
     }
 
     pub(crate) fn with_header(self, name: HeaderName, value: HeaderValue) -> Self {
@@ -50,19 +55,9 @@ impl Problem {
     }
 
     pub(crate) fn into_response(self) -> Response<Bytes> {
-        let mismatch = MockMismatch::new(&self.detail);
-        let fields = [
-            ("title", self.status.canonical_reason().unwrap_or("Error").into()),
-            ("status", i64::from(self.status.as_u16()).into()),
-            ("detail", self.detail.into()),
-        ];
-        let body = Json::object(fields.into_iter().chain(self.extension));
-        let mut response = Response::new(body.to_vec().into());
-        *response.status_mut() = self.status;
-        response.extensions_mut().insert(mismatch);
-        let headers = response.headers_mut();
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/problem+json"));
-        headers.extend(self.header.map(|header| *header));
+        let mut response = self.body.into_response();
+        response.headers_mut().extend(self.header.map(|header| *header));
+        response.extensions_mut().insert(self.mismatch);
         response
     }
 }

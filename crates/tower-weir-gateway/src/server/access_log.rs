@@ -12,7 +12,7 @@ use http::request::Parts;
 use http::{Extensions, Method, Request, StatusCode, Version};
 use serde_json::json;
 use tokio::sync::oneshot;
-use tower_weir::MockMismatch;
+use tower_weir::mock::MockMismatch;
 use tower_weir_config::LogFormat;
 use tower_weir_core::Refusal;
 

@@ -116,7 +116,7 @@ impl Api {
                 ("message", message.into()),
             ])
         });
-        problem.with_field("errors", errors.collect())
+        problem.with_field("errors", &errors.collect())
     }
 
     pub(super) fn check_body(
