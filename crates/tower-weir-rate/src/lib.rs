@@ -11,6 +11,7 @@ mod limiter;
 mod limits;
 mod meter;
 mod rate;
+#[cfg(feature = "shared")]
 pub mod shared;
 mod standalone;
 mod usage;

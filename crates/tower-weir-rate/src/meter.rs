@@ -158,6 +158,39 @@ impl Meter {
         }
     }
 
+    /// Lists what the limit at `index` still counts, as times and amounts, oldest first.
+    #[cfg(feature = "shared")]
+    pub(crate) fn export(
+        &self,
+        index: usize,
+        state: &[u64],
+        now: Nanos,
+        each: &mut dyn FnMut(Nanos, f64),
+    ) {
+        let Part { arithmetic, words } = &self.parts[index];
+        arithmetic.export(&state[words.clone()], now, each);
+    }
+
+    /// Counts an `amount` that was used at `charged` against the limit at `index` alone.
+    #[cfg(feature = "shared")]
+    pub(crate) fn import(
+        &self,
+        index: usize,
+        state: &mut [u64],
+        now: Nanos,
+        charged: Nanos,
+        amount: f64,
+    ) {
+        let Part { arithmetic, words } = &self.parts[index];
+        arithmetic.import(&mut state[words.clone()], now, charged, amount);
+    }
+
+    /// When the first of its fixed windows and months ends, if it has any.
+    #[cfg(feature = "shared")]
+    pub(crate) fn window_end(&self, now: Nanos) -> Option<Nanos> {
+        self.parts.iter().filter_map(|part| part.arithmetic.window_end(now)).min()
+    }
+
     /// The position of the old limit whose count the limit at `index` continues: an equal one, or
     /// else one of the same period, or else the one in the same place in a list of the same length.
     fn predecessor(&self, index: usize, old: &Self) -> Option<usize> {

@@ -1,21 +1,44 @@
 //! The store's settings.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Duration;
 
-use redis::{ConnectionInfo, RedisConnectionInfo};
+use redis::{ConnectionAddr, ConnectionInfo, RedisConnectionInfo};
 use tower_weir_core::BuildError;
 
-use crate::connector::{Connector, Identity, tls_connector};
-use crate::hub::Setup;
+use crate::connector::Connector;
+use crate::discovery::Sentinel;
 use crate::layout::Layout;
-use crate::members::Roll;
-use crate::topology::{Seeds, Sentinel};
+use crate::registry::Registry;
+use crate::tls::{Identity, Pem, Tls};
 use crate::{OnOutage, RedisStore};
 
-const LONGEST_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// The checked settings, and what else stays the same wherever the store's tasks run.
+pub(crate) struct Config {
+    /// The servers in the URLs.
+    pub(crate) seeds: Vec<ConnectionAddr>,
+    pub(crate) sentinel: Option<Sentinel>,
+    pub(crate) connector: Connector,
+    pub(crate) layout: Layout,
+    pub(crate) timeout: Duration,
+    pub(crate) max_pending: usize,
+    pub(crate) registry: Registry,
+}
 
 /// Settings for a [`RedisStore`].
+///
+/// ```
+/// # use tower_weir_redis::RedisStore;
+/// let redis = RedisStore::builder("redis://sentinel-1:26379")
+///     .url("redis://sentinel-2:26379")
+///     .sentinel("main")
+///     .instances(6)
+///     .build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, PartialEq, Eq)]
 #[must_use]
 pub struct RedisStoreBuilder {
@@ -23,7 +46,7 @@ pub struct RedisStoreBuilder {
     sentinel: Option<String>,
     sentinel_username: Option<String>,
     sentinel_password: Option<String>,
-    ca_certificates: Option<Vec<u8>>,
+    ca_certificates: Option<Pem>,
     client_certificate: Option<Identity>,
     prefix: String,
     timeout: Duration,
@@ -74,12 +97,29 @@ impl RedisStoreBuilder {
 
     /// Trusts these authorities, in PEM, in place of the system's.
     pub fn ca_certificates(self, pem: impl Into<Vec<u8>>) -> Self {
-        Self { ca_certificates: Some(pem.into()), ..self }
+        Self { ca_certificates: Some(Pem::Bytes(pem.into())), ..self }
+    }
+
+    /// As [`ca_certificates`](Self::ca_certificates), from a file that is read for each connection.
+    pub fn ca_certificates_file(self, path: impl Into<PathBuf>) -> Self {
+        Self { ca_certificates: Some(Pem::File(path.into())), ..self }
     }
 
     /// Shows this certificate chain to the servers. It and its key are in PEM.
     pub fn client_certificate(self, chain: impl Into<Vec<u8>>, key: impl Into<Vec<u8>>) -> Self {
-        Self { client_certificate: Some(Identity { chain: chain.into(), key: key.into() }), ..self }
+        let identity = Identity { chain: Pem::Bytes(chain.into()), key: Pem::Bytes(key.into()) };
+        Self { client_certificate: Some(identity), ..self }
+    }
+
+    /// As [`client_certificate`](Self::client_certificate), from files that are read for each
+    /// connection, so that a renewed certificate is used.
+    pub fn client_certificate_files(
+        self,
+        chain: impl Into<PathBuf>,
+        key: impl Into<PathBuf>,
+    ) -> Self {
+        let identity = Identity { chain: Pem::File(chain.into()), key: Pem::File(key.into()) };
+        Self { client_certificate: Some(identity), ..self }
     }
 
     /// What every key's name begins with, `weir` by default.
@@ -111,10 +151,13 @@ impl RedisStoreBuilder {
     /// The store, or the setting that cannot work. It needs no runtime and does not connect.
     pub fn build(self) -> Result<RedisStore, BuildError> {
         let infos = self.urls.iter().map(|url| parse(url)).collect::<Result<Vec<_>, _>>()?;
-        let (secure, login) = (is_secure(&self.urls[0]), infos[0].redis_settings().clone());
+        let seeds: Vec<_> = infos.iter().map(|info| info.addr().clone()).collect();
+        let login = infos[0].redis_settings().clone();
+        let secure = is_secure(&self.urls[0]);
         self.check(secure)?;
-        let (authorities, identity) = (self.ca_certificates.as_deref(), &self.client_certificate);
-        let tls = secure.then(|| tls_connector(authorities, identity.as_ref())).transpose()?;
+        let hosts = seeds.iter().filter_map(host_of).map(String::from).collect();
+        let tls = secure.then(|| Tls::new(self.ca_certificates, self.client_certificate, hosts));
+        let tls = tls.transpose()?;
 
         let mut sentinel_login = RedisConnectionInfo::default();
         if let Some(username) = &self.sentinel_username {
@@ -127,26 +170,25 @@ impl RedisStoreBuilder {
             primary,
             connector: Connector::new(tls.clone(), sentinel_login, self.timeout),
         });
-        let seeds =
-            Seeds { addresses: infos.iter().map(|info| info.addr().clone()).collect(), sentinel };
-        let setup = Setup {
+        let config = Config {
             seeds,
+            sentinel,
             connector: Connector::new(tls, login, self.timeout),
             layout: Layout::new(&self.prefix)?,
             timeout: self.timeout,
             max_pending: self.max_pending,
-            roll: Roll::default(),
+            registry: Registry::new(),
         };
-        Ok(RedisStore::around(setup, self.on_outage, self.instances))
+        Ok(RedisStore::with_config(config, self.on_outage, self.instances))
     }
 
     fn check(&self, secure: bool) -> Result<(), BuildError> {
         let needs_tls = "it needs a URL that begins with rediss://";
         let needs_sentinel = "it needs `sentinel`, the name of the primary";
-        let (no_sentinel, no_password) =
-            (self.sentinel.is_none(), self.sentinel_password.is_none());
+        let no_sentinel = self.sentinel.is_none();
+        let no_password = self.sentinel_password.is_none();
         let mixed = self.urls.iter().any(|url| is_secure(url) != secure);
-        let bad_timeout = self.timeout.is_zero() || self.timeout > LONGEST_TIMEOUT;
+        let bad_timeout = self.timeout.is_zero() || self.timeout > MAX_TIMEOUT;
         let mistakes = [
             (mixed, "url", "either all URLs use TLS or none"),
             (!secure && self.ca_certificates.is_some(), "ca_certificates", needs_tls),
@@ -185,11 +227,18 @@ fn parse(url: &str) -> Result<ConnectionInfo, BuildError> {
     if rest.ends_with("#insecure") {
         return Err(fail("certificates are always checked: give yours to `ca_certificates`"));
     }
-    // TLS is not left to the redis crate, which cannot be told whose cryptography to use.
+    // TLS is ours to do, so the redis crate is shown a plain URL.
     let scheme = if is_secure(url) { "redis" } else { scheme };
-    format!("{scheme}://{rest}").parse().map_err(|_| {
+    let info: Option<ConnectionInfo> = format!("{scheme}://{rest}").parse().ok();
+    // Errors name the host, so `host,password=secret` must not pass for one.
+    let is_host = |host: &str| host.chars().all(|it| it.is_alphanumeric() || ".-_:".contains(it));
+    info.filter(|info| host_of(info.addr()).is_none_or(is_host)).ok_or_else(|| {
         fail("it is not of the form redis://user:password@host:6379/0, with a host to connect to")
     })
+}
+
+fn host_of(address: &ConnectionAddr) -> Option<&str> {
+    if let ConnectionAddr::Tcp(host, _) = address { Some(host) } else { None }
 }
 
 impl fmt::Debug for RedisStoreBuilder {

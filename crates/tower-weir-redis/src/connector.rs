@@ -1,154 +1,124 @@
 //! Opening a connection and logging in.
 
-use std::error::Error;
 use std::fmt::Display;
-use std::sync::Arc;
+use std::io;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use redis::aio::MultiplexedConnection;
 use redis::{AsyncConnectionConfig, Cmd, ConnectionAddr, RedisConnectionInfo, Value};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use rustls::{ClientConfig, RootCertStore};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
-use tower_weir_core::BuildError;
 
-pub(crate) type Failure = Box<dyn Error + Send + Sync>;
+use crate::tls::Tls;
+
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 pub(crate) const CLOSED: &str = "the connection was closed";
 
+/// Connecting takes up to this many round trips: DNS, TCP, TLS and the login.
+const ROUND_TRIPS_TO_CONNECT: u32 = 6;
+const MIN_CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// A longer timeout for requests overrides this.
+const MAX_CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
 pub(crate) struct Connector {
-    tls: Option<TlsConnector>,
+    tls: Option<Tls>,
     login: RedisConnectionInfo,
-    /// How long connecting may take, which is several round trips.
-    pub(crate) patience: Duration,
+    /// How long connecting may take.
+    pub(crate) timeout: Duration,
 }
 
-/// A connection, which works only while its driver is polled.
-pub(crate) struct Link {
-    pub(crate) connection: MultiplexedConnection,
-    pub(crate) driver: BoxFuture<'static, ()>,
-}
-
-/// A certificate chain and its key, in PEM.
-#[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Identity {
-    pub(crate) chain: Vec<u8>,
-    pub(crate) key: Vec<u8>,
+pub(crate) struct Connection {
+    pub(crate) commands: MultiplexedConnection,
+    /// Reads and writes the socket while it is polled, and ends when that closes.
+    pub(crate) io: BoxFuture<'static, ()>,
 }
 
 impl Connector {
     pub(crate) fn new(
-        tls: Option<TlsConnector>,
+        tls: Option<Tls>,
         login: RedisConnectionInfo,
-        timeout: Duration,
+        request_timeout: Duration,
     ) -> Self {
-        let patience =
-            (timeout * 6).clamp(Duration::from_secs(1), timeout.max(Duration::from_secs(3)));
-        Self { tls, login: login.set_skip_set_lib_name(), patience }
+        let timeout = (request_timeout * ROUND_TRIPS_TO_CONNECT)
+            .clamp(MIN_CONNECT_TIMEOUT, MAX_CONNECT_TIMEOUT.max(request_timeout));
+        Self { tls, login: login.set_skip_set_lib_name(), timeout }
     }
 
-    pub(crate) async fn connect(&self, address: &ConnectionAddr) -> Result<Link, Failure> {
-        within(self.patience, self.open(address)).await
+    pub(crate) async fn connect(&self, address: &ConnectionAddr) -> Result<Connection, BoxError> {
+        within(self.timeout, self.open(address)).await
     }
 
-    async fn open(&self, address: &ConnectionAddr) -> Result<Link, Failure> {
-        let (host, port) = match address {
-            ConnectionAddr::Tcp(host, port) => (host.as_str(), *port),
-            #[cfg(unix)]
-            ConnectionAddr::Unix(path) => {
-                return self.log_in(tokio::net::UnixStream::connect(path).await?).await;
+    async fn open(&self, address: &ConnectionAddr) -> Result<Connection, BoxError> {
+        match (address, &self.tls) {
+            (ConnectionAddr::Tcp(host, port), Some(tls)) => {
+                self.log_in(tls.connect(host, *port).await?).await
             }
-            _ => return Err("this kind of address is not supported".into()),
-        };
-        let stream = TcpStream::connect((host, port)).await?;
-        stream.set_nodelay(true)?;
-        let Some(tls) = &self.tls else { return self.log_in(stream).await };
-        self.log_in(tls.connect(ServerName::try_from(host.to_owned())?, stream).await?).await
+            (ConnectionAddr::Tcp(host, port), None) => {
+                self.log_in(connect_tcp(host, *port).await?).await
+            }
+            #[cfg(unix)]
+            (ConnectionAddr::Unix(path), _) => {
+                self.log_in(tokio::net::UnixStream::connect(path).await?).await
+            }
+            _ => Err("this kind of address is not supported".into()),
+        }
     }
 
     async fn log_in(
         &self,
         stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    ) -> Result<Link, Failure> {
+    ) -> Result<Connection, BoxError> {
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let (connection, driver) =
+        let (commands, io) =
             MultiplexedConnection::new_with_config(&self.login, stream, config).await?;
-        Ok(Link { connection, driver: Box::pin(driver) })
+        Ok(Connection { commands, io: Box::pin(io) })
     }
 
-    /// Words a failure for logs and alerts. A server may quote the password in its error.
-    pub(crate) fn describe(&self, address: &ConnectionAddr, failure: impl Display) -> String {
-        let failure = failure.to_string();
+    /// Words an error for logs and alerts, without the password.
+    pub(crate) fn describe(&self, address: &ConnectionAddr, error: impl Display) -> String {
+        let error = error.to_string();
+        // A server that does not know a command quotes its arguments, and may cut them short.
+        let error = error.split(", with args beginning with").next().unwrap_or_default();
         match self.login.password().filter(|password| !password.is_empty()) {
-            Some(password) => format!("{address}: {}", failure.replace(password, "***")),
-            None => format!("{address}: {failure}"),
+            Some(password) => format!("{address}: {}", error.replace(password, "***")),
+            None => format!("{address}: {error}"),
         }
     }
 }
 
-impl Link {
+impl Connection {
     /// The reply, which may be the server's error.
-    pub(crate) async fn call(&mut self, call: &Cmd, timeout: Duration) -> Result<Value, Failure> {
+    pub(crate) async fn call(
+        &mut self,
+        command: &Cmd,
+        timeout: Duration,
+    ) -> Result<Value, BoxError> {
         let reply = async {
             tokio::select! {
                 biased;
-                reply = self.connection.send_packed_command(call) => Ok(reply?),
-                () = &mut self.driver => Err(CLOSED.into()),
+                reply = self.commands.send_packed_command(command) => Ok(reply?),
+                () = &mut self.io => Err(CLOSED.into()),
             }
         };
         within(timeout, reply).await
     }
 }
 
+pub(crate) async fn connect_tcp(host: &str, port: u16) -> io::Result<TcpStream> {
+    let stream = TcpStream::connect((host, port)).await?;
+    stream.set_nodelay(true)?;
+    Ok(stream)
+}
+
 async fn within<T>(
     timeout: Duration,
-    work: impl Future<Output = Result<T, Failure>>,
-) -> Result<T, Failure> {
-    tokio::time::timeout(timeout, work).await.map_err(|_| silence(timeout))?
+    work: impl Future<Output = Result<T, BoxError>>,
+) -> Result<T, BoxError> {
+    tokio::time::timeout(timeout, work).await.map_err(|_| timed_out(timeout))?
 }
 
-pub(crate) fn silence(timeout: Duration) -> String {
-    format!("no answer within {timeout:?}")
-}
-
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds without aws-lc")]
-pub(crate) fn tls_connector(
-    authorities: Option<&[u8]>,
-    identity: Option<&Identity>,
-) -> Result<TlsConnector, BuildError> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match authorities {
-        Some(pem) => certificates("ca_certificates", pem)?,
-        None => rustls_native_certs::load_native_certs().certs,
-    });
-    if roots.is_empty() {
-        let problem = "no usable authority was given, or found on this system";
-        return Err(BuildError::new("ca_certificates", problem));
-    }
-    let config =
-        ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-            .with_safe_default_protocol_versions()
-            .expect("ring supports the default versions of TLS")
-            .with_root_certificates(roots);
-    let Some(Identity { chain, key }) = identity else {
-        return Ok(Arc::new(config.with_no_client_auth()).into());
-    };
-    let fail = |problem: String| BuildError::new("client_certificate", problem);
-    let key = PrivateKeyDer::from_pem_slice(key);
-    let key = key.map_err(|_| fail("the key is not an unencrypted private key in PEM".into()))?;
-    let config = config.with_client_auth_cert(certificates("client_certificate", chain)?, key);
-    Ok(Arc::new(config.map_err(|error| fail(error.to_string()))?).into())
-}
-
-fn certificates(
-    setting: &'static str,
-    pem: &[u8],
-) -> Result<Vec<CertificateDer<'static>>, BuildError> {
-    let read: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
-    let found = read.ok().filter(|certificates| !certificates.is_empty());
-    found.ok_or_else(|| BuildError::new(setting, "it holds no certificate in PEM"))
+pub(crate) fn timed_out(timeout: Duration) -> BoxError {
+    format!("no answer within {timeout:?}").into()
 }

@@ -3,19 +3,21 @@
 use tower_weir_core::BuildError;
 
 const VERSION: &str = "v1";
+const CLUSTER_SLOTS: u16 = 16_384;
 
 /// One of the 256 hash tags. A Cluster runs one call on many keys only if they share a tag, so
 /// there are few enough for requests to meet in one, and enough to spread over the nodes.
-pub(crate) type Group = u8;
-pub(crate) const GROUPS: usize = 256;
+pub(crate) type HashTag = u8;
+pub(crate) const HASH_TAGS: usize = 256;
 
-pub(crate) fn group_of(key: u64) -> Group {
+/// The hash tag of a key's digest.
+pub(crate) fn hash_tag_of(key: u64) -> HashTag {
     key.to_be_bytes()[0]
 }
 
-/// The Cluster slot of a group's keys.
-pub(crate) fn slot_of(group: Group) -> u16 {
-    crc16::State::<crc16::XMODEM>::calculate(&hex(group)) % 16_384
+/// The Cluster slot of the keys with a hash tag.
+pub(crate) fn slot_of(hash_tag: HashTag) -> u16 {
+    crc16::State::<crc16::XMODEM>::calculate(&hex(hash_tag)) % CLUSTER_SLOTS
 }
 
 #[derive(Debug)]
@@ -34,24 +36,19 @@ impl Layout {
         Ok(Self { start: format!("{prefix}{colon}{VERSION}:") })
     }
 
-    /// `weir:v1:{3f}:per-user:3f0c1d2e3a4b5c6d`
+    /// Appends the name of a rate limit's key: `weir:v1:{3f}:per-user:3f0c1d2e3a4b5c6d`.
     pub(crate) fn write_count_key(&self, name: &mut Vec<u8>, rule: &str, key: u64) {
         let digits = key.to_be_bytes().map(hex);
-        let (start, rule) = (self.start.as_bytes(), rule.as_bytes());
-        for piece in [start, b"{", &digits[0], b"}:", rule, b":", digits.as_flattened()] {
+        let start = self.start.as_bytes();
+        for piece in [start, b"{", &digits[0], b"}:", rule.as_bytes(), b":", digits.as_flattened()]
+        {
             name.extend_from_slice(piece);
         }
     }
 
-    /// `weir:v1:{0f}:per-user:instances`
-    pub(crate) fn census_key(&self, rule: &str) -> (Group, String) {
-        let group = rule.bytes().fold(0, Group::wrapping_add);
-        (group, format!("{}{{{group:02x}}}:{rule}:instances", self.start))
-    }
-
-    /// `weir:v1:{00}:probe`
-    pub(crate) fn probe_key(&self, group: Group) -> String {
-        format!("{}{{{group:02x}}}:probe", self.start)
+    /// The name of any other key: `weir:v1:{3f}:NAME`.
+    pub(crate) fn key(&self, hash_tag: HashTag, name: impl std::fmt::Display) -> String {
+        format!("{}{{{hash_tag:02x}}}:{name}", self.start)
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tower_weir_core::BuildError;
 
+use crate::builder::Config;
 use crate::client::Client;
-use crate::hub::Setup;
 use crate::{OnOutage, RedisStoreBuilder, Sharing};
 
 /// A Redis or Valkey in which rate limits are shared. Clones use the same connections.
@@ -42,8 +42,8 @@ impl RedisStore {
         RedisStoreBuilder::new(url.into())
     }
 
-    pub(crate) fn around(setup: Setup, on_outage: OnOutage, instances: u64) -> Self {
-        Self { client: Arc::new(Client::new(setup)), on_outage, instances }
+    pub(crate) fn with_config(config: Config, on_outage: OnOutage, instances: u64) -> Self {
+        Self { client: Arc::new(Client::new(config)), on_outage, instances }
     }
 
     /// Redis decides each request. This is what `&store` stands for.
@@ -51,7 +51,7 @@ impl RedisStore {
         Sharing::exact(self.client.clone(), self.instances).on_outage(self.on_outage)
     }
 
-    /// Each instance pays for a small batch ahead, and decides from that.
+    /// Each instance prefetches a few tokens, and decides from those.
     pub fn leased(&self) -> Sharing {
         self.exact().leased()
     }
@@ -60,19 +60,18 @@ impl RedisStore {
     /// Outside a tokio runtime it does so on a thread of its own.
     pub fn start(&self) {
         // If no thread can be had, the first request tries again.
-        _ = self.client.hub_to_wait_for();
+        _ = self.client.router_to_wait_for();
     }
 
     /// Starts, and waits until every primary has answered or one has failed. After a failure the
     /// store goes on trying, so an app may log the error and serve.
     pub async fn connect(&self) -> io::Result<()> {
         loop {
-            let hub = self.client.hub_to_wait_for()?;
-            if let Some(cause) = hub.trouble() {
+            let router = self.client.router_to_wait_for()?;
+            if let Some(cause) = router.outage() {
                 return Err(io::Error::other(cause));
             }
-            let routes = hub.routes.load_full();
-            if routes.is_some_and(|it| it.nodes.iter().all(|node| node.connection().is_some())) {
+            if router.is_connected() {
                 return Ok(());
             }
             tokio::time::sleep(Duration::from_millis(2)).await;

@@ -68,10 +68,15 @@ impl RedisServer {
         query(&self.url(), command).unwrap_or_else(|error| panic!("{command}: {error}"))
     }
 
-    /// How often it has been asked to run a cached script.
+    /// How often it has been asked to run a script.
     pub fn script_calls(&self) -> u64 {
+        self.calls("evalsha") + self.calls("eval")
+    }
+
+    /// How often it has run a command, given in lower case, from a script or not.
+    pub fn calls(&self, command: &str) -> u64 {
         let statistics: String = self.query("INFO commandstats");
-        let calls = statistics.split("cmdstat_evalsha:calls=").nth(1);
+        let calls = statistics.split(&format!("cmdstat_{command}:calls=")).nth(1);
         calls.and_then(|calls| calls.split(',').next()?.parse().ok()).unwrap_or(0)
     }
 

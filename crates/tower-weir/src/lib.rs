@@ -85,4 +85,4 @@ pub use self::rate_limit::{
 };
 #[cfg(feature = "redis")]
 #[doc(no_inline)]
-pub use self::redis::{OnOutage, RedisStore};
+pub use self::redis::{MemoryStore, OnOutage, RedisStore};

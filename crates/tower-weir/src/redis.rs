@@ -11,4 +11,4 @@
 //! # Ok::<(), tower_weir::BuildError>(())
 //! ```
 
-pub use tower_weir_redis::{OnOutage, RedisStore, RedisStoreBuilder, Sharing};
+pub use tower_weir_redis::{MemoryStore, OnOutage, RedisStore, RedisStoreBuilder, Sharing};

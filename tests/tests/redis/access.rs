@@ -23,8 +23,8 @@ async fn the_documented_acl_is_enough() {
     let server = RedisServer::start(&format!("user weir on >p@ss/word {rights}"));
     let url = format!("redis://weir:p%40ss%2Fword@127.0.0.1:{}", server.port());
     assert!(works(patient(format!("{url}/3"))).await);
-    let _layers = instances::<1>(&patient(url), |it| per_user(quota(5)).shared(it, "api")).await;
-    counted(&server, 1).await;
+    let layers = instances::<1>(&patient(url), |it| per_user(quota(5)).shared(it, "api")).await;
+    counted(&server, &layers).await;
     assert_eq!(server.query::<Vec<redis::Value>>("ACL LOG"), []);
 }
 
@@ -107,6 +107,10 @@ fn a_bad_setting_is_named_and_no_url_is_quoted() {
         (at("http://:hunter2@127.0.0.1"), "url", "of the form"),
         (at("redis://:hunter2@127.0.0.1/main"), "url", "of the form"),
         (at("redis://me:123#hunter2@127.0.0.1"), "url", "%23"),
+        (at("redis://cache.example,password=hunter2,ssl=True"), "url", "of the form"),
+        (at("redis://cache.example:6380,password=hunter2"), "url", "of the form"),
+        (at("redis://:hunter2/x@127.0.0.1"), "url", "%2F"),
+        (at("redis://me:hunter2"), "url", "of the form"),
         (at("rediss://127.0.0.1#insecure"), "url", "always checked"),
         (plain().url("rediss://127.0.0.1"), "url", "TLS"),
         (at("rediss://127.0.0.1").ca_certificates("ca.pem"), "ca_certificates", "PEM"),

@@ -33,28 +33,42 @@ async fn two_limits_hold_on_keys_that_spread_over_the_nodes() {
 }
 
 #[tokio::test]
-async fn a_slot_that_moves_takes_its_counts_along() {
+async fn a_migrating_slot_is_followed_and_takes_its_counts_along() {
     let (nodes, layers) = cluster().await;
-    assert_eq!(admitted(&layers, "ann", 2).await, 4);
-    let holder =
-        nodes.iter().position(|node| !node.query::<Vec<String>>(COUNTS).is_empty()).unwrap();
-    let (from, to) = (&nodes[holder], &nodes[(holder + 1) % 3]);
-    let key = from.query::<Vec<String>>(COUNTS).remove(0);
-    let slot: u16 = from.query(&format!("CLUSTER KEYSLOT {key}"));
+    let events = store_events(&layers[0]);
+    // Enough users that each slot has several, whose keys then meet in one call.
+    let users = 0..1_000;
+    assert_eq!(admissions(&layers, users.clone(), 1).await, [2; 1_000]);
+    let [from, to, _] = &nodes;
+    let slots = from.query::<Vec<String>>(COUNTS).into_iter();
+    let slots = slots.map(|key| from.query::<u16>(&format!("CLUSTER KEYSLOT {key}")));
+    let slots: std::collections::BTreeSet<_> = slots.take(12).collect();
     let [from_id, to_id] = [from, to].map(|node| node.query::<String>("CLUSTER MYID"));
+    let migrate = |slot, most| {
+        for key in from.query::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} {most}")) {
+            from.query::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 9000", to.port()));
+        }
+    };
 
-    to.query::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {from_id}"));
-    from.query::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}"));
-    for key in from.query::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 100")) {
-        from.query::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 9000", to.port()));
+    for slot in &slots {
+        to.query::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {from_id}"));
+        from.query::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {to_id}"));
+        migrate(slot, 2);
     }
-    let finish = async {
-        tokio::time::sleep(millis(100)).await;
+    let lookups = || nodes.each_ref().map(|node| node.calls("cluster|slots"));
+    let before = lookups();
+    assert_eq!(admissions(&layers, users.clone(), 2).await, [4; 1_000]);
+    assert!(to.calls("asking") > 0);
+    assert_eq!(lookups(), before, "ASK is no reason to look the routes up");
+
+    for slot in &slots {
+        migrate(slot, 100);
         for node in [to, from] {
             node.query::<()>(&format!("CLUSTER SETSLOT {slot} NODE {to_id}"));
         }
-    };
-    assert_eq!(tokio::join!(admitted(&layers, "ann", 10), finish).0, 6);
+    }
+    assert_eq!(admissions(&layers, users, 3).await, [4; 1_000]);
+    assert_eq!(events(), [""; 0]);
 }
 
 #[tokio::test]

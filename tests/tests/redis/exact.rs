@@ -73,18 +73,18 @@ async fn requests_that_arrive_together_share_a_call_and_an_exhausted_key_makes_n
         |store| per_user(quota(100)).clock(Clock::from_fn(|| millis(0))).shared(store, "api");
     let layers = instances::<1>(&patient(server.url()), layer).await;
     assert_eq!(admitted(&layers, "ann", 500).await, 100);
-    let calls = server.script_calls();
+    let calls = limit_calls(&server);
     assert!(calls <= 10, "{calls} calls");
 
     for _ in 0..100 {
         assert_eq!(status(&layers[0], "ann").await, StatusCode::TOO_MANY_REQUESTS);
     }
-    assert_eq!(server.script_calls(), calls);
+    assert_eq!(limit_calls(&server), calls);
 
     let users: Vec<_> = (0..500).map(|user| user.to_string()).collect();
     let statuses = join_all(users.iter().map(|user| status(&layers[0], user))).await;
     assert!(statuses.iter().all(StatusCode::is_success));
-    assert!(server.script_calls() <= calls + 10);
+    assert!(limit_calls(&server) <= calls + 10);
 }
 
 #[tokio::test]

@@ -187,7 +187,7 @@ async fn new_limits_and_a_replacement_keep_the_count() {
         RateLimitLayer::builder(quota(18)).shared(&store, "api").replacing(&layers[0].handle());
     let next = [next.build().unwrap()];
     assert_eq!(admitted(&next, "", 20).await, 3);
-    counted(&server, 1).await;
+    counted(&server, &next).await;
 }
 
 #[tokio::test]

@@ -31,11 +31,11 @@ async fn a_busy_key_makes_under_one_call_in_a_hundred_requests() {
     for _ in 0..10_000 {
         assert!(status(&layers[0], "ann").await.is_success());
     }
-    assert!(server.script_calls() < 100, "{} calls", server.script_calls());
+    assert!(limit_calls(&server) < 100, "{} calls", limit_calls(&server));
 }
 
 #[tokio::test]
-async fn a_quiet_key_leases_nothing_and_an_unused_batch_goes_back() {
+async fn a_quiet_key_leases_nothing_and_unused_tokens_go_back() {
     let server = RedisServer::start("");
     let (clock, pass) = hand_clock();
     let layer = |store| leased(per_user(quota(10_000)).clock(clock.clone()), &store);
@@ -48,7 +48,7 @@ async fn a_quiet_key_leases_nothing_and_an_unused_batch_goes_back() {
 }
 
 #[tokio::test]
-async fn a_layer_that_is_dropped_or_changed_gives_its_batches_back() {
+async fn a_layer_that_is_dropped_or_changed_gives_its_leases_back() {
     let server = RedisServer::start("");
     let (store, (clock, _)) = (connected(patient(server.url())).await, hand_clock());
     let layer = || [leased(per_user(quota(10_000)).clock(clock.clone()), &store).build().unwrap()];
@@ -61,7 +61,7 @@ async fn a_layer_that_is_dropped_or_changed_gives_its_batches_back() {
     assert_eq!(remaining(&second[0], "ann").await, 8_400);
 }
 
-/// One instance is busy, one is light, and one has a rush and then goes idle with its batch.
+/// One instance is busy, one is light, and one has a rush and then goes idle with its lease.
 #[tokio::test]
 async fn uneven_load_uses_nearly_all_of_a_limit_and_no_more() {
     let server = RedisServer::start("");
@@ -69,8 +69,9 @@ async fn uneven_load_uses_nearly_all_of_a_limit_and_no_more() {
         server.query::<()>("FLUSHALL");
         let (clock, _) = hand_clock();
         let layer = |store| leased(per_user(algorithm(quota(6_000))).clock(clock.clone()), &store);
-        let [busy, light, idle] = instances(&patient(server.url()), layer).await.map(|it| [it]);
-        counted(&server, 3).await;
+        let layers = instances(&patient(server.url()), layer).await;
+        counted(&server, &layers).await;
+        let [busy, light, idle] = layers.map(|it| [it]);
         let mut total = 0;
         for round in 0..150 {
             total += admitted(&busy, user, 50).await + admitted(&light, user, 2).await;
@@ -81,7 +82,7 @@ async fn uneven_load_uses_nearly_all_of_a_limit_and_no_more() {
 }
 
 #[tokio::test]
-async fn a_batch_dies_with_its_window() {
+async fn a_lease_ends_with_its_window() {
     let server = RedisServer::start("");
     let period = millis(200);
     let limit = Limit::fixed_window(Rate::new(300, period));
@@ -90,7 +91,7 @@ async fn a_batch_dies_with_its_window() {
     let mut admitted_in = std::collections::BTreeMap::<_, usize>::new();
     let first = window();
     while window() < first + 10 {
-        // One window in two is only half used, and so ends with batches in hand.
+        // One window in two is only half used, and so ends with tokens in hand.
         let began = window();
         let is_sated = began % 2 == 0 && admitted_in.get(&began) > Some(&150);
         let count = admitted(&layers, "ann", if is_sated { 0 } else { 20 }).await;
@@ -108,14 +109,14 @@ async fn a_bucket_admits_at_most_a_tenth_of_its_burst_more() {
     let server = RedisServer::start("");
     let limit = Limit::token_bucket(Rate::per_second(2_000)).burst(600);
     let layers = instances::<3>(&patient(server.url()), |it| leased(per_user(limit), &it)).await;
-    counted(&server, 3).await;
+    counted(&server, &layers).await;
     let rushes = join_all(layers.map(async |layer| {
         let (layer, mut rushes) = ([layer], Vec::new());
         for rush in 0..120 {
             let asked = Instant::now();
             let count = admitted(&layer, "ann", 20).await;
             rushes.push((asked, Instant::now(), count));
-            // The bucket fills while the instances hold their batches.
+            // The bucket fills while the instances hold their leases.
             tokio::time::sleep(millis(if rush % 40 == 3 { 150 } else { 1 })).await;
         }
         rushes
@@ -133,7 +134,7 @@ async fn a_bucket_admits_at_most_a_tenth_of_its_burst_more() {
 }
 
 #[tokio::test]
-async fn a_refund_goes_back_into_the_batch() {
+async fn a_refund_goes_back_into_the_lease() {
     let server = RedisServer::start("");
     let (clock, pass) = hand_clock();
     let layer = || per_user(quota(10_000)).clock(clock.clone()).count_if(|_| false);
@@ -141,7 +142,7 @@ async fn a_refund_goes_back_into_the_batch() {
     for _ in 0..5_000 {
         assert!(status(&layer, "ann").await.is_success());
     }
-    assert!(server.script_calls() < 50, "{} calls", server.script_calls());
+    assert!(limit_calls(&server) < 50, "{} calls", limit_calls(&server));
     eventually("nothing is spent", async || {
         pass(Duration::from_secs(1));
         remaining(&layer, "ann").await == 10_000

@@ -87,6 +87,18 @@ async fn sharing_outlives_the_sentinels_and_a_wrong_name_is_named() {
     assert!(error.to_string().contains("no primary named \"mian\""), "{error}");
 
     group.sentinel.kill();
-    tokio::time::sleep(millis(1_500)).await;
+    // Busy instances ask the Sentinel at each heartbeat.
+    let heartbeats = || {
+        let statistics =
+            try_query::<String>(&url("data-secret", &group.primary), "INFO commandstats");
+        statistics.unwrap().lines().find(|line| line.starts_with("cmdstat_zadd")).map(String::from)
+    };
+    for _ in 0..4 {
+        let before = heartbeats();
+        eventually("a heartbeat", async || {
+            shares(&group.layers, 10).await && heartbeats() != before
+        })
+        .await;
+    }
     assert!(shares(&group.layers, 10).await);
 }

@@ -1,5 +1,6 @@
 //! Instances of an app, and ways to look at their Redis.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -94,23 +95,42 @@ pub(crate) fn store_events(layer: &RateLimitLayer) -> impl Fn() -> Vec<String> +
     move || events.lock().clone()
 }
 
-/// Waits until every instance has been told that a rule has `count` of them.
-pub(crate) async fn counted(server: &RedisServer, count: u64) {
-    eventually("the instances are counted", async || {
-        let keys: Vec<String> = server.query("KEYS *:instances");
-        keys.first().is_some_and(|key| server.query::<u64>(&format!("ZCARD {key}")) == count)
-    })
-    .await;
-    let scores = || {
-        let key = server.query::<Vec<String>>("KEYS *:instances").remove(0);
-        server.query::<std::collections::HashMap<String, f64>>(&format!(
-            "ZRANGE {key} 0 -1 WITHSCORES"
-        ))
-    };
-    // An instance asks again only when it has had its answer.
-    for _ in 0..2 {
-        let before = scores();
-        eventually("each asks again", async || scores().iter().all(|(id, at)| before[id] < *at))
-            .await;
+/// When each instance last reported, in each group of instances with the same rules.
+pub(crate) fn heartbeats(server: &RedisServer) -> HashMap<String, f64> {
+    let groups: Vec<String> = server.query("KEYS *:instances");
+    let members =
+        |key| server.query::<Vec<(String, f64)>>(&format!("ZRANGE {key} 0 -1 WITHSCORES"));
+    groups.iter().flat_map(members).collect()
+}
+
+/// Waits until each of these instances has been told of all the others.
+pub(crate) async fn counted(server: &RedisServer, layers: &[RateLimitLayer]) {
+    let mut before = HashMap::new();
+    // An instance reports again only when it has had its reply.
+    for _ in 0..3 {
+        eventually("each instance reports", async || {
+            // A busy instance reports more often.
+            join_all(layers.iter().map(async |layer| layer.handle().fetch("").await)).await;
+            let now = heartbeats(server);
+            now.len() == layers.len() && now.iter().all(|(id, at)| before.get(id) < Some(at))
+        })
+        .await;
+        before = heartbeats(server);
     }
+}
+
+/// The calls of the limits script: heartbeats, which each run one `ZADD`, are left out.
+pub(crate) fn limit_calls(server: &RedisServer) -> u64 {
+    loop {
+        let heartbeats = server.calls("zadd");
+        let calls = server.calls("time");
+        if server.calls("zadd") == heartbeats {
+            return calls - heartbeats;
+        }
+    }
+}
+
+pub(crate) async fn until_known(layers: &[RateLimitLayer], up: bool) {
+    let knows = |layer: &RateLimitLayer| layer.handle().stats().now.store_up == Some(up);
+    eventually("all know the store's health", async || layers.iter().all(knows)).await;
 }

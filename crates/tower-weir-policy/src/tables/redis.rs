@@ -1,7 +1,5 @@
 //! `[redis]`.
 
-use std::fs;
-
 use tower_weir_config::{FilePath, Located, PolicyError, Redis, Secret, SourceFile};
 use tower_weir_rate::shared::Sharing;
 use tower_weir_redis::{RedisStore, RedisStoreBuilder};
@@ -45,12 +43,7 @@ impl PartialEq for Store {
 }
 
 fn settings(table: &Located<Redis>, source: &SourceFile) -> Result<RedisStoreBuilder, PolicyError> {
-    let read = |key, path: &Option<FilePath>| {
-        let read = path.as_ref().map(|path| source.resolve(path)).map(|path| {
-            fs::read(&path).map_err(|error| format!("{} cannot be read: {error}", path.display()))
-        });
-        read.transpose().map_err(|problem| source.error_in(table, key, problem))
-    };
+    let path = |path: &Option<FilePath>| path.as_ref().map(|path| source.resolve(path));
     let mut urls = table.url.iter().map(Secret::expose);
     let first = RedisStore::builder(urls.next().unwrap_or_default());
     let builder = given!(
@@ -58,18 +51,15 @@ fn settings(table: &Located<Redis>, source: &SourceFile) -> Result<RedisStoreBui
         sentinel: table.sentinel.as_ref(),
         sentinel_username: table.sentinel_username.as_ref(),
         sentinel_password: table.sentinel_password.as_ref().map(Secret::expose),
-        ca_certificates: read("ca_certificates", &table.ca_certificates)?,
+        ca_certificates_file: path(&table.ca_certificates),
         prefix: table.prefix.as_ref(),
         timeout: table.timeout.map(|timeout| timeout.0),
         max_pending: table.max_pending,
         on_outage: table.on_outage.map(super::settings::on_outage),
         instances: table.instances.map(u64::from),
     );
-    match (
-        read("client_certificate", &table.client_certificate)?,
-        read("client_key", &table.client_key)?,
-    ) {
-        (Some(chain), Some(key)) => Ok(builder.client_certificate(chain, key)),
+    match (path(&table.client_certificate), path(&table.client_key)) {
+        (Some(chain), Some(key)) => Ok(builder.client_certificate_files(chain, key)),
         (None, None) => Ok(builder),
         (Some(_), None) => {
             Err(source.error_in(table, "client_certificate", "it needs `client_key`"))

@@ -125,6 +125,7 @@ impl Gcra {
     }
 
     /// The emission interval, the greatest backlog and the cap on the tolerance, in ticks.
+    #[cfg(feature = "shared")]
     pub(crate) fn measurements(&self) -> (f64, Ticks, Ticks) {
         (self.exact_interval(), self.max_backlog, self.max_tolerance)
     }

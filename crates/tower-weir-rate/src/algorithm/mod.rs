@@ -183,7 +183,7 @@ impl Deref for AnyArithmetic {
 
 /// Sixteenths of a nanosecond, so that an interval is a whole number even at millions a second.
 type Ticks = u64;
-const TICKS_PER_NANO: u64 = 16;
+pub(crate) const TICKS_PER_NANO: u64 = 16;
 
 #[inline]
 fn ticks(time: Nanos) -> Ticks {

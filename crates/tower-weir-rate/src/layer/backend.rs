@@ -1,18 +1,21 @@
 //! Where a plan keeps its counts: in this process, or in a store that instances share.
 
 use std::hash::Hash;
+#[cfg(feature = "shared")]
 use std::sync::Arc;
 
 use tower_weir_core::key::KeyId;
 use tower_weir_core::{BuildError, Nanos, Refusal, Reporter};
 
 use crate::limiter::{Acquire, Decision, Limiter, Receipt};
+#[cfg(feature = "shared")]
 use crate::shared::SharedLimiter;
 use crate::{Limits, Standing, Usage};
 
 /// A [`KeyId`] given to a shared backend holds the store's digest of the key.
 pub(super) enum Backend {
     Local(Limiter),
+    #[cfg(feature = "shared")]
     Shared(Arc<SharedLimiter>),
 }
 
@@ -22,6 +25,7 @@ impl Backend {
         match self {
             Self::Local(limiter) if limiter.has_keys() => KeyId::of(value),
             Self::Local(_) => KeyId::EVERYONE,
+            #[cfg(feature = "shared")]
             Self::Shared(shared) => KeyId::from_bits(shared.key_of(value)),
         }
     }
@@ -29,13 +33,15 @@ impl Backend {
     pub(super) fn activate(&self) {
         match self {
             Self::Local(limiter) => limiter.activate(),
-            Self::Shared(_) => {}
+            #[cfg(feature = "shared")]
+            Self::Shared(shared) => shared.activate(),
         }
     }
 
     pub(super) fn limits(&self) -> Limits {
         match self {
             Self::Local(limiter) => limiter.limits(),
+            #[cfg(feature = "shared")]
             Self::Shared(shared) => shared.limits(),
         }
     }
@@ -44,6 +50,7 @@ impl Backend {
         limits.check()?;
         match self {
             Self::Local(limiter) => limiter.set_limits(limits),
+            #[cfg(feature = "shared")]
             Self::Shared(shared) => shared.set_limits(&limits)?,
         }
         Ok(())
@@ -54,17 +61,17 @@ impl Backend {
     pub(super) fn check_own_limits(&self, limits: &Limits) -> Result<(), BuildError> {
         match self {
             Self::Local(_) => limits.check(),
-            Self::Shared(_) => {
-                Err(BuildError::new("limit_from", "a shared limit is the same for every key"))
-            }
+            #[cfg(feature = "shared")]
+            Self::Shared(shared) => limits.check().and_then(|()| shared.check(limits)),
         }
     }
 
     /// The limits that the key's last request brought, if any.
-    pub(super) fn own_limits(&self, key: KeyId) -> Option<Limits> {
+    pub(super) async fn own_limits(&self, key: KeyId) -> Option<Limits> {
         match self {
             Self::Local(limiter) => limiter.own_limits(key),
-            Self::Shared(_) => None,
+            #[cfg(feature = "shared")]
+            Self::Shared(shared) => shared.own_limits(key.to_bits()).await,
         }
     }
 
@@ -85,11 +92,8 @@ impl Backend {
                 }
                 decision.verdict().await
             }
-            Self::Shared(shared) => {
-                let Acquire { key, cost, max_wait, limits: _ } = request;
-                let no_request = http::Request::new(());
-                shared.take(key.to_bits(), cost, max_wait, &(&no_request).into()).verdict().await
-            }
+            #[cfg(feature = "shared")]
+            Self::Shared(shared) => shared.acquire(request, || None).wait().await,
         }
     }
 
@@ -98,7 +102,8 @@ impl Backend {
     pub(super) fn wait_for(&self, request: Acquire<'_>) -> Option<Nanos> {
         match self {
             Self::Local(limiter) => limiter.wait_for(request),
-            Self::Shared(shared) => shared.wait_for(request.key.to_bits(), request.cost),
+            #[cfg(feature = "shared")]
+            Self::Shared(shared) => shared.wait_for(request),
         }
     }
 
@@ -106,6 +111,7 @@ impl Backend {
     pub(super) fn charge(&self, key: KeyId, cost: u64) {
         match self {
             Self::Local(limiter) => limiter.charge(key, cost),
+            #[cfg(feature = "shared")]
             Self::Shared(shared) => shared.charge(key.to_bits(), cost),
         }
     }
@@ -114,6 +120,7 @@ impl Backend {
     pub(super) fn settle(&self, key: KeyId, receipt: Receipt, cost: u64) {
         match self {
             Self::Local(limiter) => limiter.settle(key, receipt, cost),
+            #[cfg(feature = "shared")]
             Self::Shared(shared) => shared.settle(key.to_bits(), receipt, cost),
         }
     }
@@ -122,6 +129,7 @@ impl Backend {
     pub(super) fn reset(&self, key: KeyId) {
         match self {
             Self::Local(limiter) => limiter.reset(key),
+            #[cfg(feature = "shared")]
             Self::Shared(shared) => shared.reset(key.to_bits()),
         }
     }
@@ -130,7 +138,8 @@ impl Backend {
     pub(super) fn standing(&self, key: KeyId) -> (Standing, Limits) {
         match self {
             Self::Local(limiter) => limiter.standing(key),
-            Self::Shared(shared) => (shared.standing(key.to_bits()), shared.limits()),
+            #[cfg(feature = "shared")]
+            Self::Shared(shared) => shared.standing(key.to_bits()),
         }
     }
 
@@ -138,6 +147,7 @@ impl Backend {
     pub(super) async fn fetch(&self, key: KeyId) -> Option<Standing> {
         match self {
             Self::Local(limiter) => Some(limiter.standing(key).0),
+            #[cfg(feature = "shared")]
             Self::Shared(shared) => shared.fetch(key.to_bits()).await,
         }
     }
@@ -147,7 +157,8 @@ impl Backend {
     pub(super) async fn usage(&self, key: KeyId, limits: Option<&Limits>) -> Option<Vec<Usage>> {
         match self {
             Self::Local(limiter) => Some(limiter.usage(key, limits)),
-            Self::Shared(shared) => shared.usage(key.to_bits()).await,
+            #[cfg(feature = "shared")]
+            Self::Shared(shared) => shared.usage(key.to_bits(), limits).await,
         }
     }
 
@@ -155,6 +166,7 @@ impl Backend {
     pub(super) fn keys(&self) -> Option<u64> {
         match self {
             Self::Local(limiter) => limiter.keys(),
+            #[cfg(feature = "shared")]
             Self::Shared(shared) => shared.keys(),
         }
     }
@@ -162,15 +174,30 @@ impl Backend {
     pub(super) fn waiting(&self) -> u64 {
         match self {
             Self::Local(limiter) => limiter.waiting(),
+            #[cfg(feature = "shared")]
             Self::Shared(shared) => shared.waiting(),
         }
     }
 
     pub(super) fn as_local(&self) -> Option<&Limiter> {
-        if let Self::Local(limiter) = self { Some(limiter) } else { None }
+        match self {
+            Self::Local(limiter) => Some(limiter),
+            #[cfg(feature = "shared")]
+            Self::Shared(_) => None,
+        }
     }
 
-    pub(super) fn as_shared(&self) -> Option<&Arc<SharedLimiter>> {
+    /// Whether its store is up, if it has one.
+    pub(super) fn is_store_up(&self) -> Option<bool> {
+        match self {
+            Self::Local(_) => None,
+            #[cfg(feature = "shared")]
+            Self::Shared(shared) => Some(shared.is_store_up()),
+        }
+    }
+
+    #[cfg(feature = "shared")]
+    pub(super) fn as_shared(&self) -> Option<&SharedLimiter> {
         if let Self::Shared(shared) = self { Some(shared) } else { None }
     }
 }

@@ -16,7 +16,8 @@ use super::plan::Plans;
 use super::{Fields, Plan, RateLimitHandle, RateLimitLayer};
 use crate::Limits;
 use crate::limiter::{Bounds, DEFAULT_MAX_QUEUE, Limiter};
-use crate::shared::{Member, Setup, SharedLimiter, Sharing};
+#[cfg(feature = "shared")]
+use crate::shared::{self, SharedLimiter, Sharing};
 
 /// Settings for a [`RateLimitLayer`].
 #[must_use]
@@ -34,6 +35,7 @@ pub struct RateLimitBuilder {
     choose_plan: Option<PlanFn>,
     headers: bool,
     fields: Fields,
+    #[cfg(feature = "shared")]
     shared: Option<(Sharing, String)>,
     replaces: Option<RateLimitHandle>,
 }
@@ -54,6 +56,7 @@ impl RateLimitBuilder {
             choose_plan: None,
             headers: false,
             fields: Fields::default(),
+            #[cfg(feature = "shared")]
             shared: None,
             replaces: None,
         }
@@ -211,6 +214,7 @@ impl RateLimitBuilder {
 
     /// Counts in `store`, together with every instance that shares a limit of this `name` there.
     /// The layer takes the name too, unless it has one.
+    #[cfg(feature = "shared")]
     pub fn shared(mut self, store: impl Into<Sharing>, name: impl Into<String>) -> Self {
         let name = name.into();
         self.settings.name.get_or_insert_with(|| name.clone());
@@ -231,18 +235,15 @@ impl RateLimitBuilder {
     /// As `build`, but the layer being replaced is not affected until this one is activated.
     #[doc(hidden)]
     pub fn prepare(self) -> Result<RateLimitLayer, BuildError> {
-        self.check_limits(&self.limits)?;
+        self.limits.check()?;
         self.key.iter().try_for_each(Key::check)?;
         check_max_keys(self.max_keys)?;
         if self.limit_from.is_some() && self.key.is_none() {
             let problem = "it gives each key its own limits, so the layer needs a `key`";
             return Err(BuildError::new("limit_from", problem));
         }
-        if self.limit_from.is_some() && self.shared.is_some() {
-            return Err(BuildError::new("limit_from", "a shared limit is the same for every key"));
-        }
         for (index, (name, limits)) in self.plans.iter().enumerate() {
-            self.check_limits(limits)?;
+            limits.check()?;
             if self.plans[..index].iter().any(|(earlier, _)| earlier == name) {
                 return Err(BuildError::new("plan", format!("two plans are named {name:?}")));
             }
@@ -254,27 +255,24 @@ impl RateLimitBuilder {
         }
     }
 
-    fn check_limits(&self, limits: &Limits) -> Result<(), BuildError> {
-        limits.check()?;
-        self.shared.iter().try_for_each(|(sharing, _)| sharing.check(limits))
-    }
-
     /// For `new`, which cannot fail. The algorithms clamp any setting that is out of range.
     pub(super) fn prepare_unchecked(mut self) -> Result<RateLimitLayer, BuildError> {
         let settings = std::mem::take(&mut self.settings);
-        let handle = settings.prepare(LayerKind::RateLimit, |reporter| Ok(self.guard(reporter)));
+        let handle = settings.prepare(LayerKind::RateLimit, |reporter| self.guard(reporter));
         handle.map(RateLimitLayer)
     }
 
-    fn guard(self, reporter: &Arc<Reporter>) -> RateLimitGuard {
+    fn guard(self, reporter: &Arc<Reporter>) -> Result<RateLimitGuard, BuildError> {
         let old = self.replaces.as_deref().map(|old| &old.plans);
         let max_keys = self.key.as_ref().map(|_| self.max_keys);
         let bounds = Bounds { max_keys, max_queue: self.queue };
         let settles = self.true_cost.is_some();
-        let setup = self.shared.map(|(sharing, name)| {
-            let old = old.and_then(|old| old.default.backend.as_shared()).map(|old| old.member());
-            let member = Member::replacing(old, &sharing, &name, reporter);
-            Setup { sharing, member, max_keys, queue: self.queue, settles }
+        #[cfg(feature = "shared")]
+        let shared = self.shared.map(|(sharing, rule)| {
+            let old = old.and_then(|old| old.default.backend.as_shared());
+            let registration = sharing.registration(&rule, reporter, old);
+            let has_limit_from = self.limit_from.is_some();
+            shared::Settings { sharing, registration, bounds, settles, has_limit_from }
         });
         let accounting = Arc::new(Accounting {
             true_cost: self.true_cost,
@@ -283,25 +281,32 @@ impl RateLimitBuilder {
             reporter: reporter.clone(),
             next_warning: 0.into(),
         });
-        let make_plan = |name: Option<&str>, limits: Limits, old: Option<&Arc<Plan>>| {
-            let backend = match &setup {
-                Some(setup) => {
-                    let old = old.and_then(|old| old.backend.as_shared());
-                    Backend::Shared(SharedLimiter::replacing(old, setup, name, &limits))
-                }
-                None => {
-                    let old = old.and_then(|old| old.backend.as_local());
-                    Backend::Local(Limiter::replacing(old, limits, bounds, reporter.clock()))
-                }
-            };
-            Arc::new(Plan { name: name.map(Into::into), backend, accounting: accounting.clone() })
+        let make_backend = |_plan: Option<&str>, limits: Limits, old: Option<&Backend>| {
+            #[cfg(feature = "shared")]
+            if let Some(settings) = shared.clone() {
+                let old = old.and_then(Backend::as_shared);
+                return SharedLimiter::replacing(old, settings, _plan, &limits)
+                    .map(Backend::Shared);
+            }
+            let old = old.and_then(Backend::as_local);
+            Ok(Backend::Local(Limiter::replacing(old, limits, bounds, reporter.clock())))
         };
-        let default = make_plan(None, self.limits, old.map(|old| &old.default));
+        let make_plan = |name: Option<&str>, limits: Limits, old: Option<&Arc<Plan>>| {
+            make_backend(name, limits, old.map(|old| &old.backend)).map(|backend| {
+                Arc::new(Plan {
+                    name: name.map(Into::into),
+                    backend,
+                    accounting: accounting.clone(),
+                })
+            })
+        };
+        let default = make_plan(None, self.limits, old.map(|old| &old.default))?;
         let named = self.plans.into_iter().map(|(name, limits)| {
             make_plan(Some(&name), limits, old.and_then(|old| old.get(&name)))
         });
-        RateLimitGuard {
-            plans: Plans::new(default, named.collect(), max_keys, old, reporter.clock()),
+        let named = named.collect::<Result<_, _>>()?;
+        Ok(RateLimitGuard {
+            plans: Plans::new(default, named, max_keys, old, reporter.clock()),
             key: self.key,
             cost: self.cost,
             limit_from: self.limit_from,
@@ -309,7 +314,7 @@ impl RateLimitBuilder {
             max_wait: MaxWait::new(self.wait),
             follows_response: self.headers || settles,
             reporter: reporter.clone(),
-        }
+        })
     }
 }
 

@@ -71,6 +71,7 @@ impl RateLimitGuard {
         let plan = self.plan_for(request, limits.as_ref());
         let key = match &plan.backend {
             Backend::Local(_) => self.key_id(request),
+            #[cfg(feature = "shared")]
             Backend::Shared(shared) => {
                 shared.key_in(request, self.key.as_ref()).map(KeyId::from_bits)
             }
@@ -211,8 +212,10 @@ impl Guard for RateLimitGuard {
     fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<RateLimitPermit> {
         let limits = self.own_limits(request);
         let plan = self.plan_for(request, limits.as_ref());
+        #[cfg_attr(not(feature = "shared"), expect(clippy::infallible_destructuring_match))]
         let limiter = match &plan.backend {
             Backend::Local(limiter) => limiter,
+            #[cfg(feature = "shared")]
             Backend::Shared(shared) => {
                 return self.admit_shared(plan, shared, limits.as_ref(), request);
             }
@@ -251,7 +254,7 @@ impl Guard for RateLimitGuard {
             queued: Some(self.plans.iter().map(|plan| plan.backend.waiting()).sum()),
             limit: default.limits().first().map(|limit| limit.rate().as_per_second()),
             keys: self.plans.iter().map(|plan| plan.backend.keys()).sum(),
-            store_up: default.as_shared().map(|shared| shared.member().is_up()),
+            store_up: default.is_store_up(),
             ..Gauges::default()
         }
     }

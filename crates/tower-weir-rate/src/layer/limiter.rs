@@ -81,7 +81,10 @@ impl LayerLimiter {
         let plan = self.plan_of(key);
         self.layer.plans.remember(KeyId::of(key), plan);
         let key = plan.backend.key_of(key);
-        let limits = self.limits.clone().or_else(|| plan.backend.own_limits(key));
+        let limits = match &self.limits {
+            Some(limits) => Some(limits.clone()),
+            None => plan.backend.own_limits(key).await,
+        };
         let max_wait = self.layer.max_wait.get();
         let acquire = Acquire { key, cost: estimate, max_wait, limits: limits.as_ref() };
         let answer = match plan.backend.acquire(acquire, reporter).await {
@@ -112,7 +115,7 @@ impl LayerLimiter {
         for plan in self.layer.plans.iter() {
             if is_named(plan) {
                 plan.reset(key);
-                // A store takes one key's steps in order, so its answer means that the reset is done.
+                // A store takes one key's operations in order, so its answer means that the reset is done.
                 plan.fetch(key).await.ok_or_else(store_unavailable)?;
             }
         }

@@ -9,6 +9,7 @@ mod limiter;
 mod permit;
 mod plan;
 mod reservation;
+#[cfg(feature = "shared")]
 mod shared;
 
 use tower_weir_core::guard_layer;

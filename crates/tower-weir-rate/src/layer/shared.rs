@@ -7,8 +7,7 @@ use tower_weir_core::{Admission, Reason, Refusal, RefusalResponse, RequestHead};
 
 use super::{Plan, RateLimitGuard, RateLimitPermit};
 use crate::Limits;
-use crate::limiter::{Acquire, Decision};
-use crate::shared::{Asked, SharedLimiter};
+use crate::shared::{SharedLimiter, Verdict};
 
 impl RateLimitGuard {
     /// The permit's key is the store's digest, which is all that a refund needs.
@@ -29,19 +28,16 @@ impl RateLimitGuard {
         {
             self.plans.remember(key, plan);
         }
-        let Acquire { key, cost, max_wait, limits: _ } =
-            self.acquire_for(request, KeyId::from_bits(digest), limits);
-        match shared.take(digest, cost, max_wait, request) {
-            Asked::Here(Decision::Admitted(receipt)) => {
-                Admission::Admit(self.permit(plan, key, receipt))
-            }
-            Asked::Here(Decision::Refused(refusal)) => {
-                Admission::Refuse(refuse(plan, key, cost, refusal))
-            }
-            asked => {
+        let key = KeyId::from_bits(digest);
+        let acquire = self.acquire_for(request, key, limits);
+        let cost = acquire.cost;
+        match shared.acquire(acquire, || request.time_left()) {
+            Verdict::Now(Ok(receipt)) => Admission::Admit(self.permit(plan, key, receipt)),
+            Verdict::Now(Err(refusal)) => Admission::Refuse(refuse(plan, key, cost, refusal)),
+            later @ Verdict::Later(_) => {
                 let plan = plan.clone();
                 Admission::Wait(Box::pin(async move {
-                    match asked.verdict().await {
+                    match later.wait().await {
                         Ok(receipt) => Ok(RateLimitPermit { key, receipt, plan: Some(plan) }),
                         Err(refusal) => Err(refuse(&plan, key, cost, refusal)),
                     }

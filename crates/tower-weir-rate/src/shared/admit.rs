@@ -1,197 +1,263 @@
-//! A request's way through a shared limit: the key's lease, what is known of it, then the store.
+//! A request's way through a shared limit: the key's lease, its cached counts, then the store.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use tower_weir_core::{Nanos, Reason, Refusal, RequestHead, nanos};
+use tower_weir_core::{Nanos, Reason, Refusal, nanos};
 
-use super::account::{Account, View};
-use super::pending::{Asked, Pending, Reply, receipt};
-use super::terms::Terms;
-use super::{OnOutage, Question, SharedLimiter, Step, Unasked};
-use crate::limiter::Receipt;
-use crate::limiter::{Acquire, Decision, refusal_for};
+use super::key_state::KeyState;
+use super::limiter::Under;
+use super::reply::{Reply, Turn};
+use super::{OnOutage, Op, SharedLimiter, SubmitError};
+use crate::limiter::{Acquire, Receipt, refusal_for};
 
 const RETRY_WITHOUT_STORE: Duration = Duration::from_secs(1);
+/// How long cached counts are enough to refuse on. Another instance's refund shows after that.
+const CACHE_TTL: Nanos = 1_000_000_000;
+const CACHE_TTL_AMID_REFUNDS: Nanos = 50_000_000;
 
-/// What a request asks for.
+pub(crate) enum Verdict {
+    Now(Result<Receipt, Refusal>),
+    Later(Pending),
+}
+
+/// What a request asks of the store.
 #[derive(Clone, Copy)]
-pub(super) struct Claim {
-    pub(super) key: u64,
+struct Claim {
+    key: u64,
     cost: u64,
-    pub(super) longest_wait: Nanos,
+    max_wait: Nanos,
 }
 
 impl SharedLimiter {
-    /// Decides, or puts the request to the store. `wait` is the layer's bound on delaying it.
+    /// Decides, or puts the request to the store. Its key is a digest, and `timeout` gives the time
+    /// that its caller has left.
     #[inline]
-    pub(crate) fn take(
+    pub(crate) fn acquire(
         self: &Arc<Self>,
-        key: u64,
-        cost: u64,
-        wait: Option<Nanos>,
-        request: &RequestHead<'_>,
-    ) -> Asked {
-        if self.sharing.leased
-            && cost > 0
-            && let Some(at) = self.take_from_lease(key, cost)
-        {
-            return Asked::Here(Decision::Admitted(receipt(cost, at)));
-        }
-        self.take_exactly(key, cost, wait, request)
-    }
-
-    /// Gives the store's time of the charge, if the lease covers it. It also keeps the lease stocked.
-    #[inline]
-    fn take_from_lease(&self, key: u64, cost: u64) -> Option<Nanos> {
-        let mut order = None;
-        let paid_at = self.with_accounts(key, |accounts, id, now| {
-            let (terms, account) = match accounts.find(id) {
-                (_, None) => accounts.open(id, now),
-                found => found,
-            };
-            let (lease, terms) = (account?.lease.get_or_insert_default(), terms.lease.as_ref()?);
-            lease.note(terms, self.member().instances(), now, cost);
-            let paid_at = lease.draw(now, cost);
-            order = lease.order(terms, now);
-            paid_at
-        });
-        if let Some(step) = order {
-            self.amend(key, step);
-        }
-        paid_at
-    }
-
-    #[inline(never)]
-    fn take_exactly(
-        self: &Arc<Self>,
-        key: u64,
-        cost: u64,
-        wait: Option<Nanos>,
-        request: &RequestHead<'_>,
-    ) -> Asked {
-        let decided = self.with_accounts(key, |accounts, id, now| {
-            let (terms, account) = accounts.find(id);
-            let longest_wait = within_timeout(terms.meter.max_wait(wait, cost), request);
-            // A turn that has been given out cannot always be taken back, so the queue comes first.
-            let may_wait = longest_wait > 0 && self.waiting.load(Relaxed) < self.most_waiting;
-            let claim = Claim { key, cost, longest_wait: if may_wait { longest_wait } else { 0 } };
-            match self.consult(terms, account.as_deref(), claim, now) {
-                Some(taken) => Ok(taken),
-                None => Err((claim, self.ask_store(terms, claim))),
+        request: Acquire<'_>,
+        timeout: impl FnOnce() -> Option<Duration>,
+    ) -> Verdict {
+        let key = request.key.to_bits();
+        let cost = request.cost;
+        let mut refill = None;
+        let undecided = self.with_synced_key(key, Under::Request(request.limits), |state, now| {
+            if self.settings.sharing.is_leased && cost > 0 {
+                let lease = state.lease.get_or_insert_default();
+                lease.note(&state.set.lease, self.instances(), now, cost);
+                let charged_at = lease.spend(now, cost);
+                refill = lease.refill(&state.set.lease, now).map(|op| (state.set.clone(), op));
+                if let Some(at) = charged_at {
+                    return Err(Ok(Receipt { cost, at }));
+                }
+            }
+            let max_wait =
+                self.bound_wait(state.set.meter.max_wait(request.max_wait, cost), timeout);
+            let claim = Claim { key, cost, max_wait };
+            match self.decide_from_cache(state, claim, now) {
+                Some(decided) => Err(decided),
+                None => Ok((state.set.clone(), claim)),
             }
         });
-        match decided {
-            Ok(taken) => Asked::Here(taken),
-            Err((claim, Ok(reply))) => Asked::Store(Pending::new(self.clone(), claim, reply)),
+        if let Some((set, op)) = refill {
+            // The lease asks again if no grant comes.
+            _ = self.submit(key, set, op, None);
+        }
+        let (set, claim) = match undecided {
+            Ok(undecided) => undecided,
+            Err(decided) => return Verdict::Now(decided),
+        };
+
+        let (caller, reply) = oneshot::channel();
+        let take = Op::Take { cost, count: 1, max_wait: claim.max_wait };
+        match self.submit(key, set, take, Some(caller)) {
+            Ok(()) => Verdict::Later(Pending::new(self.clone(), claim, Stage::Asked(reply))),
             // The store still counts, so a share on top of it would break the limit.
-            Err((_, Err(Unasked::Full))) if self.sharing.on_outage != OnOutage::Allow => {
-                Asked::Here(Decision::Refused(Refusal::new(Reason::QueueFull, RETRY_WITHOUT_STORE)))
+            Err(SubmitError::Full) if self.settings.sharing.on_outage != OnOutage::Allow => {
+                self.debug("refused: too many requests are waiting for the store");
+                Verdict::Now(Err(Refusal::new(Reason::QueueFull, RETRY_WITHOUT_STORE)))
             }
-            Err((claim, Err(_))) => Asked::Here(self.without_store(claim)),
+            Err(SubmitError::Full | SubmitError::Down) => match self.decide_alone(claim, cost) {
+                Ok(turn) if turn.wait > 0 => {
+                    Verdict::Later(Pending::new(self.clone(), claim, Stage::Granted(turn)))
+                }
+                decided => Verdict::Now(decided.map(Turn::receipt)),
+            },
         }
+    }
+
+    /// A wait must end before the caller's timeout. It also needs a place in the queue beforehand,
+    /// since a turn that has been given out cannot always be taken back.
+    fn bound_wait(&self, max_wait: Nanos, timeout: impl FnOnce() -> Option<Duration>) -> Nanos {
+        if max_wait == 0 || self.state.waiting.load(Relaxed) >= self.settings.bounds.max_queue {
+            return 0;
+        }
+        timeout().map_or(max_wait, |timeout| max_wait.min(nanos(timeout).saturating_sub(1)))
     }
 
     /// Decides, if that needs no word from the store.
-    fn consult(
+    fn decide_from_cache(
         &self,
-        terms: &Terms,
-        account: Option<&Account>,
+        state: &KeyState,
         claim: Claim,
         now: Nanos,
-    ) -> Option<Decision> {
-        if !terms.holds(claim.cost) {
-            return Some(Decision::Refused(refusal_for(None)));
-        }
-        if claim.cost == 0 || terms.shapes.is_empty() {
-            return Some(Decision::Admitted(Receipt::NONE));
-        }
-        let Account { view: Some(view), lease } = account? else { return None };
-        let dry = lease.as_ref().filter(|_| claim.longest_wait == 0);
-        let dry_for = dry.map_or(0, |lease| lease.dry_for(now));
-        let wait = view.wait_for(&terms.meter, now, claim.cost).max(dry_for);
-        let is_exhausted = wait > claim.longest_wait && self.trusts(view, claim.key, now);
-        is_exhausted.then(|| Decision::Refused(refusal_for(Some(wait))))
-    }
-
-    /// In an outage, a key that was exhausted does not get a fresh share.
-    fn trusts(&self, view: &View, key: u64, now: Nanos) -> bool {
-        match self.sharing.store.reaches(key) {
-            true => !view.is_inherited && now.saturating_sub(view.received) < self.trust,
-            false => self.sharing.on_outage == OnOutage::Local,
-        }
-    }
-
-    fn ask_store(
-        &self,
-        terms: &Arc<Terms>,
-        Claim { key, cost, longest_wait }: Claim,
-    ) -> Result<oneshot::Receiver<Reply>, Unasked> {
-        let (caller, reply) = oneshot::channel();
-        let step = Step::Take { cost, count: 1, longest_wait };
-        self.sharing.store.ask(Question { terms, key, step, caller: Some(caller) })?;
-        Ok(reply)
-    }
-
-    /// Decides a request that the store took and never answered.
-    pub(super) fn after_silence(&self, claim: Claim) -> Decision {
-        let wait = self.with_accounts(claim.key, |accounts, id, now| {
-            let (terms, account) = accounts.find(id);
-            Some(account?.view.as_ref()?.wait_for(&terms.meter, now, claim.cost))
-        });
-        if wait > Some(claim.longest_wait) && self.sharing.on_outage == OnOutage::Local {
-            return Decision::Refused(refusal_for(wait));
-        }
-        self.without_store(claim)
-    }
-
-    fn without_store(&self, Claim { key, cost, longest_wait }: Claim) -> Decision {
-        let unavailable = || Refusal::new(Reason::StoreUnavailable, RETRY_WITHOUT_STORE);
-        let share = match self.sharing.on_outage {
-            OnOutage::Allow => return Decision::Admitted(Receipt::NONE),
-            OnOutage::Refuse => return Decision::Refused(unavailable()),
-            OnOutage::Local => self.own_share(),
+    ) -> Option<Result<Receipt, Refusal>> {
+        let Some(wait) = state.wait_for(now, claim.cost) else {
+            return Some(Err(refusal_for(None)));
         };
-        let ask = Acquire {
-            key: self.id_in_share(key),
-            cost,
-            max_wait: Some(longest_wait),
-            limits: None,
-        };
-        let reporter = self.member().reporter();
-        let (taken, delayed) = if reporter.is_shadow() {
-            let taken = share.acquire_in_shadow(ask);
-            taken.map_or_else(
-                |no| (Decision::Refused(no), false),
-                |(it, late)| (Decision::Admitted(it), late),
-            )
-        } else {
-            let taken = share.acquire(ask);
-            let delayed = matches!(taken, Decision::Queued(_));
-            (taken, delayed)
-        };
-        if delayed {
-            reporter.record_delayed();
+        if claim.cost == 0 || state.set.params.is_empty() {
+            return Some(Ok(Receipt::NONE));
         }
-        match taken {
-            // The whole limit holds this cost, so a retry can work once the store is back.
-            Decision::Refused(no) if no.retry_after().is_none() => Decision::Refused(unavailable()),
-            taken => taken,
-        }
-    }
-
-    /// Pays for the claim from the key's lease.
-    pub(super) fn draw(&self, Claim { key, cost, .. }: Claim) -> Option<Receipt> {
-        self.with_accounts(key, |accounts, id, now| {
-            Some(receipt(cost, accounts.find(id).1?.lease.as_mut()?.draw(now, cost)?))
+        let lease = state.lease.as_ref().filter(|_| claim.max_wait == 0);
+        let wait = wait.max(lease.map_or(0, |lease| lease.exhausted_for(now)));
+        let is_exhausted =
+            wait > claim.max_wait && self.is_fresh(state, now) && self.is_reachable(claim.key);
+        is_exhausted.then(|| {
+            self.debug("refused from the counts that the store last gave");
+            Err(refusal_for(Some(wait)))
         })
+    }
+
+    fn is_fresh(&self, state: &KeyState, now: Nanos) -> bool {
+        let has_refunds = self.settings.sharing.is_leased || self.settings.settles;
+        let ttl = if has_refunds { CACHE_TTL_AMID_REFUNDS } else { CACHE_TTL };
+        !state.cached.is_estimate && now.saturating_sub(state.cached.received) < ttl
+    }
+
+    /// Decides without the store, which is owed `owed` of the cost if the request is admitted.
+    #[cold]
+    fn decide_alone(&self, claim: Claim, owed: u64) -> Result<Turn, Refusal> {
+        let Claim { key, cost, max_wait } = claim;
+        let on_outage = self.settings.sharing.on_outage;
+        let instances = self.instances();
+        let unavailable = || Refusal::new(Reason::StoreUnavailable, RETRY_WITHOUT_STORE);
+        let decided = self.with_key(key, Under::Last, |state, now| {
+            let wait = match on_outage {
+                OnOutage::Allow => 0,
+                OnOutage::Refuse => return Err(unavailable()),
+                // The whole limit holds this cost, so a retry can work once the store is back.
+                OnOutage::Local => {
+                    state.wait_in_share(now, cost, instances).ok_or_else(unavailable)?
+                }
+            };
+            if wait > max_wait {
+                return Err(refusal_for(Some(wait)));
+            }
+            let turn = state.cached.time(now).saturating_add(wait);
+            state.charge_share(turn, cost, owed, instances);
+            Ok(Turn { cost, at: state.set.unix_time(turn), wait })
+        });
+        tracing::debug!(
+            rule = &**self.settings.registration.rule(),
+            ?on_outage,
+            instances,
+            admitted = decided.is_ok(),
+            "decided without the store"
+        );
+        decided
+    }
+
+    pub(crate) fn waiting(&self) -> u64 {
+        self.state.waiting.load(Relaxed) as u64
+    }
+
+    fn debug(&self, decision: &str) {
+        tracing::debug!(rule = &**self.settings.registration.rule(), "{decision}");
     }
 }
 
-/// A wait must end before the request's own deadline.
-fn within_timeout(longest_wait: Nanos, request: &RequestHead<'_>) -> Nanos {
-    let timeout = (longest_wait > 0).then(|| request.time_left()).flatten();
-    timeout.map_or(longest_wait, |timeout| longest_wait.min(nanos(timeout).saturating_sub(1)))
+impl Verdict {
+    pub(crate) async fn wait(self) -> Result<Receipt, Refusal> {
+        match self {
+            Self::Now(decided) => decided,
+            Self::Later(mut pending) => pending.wait().await,
+        }
+    }
+}
+
+/// A request that waits for the store's reply, and then for its turn.
+///
+/// One that may be delayed holds a place in the queue. Dropping it gives back what it was granted.
+pub(crate) struct Pending {
+    limiter: Arc<SharedLimiter>,
+    claim: Claim,
+    stage: Stage,
+}
+
+enum Stage {
+    Asked(oneshot::Receiver<Reply>),
+    Granted(Turn),
+    Done,
+}
+
+impl Pending {
+    fn new(limiter: Arc<SharedLimiter>, claim: Claim, stage: Stage) -> Self {
+        if claim.max_wait > 0 {
+            limiter.state.waiting.fetch_add(1, Relaxed);
+        }
+        Self { limiter, claim, stage }
+    }
+
+    async fn wait(&mut self) -> Result<Receipt, Refusal> {
+        let turn = match &mut self.stage {
+            Stage::Asked(reply) => {
+                let reply = reply.await.ok();
+                self.stage = Stage::Done;
+                self.turn_from(reply.as_ref())?
+            }
+            Stage::Granted(turn) => *turn,
+            Stage::Done => unreachable!("a request is waited for once"),
+        };
+        if turn.wait > 0 {
+            self.stage = Stage::Granted(turn);
+            let reporter = self.limiter.settings.registration.reporter();
+            reporter.record_delayed();
+            if !reporter.is_shadow() {
+                // Boxed, to keep every other request's future small.
+                Box::pin(tokio::time::sleep(Duration::from_nanos(turn.wait))).await;
+            }
+            self.stage = Stage::Done;
+        }
+        Ok(turn.receipt())
+    }
+
+    fn turn_from(&self, reply: Option<&Reply>) -> Result<Turn, Refusal> {
+        let Self { limiter, claim, .. } = self;
+        match reply {
+            Some(&Reply::Granted(turn)) => Ok(turn),
+            Some(&Reply::Refused { retry_after }) => {
+                // A prefetch in the same batch may have taken the last tokens.
+                let spend =
+                    |state: &mut KeyState, now| state.lease.as_mut()?.spend(now, claim.cost);
+                if let Some(at) = limiter.with_known_key(claim.key, spend).flatten() {
+                    return Ok(Turn { cost: claim.cost, at, wait: 0 });
+                }
+                limiter.debug("refused by the store");
+                Err(refusal_for(Some(retry_after)))
+            }
+            Some(Reply::NotRun) => limiter.decide_alone(*claim, claim.cost),
+            // The store may have charged it, and no request is charged twice.
+            Some(Reply::Read(_)) | None => limiter.decide_alone(*claim, 0),
+        }
+    }
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if self.claim.max_wait > 0 {
+            self.limiter.state.waiting.fetch_sub(1, Relaxed);
+        }
+        let turn = match &mut self.stage {
+            Stage::Asked(reply) => {
+                reply.close();
+                let Ok(Reply::Granted(turn)) = reply.try_recv() else { return };
+                turn
+            }
+            Stage::Granted(turn) => *turn,
+            Stage::Done => return,
+        };
+        self.limiter.update(self.claim.key, turn.give_back());
+    }
 }

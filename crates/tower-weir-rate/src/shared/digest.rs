@@ -5,12 +5,12 @@ use std::hash::{Hash, Hasher};
 use siphasher::sip::SipHasher24;
 
 /// SipHash-2-4 with a key of zeros, fed the same bytes on every platform.
-#[derive(Clone)]
-pub(crate) struct Digest(SipHasher24);
+#[derive(Clone, Debug)]
+pub struct Digest(SipHasher24);
 
 impl Digest {
     /// A digest that has taken in the names of a rule and its plan, and awaits a key's value.
-    pub(crate) fn new(rule: &str, plan: Option<&str>) -> Self {
+    pub fn new(rule: &str, plan: Option<&str>) -> Self {
         let mut digest = Self(SipHasher24::new());
         for (name, end) in [(rule, 0xff), (plan.unwrap_or(""), 0xfe + u8::from(plan.is_none()))] {
             digest.write(name.as_bytes());
@@ -19,7 +19,8 @@ impl Digest {
         digest
     }
 
-    pub(crate) fn of(&self, value: &(impl Hash + ?Sized)) -> u64 {
+    /// The digest of a key's value.
+    pub fn of(&self, value: &(impl Hash + ?Sized)) -> u64 {
         let mut digest = self.clone();
         value.hash(&mut digest);
         digest.finish()

@@ -1,103 +1,128 @@
-//! One plan's limits, shared: its parts, and all that is done to it other than admitting.
+//! One plan's shared limits: its settings, its keys, and the changes to a key that no one awaits.
 
 use std::fmt;
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::{Arc, Weak};
 
+use arc_swap::ArcSwap;
 use tokio::sync::oneshot;
 use tower_weir_core::key::{Key, KeyId};
-use tower_weir_core::table::KeyTable;
-use tower_weir_core::{BuildError, Clock, Nanos, Refusal, RequestHead};
+use tower_weir_core::table::{KeyMap, KeyTable, Retain};
+use tower_weir_core::{BuildError, Clock, Nanos, Refusal, RequestHead, nanos};
 
-use super::account::{Account, Accounts};
-use super::outage::Share;
-use super::pending::{Reply, store_time};
-use super::terms::Terms;
-use super::{Digest, Member, OnOutage, Question, Sharing, Step, Store};
-use crate::limiter::Receipt;
-use crate::limiter::{Bounds, Limiter};
-use crate::{Limits, Standing, Usage};
-
-/// How long a view is enough to refuse on. Another instance's refund or reset shows after that.
-const TRUST: Nanos = 1_000_000_000;
-const TRUST_AMID_REFUNDS: Nanos = 50_000_000;
+use super::key_state::KeyState;
+use super::limit_set::LimitSet;
+use super::maintenance::MaintenanceQueue;
+use super::reply::Reply;
+use super::{Digest, Op, Registration, Sharing, StoreRequest, SubmitError};
+use crate::Limits;
+use crate::limit::MAX_SPAN;
+use crate::limiter::{Bounds, Receipt};
 
 /// What the plans of a shared layer have in common.
-pub(crate) struct Setup {
+#[derive(Clone)]
+pub(crate) struct Settings {
     pub(crate) sharing: Sharing,
-    pub(crate) member: Arc<Member>,
-    pub(crate) max_keys: Option<usize>,
-    pub(crate) queue: usize,
-    /// Whether costs are corrected after the response.
+    pub(crate) registration: Arc<Registration>,
+    pub(crate) bounds: Bounds,
+    /// Whether costs are corrected after the response, so that refunds are usual.
     pub(crate) settles: bool,
+    /// Whether requests may bring limits of their own.
+    pub(crate) has_limit_from: bool,
 }
 
+/// A reload makes a new one that shares the old one's [`State`], and has no effect on the old one.
 pub(crate) struct SharedLimiter {
-    pub(super) sharing: Sharing,
-    member: Arc<Member>,
+    pub(super) this: Weak<Self>,
+    pub(super) settings: Settings,
+    /// The plan's limits. A key's state is converted to them when the key is next used.
+    pub(super) limits: ArcSwap<LimitSet>,
+    pub(super) state: Arc<State>,
+    pub(super) clock: Clock,
+    store_clock: Clock,
     digest: Digest,
     /// The one key, if the layer has no keys.
-    everyone: Option<u64>,
-    accounts: KeyTable<Accounts>,
-    share: Share,
-    changing: parking_lot::Mutex<()>,
-    pub(super) clock: Clock,
-    pub(super) trust: Nanos,
+    sole_key: Option<u64>,
+}
+
+/// What outlives a reload.
+pub(super) struct State {
+    keys: KeyTable<KeyMap<KeyState>>,
+    /// The requests that may be given a later turn, or are waiting for one.
     pub(super) waiting: AtomicUsize,
-    pub(super) most_waiting: usize,
+    pub(super) maintenance: MaintenanceQueue,
+}
+
+/// Which limits a key is to be under.
+#[derive(Clone, Copy)]
+pub(super) enum Under<'a> {
+    /// Those that a request brings, or with `None` the plan's.
+    Request(Option<&'a Limits>),
+    /// Those that its last request brought, or else the plan's.
+    Last,
 }
 
 impl SharedLimiter {
-    /// The store keeps the counts, so only what an outage needs is taken over from `old`.
+    /// A limiter that goes on from what `old` knew of its keys, if they are the same keys.
     pub(crate) fn replacing(
-        old: Option<&Arc<Self>>,
-        setup: &Setup,
+        old: Option<&Self>,
+        settings: Settings,
         plan: Option<&str>,
         limits: &Limits,
-    ) -> Arc<Self> {
-        let Setup { sharing, member, max_keys, queue, settles } = setup;
-        let (clock, digest) = (member.reporter().clock(), Digest::new(member.rule(), plan));
-        let share = Share::new(limits.clone(), member.instances(), |share| {
-            let bounds = Bounds { max_keys: *max_keys, max_queue: *queue };
-            Limiter::replacing(old.map(|old| old.share.limiter()), share, bounds, clock)
+    ) -> Result<Arc<Self>, BuildError> {
+        settings.sharing.check(limits)?;
+        let rule = settings.registration.rule();
+        let store_clock = settings.sharing.store.clock();
+        let origin = store_clock.unix_start().saturating_sub(nanos(MAX_SPAN));
+        let set = LimitSet::new(rule.clone(), origin, limits.clone())?;
+        let digest = Digest::new(rule, plan);
+        let sole_key = settings.bounds.max_keys.is_none().then(|| digest.finish());
+        let old = old.filter(|old| {
+            let old_set = old.limits.load();
+            old_set.rule == set.rule && old_set.origin == origin && old.sole_key == sole_key
         });
-        share.limiter().activate();
-        let limiter = Arc::new_cyclic(|owner| {
-            let old = old.filter(|old| old.everyone.is_none() == max_keys.is_some());
-            let former = old.map(|old| old.terms());
-            let (rule, limits) = (member.rule(), limits.clone());
-            let terms = Terms::new(owner.clone(), rule, limits, sharing.leased, former.as_deref());
-            let (terms, most_keys) = (Arc::new(terms), max_keys.unwrap_or(1));
-            let accounts = match old.zip(former) {
-                Some((old, former)) => {
-                    let accounts = old.accounts.take(|n| Accounts::new(former.clone(), n));
-                    accounts.set_max_keys(most_keys);
-                    accounts.for_each(old.change_to(terms));
-                    accounts
-                }
-                None => KeyTable::new(most_keys, |n| Accounts::new(terms.clone(), n)),
-            };
-            Self {
-                sharing: sharing.clone(),
-                member: member.clone(),
-                everyone: max_keys.is_none().then(|| digest.finish()),
-                digest,
-                accounts,
-                share,
-                changing: Default::default(),
-                clock: clock.clone(),
-                trust: if sharing.leased || *settles { TRUST_AMID_REFUNDS } else { TRUST },
-                waiting: 0.into(),
-                most_waiting: *queue,
-            }
-        });
-        if sharing.leased {
-            member.add_lessee(&limiter);
-        }
-        limiter
+        let new_state = || State {
+            keys: KeyTable::new(settings.bounds.max_keys.unwrap_or(1), KeyMap::new),
+            waiting: 0.into(),
+            maintenance: MaintenanceQueue::default(),
+        };
+        let state = old.map_or_else(|| Arc::new(new_state()), |old| old.state.clone());
+        Ok(Arc::new_cyclic(|this| Self {
+            this: this.clone(),
+            clock: settings.registration.reporter().clock().clone(),
+            settings,
+            limits: ArcSwap::from_pointee(set),
+            state,
+            store_clock,
+            digest,
+            sole_key,
+        }))
     }
 
+    pub(crate) fn limits(&self) -> Limits {
+        self.limits.load().meter.limits().clone()
+    }
+
+    /// Takes over from the limiter that it replaces.
+    pub(crate) fn activate(&self) {
+        self.settings.registration.activate();
+        self.state.keys.set_max_keys(self.settings.bounds.max_keys.unwrap_or(1));
+        self.take_over_maintenance();
+    }
+
+    pub(crate) fn set_limits(&self, limits: &Limits) -> Result<(), BuildError> {
+        self.check(limits)?;
+        self.limits.store(self.limits.load().with(limits, false)?);
+        Ok(())
+    }
+
+    /// Reports the first limit that cannot be shared as this limiter's are.
+    pub(crate) fn check(&self, limits: &Limits) -> Result<(), BuildError> {
+        self.settings.sharing.check(limits)
+    }
+
+    /// The digest of a request's key.
     #[inline]
     pub(crate) fn key_in(
         &self,
@@ -110,189 +135,199 @@ impl SharedLimiter {
         Ok(digest.finish())
     }
 
+    /// The digest of a key's value.
     pub(crate) fn key_of(&self, value: &(impl Hash + ?Sized)) -> u64 {
-        self.everyone.unwrap_or_else(|| self.digest.of(value))
-    }
-
-    pub(super) fn give_back_lapsed(&self) {
-        let now = self.clock.now();
-        self.accounts.for_each(|accounts| give_back(&*self.sharing.store, accounts, now));
-    }
-
-    fn terms(&self) -> Arc<Terms> {
-        self.with_accounts(0, |accounts, _, _| accounts.terms.clone())
-    }
-
-    /// What moves accounts of this limiter's to `terms`.
-    fn change_to(&self, terms: Arc<Terms>) -> impl Fn(&mut Accounts) + use<> {
-        let (store, now) = (self.sharing.store.clone(), self.clock.now());
-        move |accounts| {
-            give_back(&*store, accounts, Nanos::MAX);
-            accounts.change(terms.clone(), now);
-        }
+        self.sole_key.unwrap_or_else(|| self.digest.of(value))
     }
 
     /// Charges or refunds the difference between what was charged and the true cost.
-    pub(crate) fn settle(&self, key: u64, charge: Receipt, cost: u64) {
-        match (charge.cost.checked_sub(cost), store_time(charge)) {
-            (None, _) => self.charge(key, cost - charge.cost),
-            (Some(0), _) => {}
-            (Some(cost), Some(at)) => self.amend(key, Step::Refund { cost, at }),
-            (Some(_), None) => {
-                self.share.limiter().settle(self.id_in_share(key), charge, cost);
-            }
+    pub(crate) fn settle(&self, key: u64, receipt: Receipt, cost: u64) {
+        if cost < receipt.cost {
+            self.update(key, Op::Refund { cost: receipt.cost - cost, at: receipt.at });
+        } else {
+            self.charge(key, cost - receipt.cost);
         }
     }
 
     /// Counts `cost` whether or not it fits.
     pub(crate) fn charge(&self, key: u64, cost: u64) {
         if cost > 0 {
-            self.amend(key, Step::Charge { cost });
+            self.update(key, Op::Charge { cost });
         }
     }
 
     pub(crate) fn reset(&self, key: u64) {
-        self.share.limiter().reset(self.id_in_share(key));
-        self.amend(key, Step::Reset);
+        self.update(key, Op::Reset);
     }
 
-    /// Changes the key's count in the background.
-    pub(super) fn amend(&self, key: u64, step: Step) {
-        let terms = self.with_accounts(key, |accounts, id, now| {
-            let (terms, account) = accounts.find(id);
-            let Some(Account { view, lease }) = account else { return Some(terms.clone()) };
-            if let (Step::Refund { cost, at }, Some(lease)) = (step, &mut *lease)
-                && lease.put_back(now, at, cost)
-            {
-                return None;
+    /// Changes the key's counts: here at once, and in the store in the background.
+    pub(super) fn update(&self, key: u64, op: Op) {
+        let set = self.with_synced_key(key, Under::Last, |state, now| {
+            let time = state.cached.time(now);
+            match op {
+                Op::Charge { cost } if !self.is_reachable(key) => {
+                    state.charge_share(time, cost, cost, self.instances());
+                    return None;
+                }
+                Op::Refund { cost, at } | Op::Cancel { cost, at } => {
+                    let lease = state.lease.as_mut();
+                    if lease.is_some_and(|lease| lease.put_back(now, at, cost))
+                        || state.refund_share(now, cost, at)
+                    {
+                        return None;
+                    }
+                }
+                // The store is about to forget that the tokens were paid for.
+                Op::Reset => (state.lease, state.debt) = (None, None),
+                _ => {}
             }
-            // The store is about to forget that the stock was paid for.
-            lease.take_if(|_| step == Step::Reset);
-            view.iter_mut().for_each(|view| view.foresee(terms, now, step));
-            Some(terms.clone())
+            state.cached.counts.apply(&state.set, time, op);
+            Some(state.set.clone())
         });
-        if let (Some(false), Step::Charge { cost }) =
-            (terms.map(|terms| tell(&*self.sharing.store, &terms, key, step)), step)
-        {
-            let share = self.own_share();
-            share.charge(self.id_in_share(key), cost);
+        if let Some(set) = set {
+            self.send_or_defer(key, &set, [op]);
         }
     }
 
-    /// Where the key stands, as far as this instance has heard.
-    pub(crate) fn standing(&self, key: u64) -> Standing {
-        let heard = self.with_accounts(key, |accounts, id, now| {
-            let (terms, account) = accounts.find(id);
-            let known = account.and_then(|account| account.standing(&terms.meter, now));
-            known.unwrap_or_else(|| terms.meter.standing(&terms.unused, 0, 0))
-        });
-        if self.sharing.on_outage != OnOutage::Local || self.sharing.store.reaches(key) {
-            return heard;
+    /// Sends operations that no one waits for. Those that the store does not take are sent later.
+    pub(super) fn send_or_defer(
+        &self,
+        key: u64,
+        set: &Arc<LimitSet>,
+        ops: impl IntoIterator<Item = Op>,
+    ) {
+        if set.params.is_empty() {
+            return;
         }
-        let share = self.own_share();
-        let own = share.standing(self.id_in_share(key)).0;
-        if heard.remaining == 0 { heard } else { own }
+        let is_sent = |op: &Op| self.submit(key, set.clone(), *op, None).is_ok();
+        for op in ops.into_iter().skip_while(is_sent) {
+            self.with_key(key, Under::Last, |state, _| state.defer(op));
+        }
     }
 
-    /// Where the key stands in the store, or `None` if the store does not answer.
-    pub(crate) async fn fetch(&self, key: u64) -> Option<Standing> {
-        let terms = self.terms();
-        if terms.shapes.is_empty() {
-            return Some(self.standing(key));
-        }
-        let (caller, reply) = oneshot::channel();
-        let question = Question { terms: &terms, key, step: Step::Peek, caller: Some(caller) };
-        self.sharing.store.ask(question).ok()?;
-        if let Ok(Reply::Standing(standing)) = reply.await { Some(standing) } else { None }
-    }
-
-    /// What the key has used in the store, or `None` if the store does not answer.
-    pub(crate) async fn usage(&self, key: u64) -> Option<Vec<Usage>> {
-        self.fetch(key).await?;
-        self.with_accounts(key, |accounts, id, now| {
-            let (terms, account) = accounts.find(id);
-            Some(match account.and_then(|account| account.view.as_ref()) {
-                Some(view) => view.usage(&terms.meter, now),
-                None => terms.meter.usage(&terms.unused, 0),
-            })
+    pub(super) fn submit(
+        &self,
+        key: u64,
+        set: Arc<LimitSet>,
+        op: Op,
+        caller: Option<oneshot::Sender<Reply>>,
+    ) -> Result<(), SubmitError> {
+        self.settings.sharing.store.submit(StoreRequest {
+            limiter: &self.this,
+            set,
+            key,
+            op,
+            caller,
         })
     }
 
-    /// How long `cost` would have to wait, as far as this instance has heard.
-    pub(crate) fn wait_for(&self, key: u64, cost: u64) -> Option<Nanos> {
-        self.with_accounts(key, |accounts, id, now| {
-            let (terms, account) = accounts.find(id);
-            let view = account.and_then(|account| account.view.as_ref());
-            terms.holds(cost).then(|| view.map_or(0, |view| view.wait_for(&terms.meter, now, cost)))
-        })
+    /// Runs `act` on the key's state, which is made if it is new.
+    #[inline]
+    pub(super) fn with_key<T>(
+        &self,
+        key: u64,
+        under: Under<'_>,
+        act: impl FnOnce(&mut KeyState, Nanos) -> T,
+    ) -> T {
+        // Anyone can work a digest out, so it is hashed again before it picks a place in the table.
+        let id = KeyId::of(&key);
+        let now = self.clock.now();
+        let new_state = || {
+            let unix_time = self.store_clock.unix_start().saturating_add(self.store_clock.now());
+            KeyState::new(self.limits.load_full(), now, unix_time)
+        };
+        // Stands in if the table is full of keys that hold leases.
+        let mut stand_in = None;
+        let mut shard = self.state.keys.lock(id, now);
+        let state = match shard.touch(id) {
+            Some(state) => state,
+            None => match shard.insert(id, new_state(), |state| state.retention(now)) {
+                Some(state) => state,
+                None => stand_in.insert(new_state()),
+            },
+        };
+        self.put_under(state, under);
+        let result = act(state, now);
+        if !state.is_queued && state.needs_maintenance(now) {
+            state.is_queued = true;
+            drop(shard);
+            self.queue_for_maintenance(key);
+        }
+        result
     }
 
-    pub(crate) fn limits(&self) -> Limits {
-        self.terms().meter.limits().clone()
+    /// As [`with_key`](Self::with_key), but first sends the key's debt if the store can be reached.
+    #[inline]
+    pub(super) fn with_synced_key<T>(
+        &self,
+        key: u64,
+        under: Under<'_>,
+        act: impl FnOnce(&mut KeyState, Nanos) -> T,
+    ) -> T {
+        let mut debt = None;
+        let result = self.with_key(key, under, |state, now| {
+            if state.debt.is_some() && self.is_reachable(key) {
+                debt = Some((state.set.clone(), state.take_debt(now)));
+            }
+            act(state, now)
+        });
+        if let Some((set, ops)) = debt {
+            self.send_or_defer(key, &set, ops);
+        }
+        result
     }
 
-    /// Changes the limits.
-    pub(crate) fn set_limits(self: &Arc<Self>, limits: &Limits) -> Result<(), BuildError> {
-        self.sharing.check(limits)?;
-        let _one_at_a_time = self.changing.lock();
-        let (owner, rule) = (Arc::downgrade(self), self.member.rule());
-        let former = self.terms();
-        let terms = Terms::new(owner, rule, limits.clone(), self.sharing.leased, Some(&former));
-        self.accounts.for_each(self.change_to(Arc::new(terms)));
-        self.share.set_limits(limits.clone());
-        Ok(())
+    /// Runs `act` on the key's state if it has one, without counting that as a use.
+    pub(super) fn with_known_key<T>(
+        &self,
+        key: u64,
+        act: impl FnOnce(&mut KeyState, Nanos) -> T,
+    ) -> Option<T> {
+        let id = KeyId::of(&key);
+        let now = self.clock.now();
+        self.state.keys.lock(id, now).get(id).map(|state| act(state, now))
     }
 
     #[inline]
-    pub(crate) fn member(&self) -> &Arc<Member> {
-        &self.member
+    fn put_under(&self, state: &mut KeyState, under: Under<'_>) {
+        let own = match under {
+            Under::Last if state.set.is_own => return,
+            Under::Last | Under::Request(None) => None,
+            Under::Request(Some(own)) if state.set.is_own && state.set.meter.limits() == own => {
+                return;
+            }
+            // The layer has checked them.
+            Under::Request(Some(own)) => state.set.with(own, true).ok(),
+        };
+        let plan = self.limits.load();
+        let wanted = own.as_ref().unwrap_or(&plan);
+        if !Arc::ptr_eq(&state.set, wanted) {
+            state.change_limits(wanted.clone());
+        }
     }
 
+    pub(super) fn is_reachable(&self, key: u64) -> bool {
+        self.settings.sharing.store.is_reachable(key)
+    }
+
+    /// How many instances share the rule: as last counted, or else as assumed.
+    #[inline]
+    pub(super) fn instances(&self) -> u64 {
+        self.settings.registration.instances().unwrap_or(self.settings.sharing.assumed_instances)
+    }
+
+    pub(crate) fn is_store_up(&self) -> bool {
+        self.settings.registration.is_store_up()
+    }
+
+    /// How many keys it holds, if it has keys.
     pub(crate) fn keys(&self) -> Option<u64> {
-        self.share.limiter().keys().map(|in_share| in_share.max(self.accounts.keys() as u64))
-    }
-
-    pub(crate) fn waiting(&self) -> u64 {
-        self.waiting.load(Relaxed) as u64 + self.share.limiter().waiting()
-    }
-
-    pub(super) fn own_share(&self) -> &Limiter {
-        self.share.among(self.member.instances())
-    }
-
-    pub(super) fn id_in_share(&self, key: u64) -> KeyId {
-        if self.everyone.is_some() { KeyId::EVERYONE } else { KeyId::of(&key) }
-    }
-
-    /// Anyone can work a digest out, so it is hashed again before it picks a place in the table.
-    #[inline(always)]
-    pub(super) fn with_accounts<T>(
-        &self,
-        key: u64,
-        act: impl FnOnce(&mut Accounts, KeyId, Nanos) -> T,
-    ) -> T {
-        let (id, now) = (KeyId::of(&key), self.clock.now());
-        self.accounts.with(id, now, |accounts| act(accounts, id, now))
-    }
-}
-
-/// Sends a step that no one waits for, and says whether the store took it.
-fn tell(store: &dyn Store, terms: &Arc<Terms>, key: u64, step: Step) -> bool {
-    terms.shapes.is_empty() || store.ask(Question { terms, key, step, caller: None }).is_ok()
-}
-
-fn give_back(store: &dyn Store, accounts: &mut Accounts, now: Nanos) {
-    accounts.lapse(now, |terms, key, step| _ = tell(store, terms, key, step));
-}
-
-impl Drop for SharedLimiter {
-    fn drop(&mut self) {
-        self.accounts.for_each(|accounts| give_back(&*self.sharing.store, accounts, Nanos::MAX));
+        self.sole_key.is_none().then(|| self.state.keys.keys() as u64)
     }
 }
 
 impl fmt::Debug for SharedLimiter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("SharedLimiter").field(&self.sharing).finish()
+        f.debug_tuple("SharedLimiter").field(&self.settings.sharing).finish()
     }
 }

@@ -1,76 +1,101 @@
-//! Limits that several instances share, and what a [`Store`] for them must do.
+//! Rate limits that several instances share, and what a [`Store`] for them must do.
 //!
-//! A request that this instance cannot decide becomes a [`Question`]. The store gathers questions
-//! in a [`Batch`], runs each [`Errand`] atomically on its own clock, and hands back an [`Answer`].
-//! Apps need only [`Sharing`] and [`OnOutage`].
+//! A request that this instance cannot decide from its lease or its cached counts becomes a
+//! [`StoreRequest`]. The store gathers those for one key into a [`Batch`] of [`Op`]s, runs it
+//! atomically on its own clock, and hands back a [`BatchReply`]. Apps need only [`Sharing`],
+//! [`OnOutage`] and, in tests, [`MemoryStore`].
 
-mod account;
 mod admit;
-mod complete;
+mod batch;
+mod counts;
 mod digest;
-mod errand;
+mod key_state;
 mod lease;
+mod limit_set;
 mod limiter;
-mod member;
+mod maintenance;
+mod memory;
 mod outage;
-mod pending;
-mod shape;
-mod terms;
+mod params;
+mod protocol;
+mod query;
+mod registration;
+mod reply;
 
 use std::fmt::Debug;
 use std::sync::{Arc, Weak};
 
-use tower_weir_core::BuildError;
+use tower_weir_core::{BuildError, Clock, Reporter};
 
-pub(crate) use self::digest::Digest;
-pub use self::errand::{Answer, Batch, Errand, Question, Step, Verdict};
-pub(crate) use self::limiter::{Setup, SharedLimiter};
-pub use self::member::Member;
+pub(crate) use self::admit::Verdict;
+pub use self::batch::{Batch, Batcher, StoreRequest};
+pub use self::digest::Digest;
+pub(crate) use self::limiter::{Settings, SharedLimiter};
+pub use self::maintenance::Maintenance;
+pub use self::memory::MemoryStore;
 pub use self::outage::OnOutage;
-pub(crate) use self::pending::Asked;
-pub use self::shape::{Count, Shape};
-use crate::{Algorithm, Limits};
+pub use self::params::{LimitParams, LimitState};
+pub use self::protocol::{BatchReply, Op, TakeResult};
+pub use self::registration::Registration;
+use crate::Limits;
 
-/// Where instances keep their counts. No method may block, or complete an errand before it returns.
+/// Where instances keep their counts. No method may block.
 pub trait Store: Debug + Send + Sync + 'static {
-    /// Takes a question, to answer or drop within the store's timeout.
-    fn ask(&self, question: Question<'_>) -> Result<(), Unasked>;
+    /// Takes a request, whose batch it must complete or fail within its timeout.
+    fn submit(&self, request: StoreRequest<'_>) -> Result<(), SubmitError>;
 
-    /// Whether the place that holds `key` is not known to be down.
-    fn reaches(&self, key: u64) -> bool;
+    /// Whether the server that holds `key` is not known to be down.
+    fn is_reachable(&self, key: u64) -> bool;
 
-    /// Looks after a member for as long as it lives.
-    fn enrol(&self, member: Weak<Member>);
+    /// A clock that is close to the store's own, for when that cannot be read.
+    fn clock(&self) -> Clock;
+
+    /// Keeps a layer told of outages and of the number of instances, for as long as it lives.
+    fn register(&self, registration: Weak<Registration>);
+
+    /// Runs `task` every [`Maintenance::INTERVAL`] until it is done.
+    fn maintain(&self, task: Maintenance);
 }
 
-/// Why a [`Store`] did not take a question.
+/// Why a [`Store`] did not take a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unasked {
+pub enum SubmitError {
     /// It cannot be reached.
     Down,
-    /// Too many questions are waiting for their answers.
+    /// Too many requests are waiting for their replies.
     Full,
 }
 
 /// A store and a way to use it, for [`RateLimitBuilder::shared`](crate::RateLimitBuilder::shared).
+///
+/// ```
+/// # use tower_weir_rate::shared::{MemoryStore, OnOutage};
+/// # use tower_weir_rate::{Rate, RateLimitLayer};
+/// # let store = MemoryStore::new();
+/// let sharing = store.leased().on_outage(OnOutage::Allow);
+/// let layer = RateLimitLayer::builder(Rate::per_second(50_000)).shared(sharing, "api").build()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Sharing {
     store: Arc<dyn Store>,
-    leased: bool,
+    is_leased: bool,
     on_outage: OnOutage,
-    instances: u64,
+    assumed_instances: u64,
 }
 
 impl Sharing {
     /// The store decides each request. `instances` is assumed until the store has counted them.
+    #[doc(hidden)]
     pub fn exact(store: Arc<dyn Store>, instances: u64) -> Self {
-        Self { store, leased: false, on_outage: OnOutage::default(), instances }
+        let on_outage = OnOutage::default();
+        Self { store, is_leased: false, on_outage, assumed_instances: instances.max(1) }
     }
 
-    /// Each instance pays for a small batch ahead, and decides from that.
+    /// Each instance prefetches a few tokens, and decides from those.
     pub fn leased(self) -> Self {
-        Self { leased: true, ..self }
+        Self { is_leased: true, ..self }
     }
 
     /// What this limit does while the store cannot be reached.
@@ -78,22 +103,34 @@ impl Sharing {
         Self { on_outage, ..self }
     }
 
+    /// The registration of a layer that replaces the one whose default plan is `old`.
+    pub(crate) fn registration(
+        &self,
+        rule: &str,
+        reporter: &Arc<Reporter>,
+        old: Option<&SharedLimiter>,
+    ) -> Arc<Registration> {
+        Registration::replacing(
+            old.map(|old| &old.settings.registration),
+            &self.store,
+            rule,
+            reporter,
+        )
+    }
+
     /// Reports the first limit that cannot be shared in this way.
-    pub(crate) fn check(&self, limits: &Limits) -> Result<(), BuildError> {
-        limits.iter().try_for_each(|limit| {
-            let (verb, remedy) = match limit.algorithm() {
-                Algorithm::CalendarMonth { .. }
-                | Algorithm::SmoothBursty { .. }
-                | Algorithm::SmoothWarmUp { .. } => {
-                    ("shared", "use a token bucket, a leaky bucket or a window")
-                }
-                Algorithm::LeakyBucket { .. } | Algorithm::SlidingWindow { .. } if self.leased => {
-                    ("leased", "share it in exact mode, or use a token bucket or a fixed window")
-                }
-                _ => return Ok(()),
-            };
-            let name = limit.algorithm().name();
-            Err(BuildError::new("shared", format!("a {name} limit cannot be {verb}: {remedy}")))
-        })
+    fn check(&self, limits: &Limits) -> Result<(), BuildError> {
+        for limit in limits.iter() {
+            LimitParams::of(limit)?;
+            if self.is_leased && !lease::supports(limit.algorithm()) {
+                let problem = format!(
+                    "a {} limit cannot be leased: share it in exact mode, or use a token bucket, \
+                     a fixed window or a calendar month",
+                    limit.algorithm().name()
+                );
+                return Err(BuildError::new("shared", problem));
+            }
+        }
+        Ok(())
     }
 }

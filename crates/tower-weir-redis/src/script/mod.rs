@@ -1,121 +1,112 @@
-//! The calls of the Lua scripts, and their replies.
+//! The Lua scripts, and the calls of them.
 
-mod reply;
+mod decode;
+mod encode;
 #[cfg(test)]
 mod tests;
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 use std::time::Duration;
 
-use redis::{Cmd, Script};
-use tower_weir_rate::shared::{Errand, Shape, Step};
+use redis::{Cmd, ToRedisArgs};
+use tower_weir_rate::shared::{Batch, Digest};
 
-pub(crate) use self::reply::complete;
-use crate::layout::{Group, Layout};
+pub(crate) use self::decode::{decode, instances_by_rule};
+use crate::layout::{HashTag, Layout};
 
-const LIMITS: &str = concat!(
-    "local function arithmetic(...)\n",
-    include_str!("limits.lua"),
+static LIMITS: Script = Script::new(concat!(
+    "local function load_algorithms(...)\n",
+    include_str!("algorithms.lua"),
     "end\n",
-    include_str!("errands.lua")
-);
-const CENSUS: &str = include_str!("census.lua");
-static LIMITS_SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(LIMITS));
+    include_str!("limits.lua")
+));
+static HEARTBEAT: Script = Script::new(include_str!("heartbeat.lua"));
+const PROBE: &str = include_str!("probe.lua");
 
-const BUCKET: u8 = 1;
+/// The hash tag of the keys that count the instances.
+const REGISTRY_TAG: HashTag = 0;
+
+/// The first byte of a limit's parameters.
+const GCRA: u8 = 1;
 const FIXED_WINDOW: u8 = 2;
 const SLIDING_WINDOW: u8 = 3;
 
-/// How a call names its script.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum By {
-    Hash,
-    /// This also puts it in the server's cache.
-    Text,
+/// A Lua script, which is called by its hash unless the server says that it lacks it.
+pub(crate) struct Script {
+    source: &'static str,
+    hash: OnceLock<String>,
 }
 
-/// The call that runs `errands`.
-pub(crate) fn run(by: By, layout: &Layout, errands: &[Errand]) -> Cmd {
-    match by {
-        By::Hash => call("EVALSHA", LIMITS_SCRIPT.get_hash(), layout, errands),
-        By::Text => call("EVAL", LIMITS, layout, errands),
+impl Script {
+    pub(crate) const fn new(source: &'static str) -> Self {
+        Self { source, hash: OnceLock::new() }
+    }
+
+    /// A call on `keys`, which must all have `hash_tag`, as from [`Layout::key`].
+    pub(crate) fn on(&'static self, hash_tag: HashTag, keys: impl ToRedisArgs) -> Invocation {
+        let keys = keys.to_redis_args();
+        Invocation { script: self, hash_tag, keys, args: Vec::new() }
+    }
+
+    fn start(&self, command: &mut Cmd, with_source: bool) {
+        let hash = || redis::Script::new(self.source).get_hash().to_owned();
+        match with_source {
+            true => command.arg("EVAL").arg(self.source),
+            false => command.arg("EVALSHA").arg(self.hash.get_or_init(hash)),
+        };
     }
 }
 
-fn call(command: &str, script: &str, layout: &Layout, errands: &[Errand]) -> Cmd {
-    let mut call = Cmd::with_capacity(errands.len() + 6, 80 * errands.len() + 128);
-    call.arg(command).arg(script).arg(errands.len());
-    let (mut bytes, mut distinct) = (Vec::with_capacity(32 * errands.len() + 32), Vec::new());
-    for errand in errands {
-        bytes.clear();
-        layout.write_count_key(&mut bytes, errand.rule(), errand.key());
-        call.arg(&bytes);
+/// A script with its keys and arguments.
+pub(crate) struct Invocation {
+    script: &'static Script,
+    pub(crate) hash_tag: HashTag,
+    keys: Vec<Vec<u8>>,
+    args: Vec<Vec<u8>>,
+}
+
+impl Invocation {
+    pub(crate) fn arg(mut self, arg: impl ToRedisArgs) -> Self {
+        arg.write_redis_args(&mut self.args);
+        self
     }
-    bytes.clear();
-    for errand in errands {
-        let position = distinct.iter().position(|&shapes| shapes == errand.shapes());
-        let position = position.unwrap_or_else(|| {
-            distinct.push(errand.shapes());
-            distinct.len() - 1
-        });
-        bytes.extend((position as u16 + 2).to_le_bytes());
-        bytes.extend((errand.steps().len() as u16).to_le_bytes());
-        errand.steps().iter().for_each(|&step| write_step(&mut bytes, step));
-    }
-    call.arg(&bytes);
-    for shapes in distinct {
-        bytes.clear();
-        shapes.iter().for_each(|&shape| write_shape(&mut bytes, shape));
-        call.arg(&bytes);
-    }
-    call
-}
 
-/// A call that works only where errands would: it runs the script, reads and writes.
-pub(crate) fn probe(layout: &Layout, group: Group) -> Cmd {
-    let write = "redis.call('TIME') redis.call('MGET', KEYS[1]) \
-                 return redis.call('SET', KEYS[1], '', 'EX', 5)";
-    let mut call = redis::cmd("EVAL");
-    call.arg(write).arg(1).arg(layout.probe_key(group));
-    call
-}
-
-/// Counts the instances of a rule that were heard from within `lapse`, this one included.
-pub(crate) fn census(key: &str, instance: u64, lapse: Duration) -> Cmd {
-    let mut call = redis::cmd("EVAL");
-    call.arg(CENSUS).arg(1).arg(key).arg(instance).arg(lapse.as_secs());
-    call
-}
-
-fn write_step(bytes: &mut Vec<u8>, step: Step) {
-    // Unix time in nanoseconds is more than a double holds.
-    let (tag, numbers) = match step {
-        Step::Take { cost, count, longest_wait } => (1, [cost, count, longest_wait]),
-        Step::Lease { units, .. } => (1, [1, units, 0]),
-        Step::Charge { cost } => (2, [cost, 0, 0]),
-        Step::Refund { cost, at } => (3, [cost, at / 1_000, at % 1_000]),
-        Step::Leave { cost, at } => (4, [cost, at / 1_000, at % 1_000]),
-        Step::Reset => (5, [0; 3]),
-        Step::Peek => (6, [0; 3]),
-    };
-    write(bytes, tag, &numbers.map(|number| number as f64));
-}
-
-fn write_shape(bytes: &mut Vec<u8>, shape: Shape) {
-    match shape {
-        Shape::Bucket { period, interval, depth, free_level } => {
-            write(bytes, BUCKET, &[period as f64, interval, depth as f64, free_level as f64]);
-        }
-        Shape::FixedWindow { period, count, phase } => {
-            write(bytes, FIXED_WINDOW, &[period, count, phase, 0].map(|it| it as f64));
-        }
-        Shape::SlidingWindow { period, count, slice, entries } => {
-            write(bytes, SLIDING_WINDOW, &[period, count, slice, entries].map(|it| it as f64));
-        }
+    pub(crate) fn command(&self, with_source: bool) -> Cmd {
+        let mut command = Cmd::new();
+        self.script.start(&mut command, with_source);
+        command.arg(self.keys.len()).arg(&self.keys).arg(&self.args);
+        command
     }
 }
 
-fn write(bytes: &mut Vec<u8>, tag: u8, numbers: &[f64]) {
-    bytes.push(tag);
-    numbers.iter().for_each(|number| bytes.extend(number.to_le_bytes()));
+/// The call that runs `batches`, of which no two may have the same key.
+pub(crate) fn limits(layout: &Layout, batches: &[Batch], with_source: bool) -> Cmd {
+    let mut command = Cmd::with_capacity(batches.len() + 6, 64 * batches.len() + 192);
+    LIMITS.start(&mut command, with_source);
+    encode::keys_and_args(&mut command, layout, batches);
+    command
+}
+
+/// A call that works only where the other scripts would, and otherwise says why.
+pub(crate) fn probe(layout: &Layout, hash_tag: HashTag) -> Cmd {
+    let mut command = redis::cmd("EVAL");
+    command.arg(PROBE).arg(1).arg(layout.key(hash_tag, "probe"));
+    command
+}
+
+/// Reports an instance that has `rules`, given as sorted digests. See [`instances_by_rule`].
+pub(crate) fn heartbeat(
+    layout: &Layout,
+    rules: &[u64],
+    instance: u64,
+    ttl: Duration,
+    is_present: bool,
+) -> Invocation {
+    let rules: Vec<u8> = rules.iter().flat_map(|rule| rule.to_le_bytes()).collect();
+    let group = Digest::new("", None).of(&rules);
+    let keys = [
+        layout.key(REGISTRY_TAG, "groups"),
+        layout.key(REGISTRY_TAG, format_args!("{group:016x}:instances")),
+    ];
+    HEARTBEAT.on(REGISTRY_TAG, &keys).arg(rules).arg(instance).arg(ttl.as_secs()).arg(is_present)
 }

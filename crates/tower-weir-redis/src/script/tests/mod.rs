@@ -3,74 +3,64 @@
 mod cases;
 mod model;
 
-use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use tower_weir_core::{Admission, Clock, Guard, Nanos, Priority};
-use tower_weir_rate::shared::{Answer, Batch, Member, Question, Sharing, Store, Unasked, Verdict};
+use tower_weir_rate::shared::{
+    BatchReply, Batcher, Maintenance, Op, Registration, Sharing, Store, StoreRequest, SubmitError,
+    TakeResult,
+};
 use tower_weir_rate::{Limit, Limits, Rate, RateLimitHandle, RateLimitLayer, RateLimitPermit};
+use tower_weir_testkit::redis_server::RedisServer;
 
+use super::encode::write;
 use super::*;
 
 const SECOND: Nanos = 1_000_000_000;
 
 struct Server {
-    process: Child,
     connection: redis::Connection,
-    _folder: tempfile::TempDir,
+    _process: RedisServer,
 }
 
 impl Server {
     fn start() -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let socket = folder.path().join("socket");
-        let spawn = |program| {
-            let mut command = Command::new(program);
-            command.args(["--port", "0", "--save", "", "--unixsocket"]).arg(&socket);
-            command.stdout(Stdio::null()).spawn().ok()
-        };
-        let process = ["redis-server", "valkey-server"].into_iter().find_map(spawn);
-        let process =
-            process.expect("no redis-server or valkey-server: `scripts/test` installs one");
-        let client = redis::Client::open(format!("unix://{}", socket.display())).unwrap();
-        let connection = (0..3_000).find_map(|_| {
-            std::thread::sleep(Duration::from_millis(10));
-            client.get_connection().ok()
-        });
-        Self { process, connection: connection.unwrap(), _folder: folder }
+        let process = RedisServer::start("");
+        let connection = redis::Client::open(process.url()).unwrap().get_connection().unwrap();
+        Self { connection, _process: process }
     }
 }
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        self.process.kill().and_then(|()| self.process.wait()).ok();
-    }
-}
-
-/// Keeps questions until the test runs them.
+/// Keeps requests until the test runs them.
 #[derive(Debug, Default)]
-struct Held(Mutex<Batch>);
+struct ManualStore(Mutex<Batcher>);
 
-impl Store for Held {
-    fn ask(&self, question: Question<'_>) -> Result<(), Unasked> {
-        self.0.lock().push(question);
+impl Store for ManualStore {
+    fn submit(&self, request: StoreRequest<'_>) -> Result<(), SubmitError> {
+        self.0.lock().push(request);
         Ok(())
     }
 
-    fn reaches(&self, _: u64) -> bool {
+    fn is_reachable(&self, _: u64) -> bool {
         true
     }
 
-    fn enrol(&self, _: Weak<Member>) {}
+    fn clock(&self) -> Clock {
+        Clock::system()
+    }
+
+    fn register(&self, _: Weak<Registration>) {}
+
+    fn maintain(&self, _: Maintenance) {}
 }
 
 /// Layers on one key of a server whose clock the test sets.
-struct Rig<'a> {
+struct Fixture<'a> {
     server: &'a mut Server,
-    held: Arc<Held>,
+    store: Arc<ManualStore>,
     elapsed: Arc<AtomicU64>,
     /// The Unix time at which `elapsed` was zero.
     start: Nanos,
@@ -78,12 +68,12 @@ struct Rig<'a> {
     expires: Option<Nanos>,
 }
 
-impl<'a> Rig<'a> {
+impl<'a> Fixture<'a> {
     fn new(server: &'a mut Server, into_day: Nanos) -> Self {
         redis::cmd("FLUSHALL").exec(&mut server.connection).unwrap();
         let today = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() / 86_400 * 86_400;
-        let (held, elapsed) = Default::default();
-        Self { server, held, elapsed, start: today * SECOND + into_day, expires: None }
+        let (store, elapsed) = Default::default();
+        Self { server, store, elapsed, start: today * SECOND + into_day, expires: None }
     }
 
     fn layer(&self, limits: impl Into<Limits>) -> RateLimitHandle {
@@ -91,7 +81,7 @@ impl<'a> Rig<'a> {
         let builder = RateLimitLayer::builder(limits)
             .clock(Clock::from_fn(move || Duration::from_nanos(elapsed.load(Relaxed))))
             .cost(|request| *request.extensions.get().unwrap())
-            .shared(Sharing::exact(self.held.clone(), 1), "rule");
+            .shared(Sharing::exact(self.store.clone(), 1), "rule");
         builder.build().unwrap().handle()
     }
 
@@ -103,40 +93,38 @@ impl<'a> Rig<'a> {
         self.elapsed.fetch_add(time, Relaxed);
     }
 
-    /// Runs what has been asked, and shows each errand's steps and verdicts.
-    fn run(&mut self, mut check: impl FnMut(&[Step], &[Verdict])) {
-        let script = LIMITS.replace("call('TIME')", "call('LRANGE', 'clock', 0, 1)");
+    /// Runs what has been asked, and shows each batch's ops and takes.
+    fn run(&mut self, mut check: impl FnMut(&[Op], &[TakeResult])) {
+        let script = LIMITS.source.replace("call('TIME')", "call('LRANGE', 'clock', 0, 1)");
         let (layout, unix) = (Layout::new("").unwrap(), self.start + self.now());
-        let errands = self.held.0.lock().take();
-        let Some(first) = errands.first() else { return };
+        let batches = self.store.0.lock().take();
+        let Some(first) = batches.first() else { return };
         let mut key = Vec::new();
         layout.write_count_key(&mut key, first.rule(), first.key());
 
+        let mut call = redis::cmd("EVAL");
+        encode::keys_and_args(call.arg(script), &layout, &batches);
         let mut calls = redis::pipe();
         calls.atomic().lpush("clock", &[unix % SECOND / 1_000, unix / SECOND]).ignore();
-        calls
-            .add_command(call("EVAL", &script, &layout, &errands))
-            .ttl(&key)
-            .persist(&key)
-            .ignore();
+        calls.add_command(call).ttl(&key).persist(&key).ignore();
         let (reply, expiry): (Vec<u8>, i64) = calls.query(&mut self.server.connection).unwrap();
         self.expires = match expiry {
             -2 => None,
             -1 => Some(self.expires.expect("a new key has an expiry")),
             seconds => Some(self.now() + seconds as u64 * SECOND),
         };
-        let each = |errand: Errand, answer: &Answer| {
-            check(errand.steps(), &answer.verdicts);
-            errand.complete(answer);
+        let each = |batch: Batch, answer: &BatchReply| {
+            check(batch.ops(), &answer.takes);
+            batch.complete(answer);
         };
-        reply::read(errands, &reply, each).unwrap();
+        decode(batches, &reply, each).unwrap();
     }
 
     /// How many of `count` requests at once the layer admits.
     fn admits(&mut self, layer: &RateLimitHandle, count: usize) -> u64 {
         let asking: Vec<_> = (0..count).map(|_| ask(layer, 1)).collect();
         let mut admitted = 0;
-        self.run(|_, verdicts| admitted += verdicts.iter().map(|it| it.at_once).sum::<u64>());
+        self.run(|_, takes| admitted += takes.iter().map(|it| it.at_once).sum::<u64>());
         asking.into_iter().for_each(std::mem::forget);
         admitted
     }

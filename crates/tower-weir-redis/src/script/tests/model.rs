@@ -11,45 +11,45 @@ use super::*;
 struct Model {
     meter: Meter,
     state: Vec<u64>,
-    line_ends: Nanos,
+    queue_end: Nanos,
     start: Nanos,
 }
 
 impl Model {
     fn wait_for(&self, now: Nanos, cost: u64) -> Option<Nanos> {
-        Some(self.meter.ready_at(&self.state, now.max(self.line_ends), 0, cost)? - now)
+        Some(self.meter.ready_at(&self.state, now.max(self.queue_end), 0, cost)? - now)
     }
 
     fn charge(&mut self, time: Nanos, cost: u64) {
-        self.line_ends = self.line_ends.max(time);
-        self.meter.charge(&mut self.state, self.line_ends, cost);
+        self.queue_end = self.queue_end.max(time);
+        self.meter.charge(&mut self.state, self.queue_end, cost);
     }
 
-    fn take(&mut self, now: Nanos, cost: u64, count: u64, longest_wait: Nanos) -> Verdict {
-        let mut verdict = Verdict::default();
+    fn take(&mut self, now: Nanos, cost: u64, count: u64, max_wait: Nanos) -> TakeResult {
+        let mut result = TakeResult::default();
         for _ in 0..count {
             let wait = self.wait_for(now, cost).unwrap();
             match wait {
-                0 => verdict.at_once += 1,
-                _ if wait <= longest_wait => verdict.delayed.push(wait),
-                _ => return Verdict { refused_for: wait, ..verdict },
+                0 => result.at_once += 1,
+                _ if wait <= max_wait => result.delays.push(wait),
+                _ => return TakeResult { retry_after: wait, ..result },
             }
             self.charge(now + wait, cost);
         }
-        verdict
+        result
     }
 
-    fn run(&mut self, now: Nanos, step: Step) -> Option<Verdict> {
-        match step {
-            Step::Take { cost, count, longest_wait } => {
-                return Some(self.take(now, cost, count, longest_wait));
+    fn run(&mut self, now: Nanos, op: Op) -> Option<TakeResult> {
+        match op {
+            Op::Take { cost, count, max_wait } => {
+                return Some(self.take(now, cost, count, max_wait));
             }
-            Step::Charge { cost } => self.charge(now, cost),
-            Step::Refund { cost, at } => {
+            Op::Charge { cost } => self.charge(now, cost),
+            Op::Refund { cost, at } => {
                 self.meter.refund(&mut self.state, now, at - self.start, cost);
             }
-            Step::Reset => (self.state, self.line_ends) = (vec![0; self.state.len()], 0),
-            _ => panic!("no move makes {step:?}"),
+            Op::Reset => (self.state, self.queue_end) = (vec![0; self.state.len()], 0),
+            _ => panic!("no move makes {op:?}"),
         }
         None
     }
@@ -109,10 +109,11 @@ fn moves() -> impl Strategy<Value = Vec<Move>> {
 }
 
 fn play(server: &mut Server, limits: &[Limit], into_day: Nanos, moves: &[Move]) {
-    let mut rig = Rig::new(server, into_day);
-    let (layer, period) = (rig.layer(limits.to_vec()), nanos(limits[0].rate().period()));
-    let meter = Meter::new(limits.to_vec().into(), 0, rig.start);
-    let mut model = Model { state: vec![0; meter.words()], meter, line_ends: 0, start: rig.start };
+    let mut fixture = Fixture::new(server, into_day);
+    let (layer, period) = (fixture.layer(limits.to_vec()), nanos(limits[0].rate().period()));
+    let meter = Meter::new(limits.to_vec().into(), 0, fixture.start);
+    let mut model =
+        Model { state: vec![0; meter.words()], meter, queue_end: 0, start: fixture.start };
     let (mut permits, mut waiters) = (Vec::new(), Vec::new());
     let (request, ()) = http::Request::new(()).into_parts();
     let context = &mut std::task::Context::from_waker(std::task::Waker::noop());
@@ -121,11 +122,11 @@ fn play(server: &mut Server, limits: &[Limit], into_day: Nanos, moves: &[Move]) 
         let mut asking = Vec::new();
         match *next {
             Move::Pass(thousandths) => {
-                rig.pass(period / 1_000_000 * thousandths / 1_000 * 1_000_000);
+                fixture.pass(period / 1_000_000 * thousandths / 1_000 * 1_000_000);
             }
             Move::PassToTurn(less) => {
-                let wait = model.wait_for(rig.now(), 1).unwrap();
-                rig.pass(wait.div_ceil(1_000).saturating_sub(less) * 1_000);
+                let wait = model.wait_for(fixture.now(), 1).unwrap();
+                fixture.pass(wait.div_ceil(1_000).saturating_sub(less) * 1_000);
             }
             Move::Ask { cost, times, wait_thousandths } => {
                 let longest = period / 1_000 * wait_thousandths;
@@ -135,7 +136,7 @@ fn play(server: &mut Server, limits: &[Limit], into_day: Nanos, moves: &[Move]) 
                         Admission::Wait(wait) => asking.push(wait),
                         Admission::Admit(_) | Admission::Pass => assert_eq!(cost, 0),
                         Admission::Refuse(denial) => {
-                            let wait = model.wait_for(rig.now(), cost);
+                            let wait = model.wait_for(fixture.now(), cost);
                             assert_eq!(denial.refusal.retry_after().map(nanos), wait);
                             let longest = model.meter.max_wait(Some(longest), cost);
                             assert!(wait.is_none_or(|wait| wait > longest));
@@ -151,17 +152,17 @@ fn play(server: &mut Server, limits: &[Limit], into_day: Nanos, moves: &[Move]) 
             Move::Reset => layer.reset(&()),
         }
 
-        let (now, mut heard) = (rig.now(), false);
-        rig.run(|steps, verdicts| {
-            let expected: Vec<_> = steps.iter().filter_map(|&step| model.run(now, step)).collect();
-            assert_eq!(verdicts, expected, "{steps:?}");
+        let (now, mut heard) = (fixture.now(), false);
+        fixture.run(|ops, takes| {
+            let expected: Vec<_> = ops.iter().filter_map(|&op| model.run(now, op)).collect();
+            assert_eq!(takes, expected, "{ops:?}");
             heard = true;
         });
-        if heard && model.line_ends <= now {
+        if heard && model.queue_end <= now {
             assert_eq!(layer.peek(&()), model.meter.standing(&model.state, now, 0));
         }
-        if let Some(expires) = rig.expires {
-            assert!(model.meter.is_idle(&model.state, expires) && model.line_ends <= expires);
+        if let Some(expires) = fixture.expires {
+            assert!(model.meter.is_idle(&model.state, expires) && model.queue_end <= expires);
         }
         for mut wait in asking {
             match wait.as_mut().poll_wait(context, &request) {
