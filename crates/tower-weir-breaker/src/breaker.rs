@@ -9,7 +9,7 @@ use tower_weir_core::table::{Retain, Retention};
 use tower_weir_core::{BreakerState, Nanos, Reason, Refusal};
 
 use crate::route::{Route, Verb};
-use crate::shared::Shared;
+use crate::shared::{Forced, Shared};
 use crate::{BreakerPermit, CircuitBreakerLayer};
 
 /// One circuit breaker, shared by its clones, for use without tower.
@@ -66,19 +66,20 @@ impl CircuitBreaker {
 
     fn try_acquire_by(&self, caller: KeyId) -> Result<BreakerPermit, Refusal> {
         let now = self.0.now();
-        let permit =
-            self.0.shared.reporter.decide(|| self.clone().admit(Verb::Any, caller, now))?;
+        let Shared { reporter, forced, .. } = &*self.0.shared;
+        let permit = reporter.decide(|| self.clone().admit(forced, Verb::Any, caller, now))?;
         Ok(permit.unwrap_or_else(|| BreakerPermit::new(self.0.clone(), None, now)))
     }
 
     #[inline]
     pub(crate) fn admit(
         self,
+        layer_forced: &Forced,
         verb: Verb,
         caller: KeyId,
         now: Nanos,
     ) -> Result<BreakerPermit, Refusal> {
-        match self.0.admit(verb, caller, now) {
+        match self.0.admit(layer_forced, verb, caller, now) {
             Ok(ticket) => Ok(BreakerPermit::new(self.0, ticket, now)),
             Err(rejection) => {
                 Err(Refusal::new(Reason::CircuitOpen, Duration::from_nanos(rejection.retry_after)))

@@ -10,7 +10,7 @@ use tower_weir_core::{
 };
 
 use crate::route::Verb;
-use crate::shared::Shared;
+use crate::shared::{Forced, Shared};
 use crate::{BreakerPermit, BreakerRules, CircuitBreaker};
 
 /// A gRPC method's name comes from the caller, so only this much of it goes into events.
@@ -30,6 +30,10 @@ pub(crate) enum Scope {
 pub struct CircuitBreakerGuard {
     pub(crate) scope: Scope,
     pub(crate) caller: Key,
+    /// The layer's forced state, for its requests. The breakers have a copy, for calls made by
+    /// hand, but a reload can change that only after the swap.
+    pub(crate) forced: Arc<Forced>,
+    pub(crate) is_built_forced: bool,
     pub(crate) breakers: Breakers,
     pub(crate) activation: Mutex<Option<Activation>>,
 }
@@ -40,6 +44,7 @@ pub struct CircuitBreakerGuard {
 pub(crate) struct Activation {
     pub(crate) rules: BreakerRules,
     pub(crate) max_keys: usize,
+    pub(crate) sets_force: bool,
     /// Breakers of another scope, which will never be called again and so would never close.
     pub(crate) retired: Option<Breakers>,
 }
@@ -70,12 +75,6 @@ impl Breakers {
         self.keyed.with(key, now, |shard| {
             shard.touch(key).cloned().unwrap_or_else(|| self.add(shard, key, route, now))
         })
-    }
-
-    pub(crate) fn force(&self, state: Option<BreakerState>) {
-        self.all().iter().for_each(CircuitBreaker::unforce);
-        let shared = self.shared();
-        shared.announce(None, shared.forced.set(state, shared.summary().0));
     }
 
     pub(crate) fn reset(&self) {
@@ -116,6 +115,16 @@ impl Breakers {
     }
 }
 
+impl CircuitBreakerGuard {
+    pub(crate) fn force(&self, state: Option<BreakerState>) {
+        self.breakers.all().iter().for_each(CircuitBreaker::unforce);
+        let shared = self.breakers.shared();
+        let earned = shared.summary().0;
+        self.forced.set(state, earned);
+        shared.announce(None, shared.forced.set(state, earned));
+    }
+}
+
 impl Guard for CircuitBreakerGuard {
     type Permit = BreakerPermit;
 
@@ -141,15 +150,20 @@ impl Guard for CircuitBreakerGuard {
         };
         // With no peer address, as around a client, all calls are one caller's.
         let caller = self.caller.id(request).unwrap_or(KeyId::EVERYONE);
-        breaker.admit(verb, caller, now).into()
+        breaker.admit(&self.forced, verb, caller, now).into()
     }
 
     fn activate(&self) {
-        let Some(Activation { rules, max_keys, retired }) = self.activation.lock().take() else {
+        let Some(Activation { rules, max_keys, sets_force, retired }) =
+            self.activation.lock().take()
+        else {
             return;
         };
         self.breakers.shared().set_rules(rules);
         self.breakers.keyed.set_max_keys(max_keys);
+        if sets_force {
+            self.force(self.forced.get());
+        }
         if let Some(retired) = retired {
             retired.reset();
         }

@@ -13,6 +13,7 @@ use tower_weir_core::{
 
 use crate::guard::{Activation, Breakers, Scope};
 use crate::rules::rule_methods;
+use crate::shared::Forced;
 use crate::{BreakerRules, CircuitBreaker, CircuitBreakerGuard};
 
 /// More than any app has, and few enough that made-up gRPC methods take little memory.
@@ -89,6 +90,7 @@ pub struct CircuitBreakerBuilder {
     scope: Scope,
     caller: Option<Key>,
     max_keys: Option<usize>,
+    forced: Option<BreakerState>,
     replaces: Option<CircuitBreakerHandle>,
 }
 
@@ -117,6 +119,12 @@ impl CircuitBreakerBuilder {
         Self { max_keys: Some(max_keys), ..self }
     }
 
+    /// Starts in this forced state, which a layer that replaces it does not inherit.
+    #[doc(hidden)]
+    pub fn forced(self, state: BreakerState) -> Self {
+        Self { forced: Some(state), ..self }
+    }
+
     /// Takes over the breakers, statistics, name and clock of a layer that this one replaces.
     pub fn replacing(mut self, old: &CircuitBreakerHandle) -> Self {
         self.settings.replaces = Some(old.reporter().clone());
@@ -131,7 +139,7 @@ impl CircuitBreakerBuilder {
     /// The layer, which leaves the one that it replaces alone until it is activated.
     #[doc(hidden)]
     pub fn prepare(self) -> Result<CircuitBreakerLayer, BuildError> {
-        let Self { settings, rules, scope, caller, max_keys, replaces } = self;
+        let Self { settings, rules, scope, caller, max_keys, forced, replaces } = self;
         rules.check()?;
         let caller = caller.unwrap_or_else(|| key::client_ip().into());
         caller.check().map_err(|error| BuildError::new("caller", error.problem()))?;
@@ -141,8 +149,15 @@ impl CircuitBreakerBuilder {
             Scope::Everything => 1,
         };
         let max_keys = check_max_keys(max_keys.unwrap_or(default_max_keys))?;
+        let is_built_forced = forced.is_some();
+        let sets_force =
+            is_built_forced || replaces.as_ref().is_some_and(|old| old.is_built_forced);
+        let mut forced = Arc::new(Forced::new(forced));
         let (kept, retired) = match replaces {
             Some(old) if discriminant(&old.scope) == discriminant(&scope) => {
+                if !sets_force {
+                    forced = old.forced.clone();
+                }
                 (Some(old.breakers.clone()), None)
             }
             Some(old) => (None, Some(old.breakers.clone())),
@@ -151,8 +166,8 @@ impl CircuitBreakerBuilder {
         let handle = settings.prepare(LayerKind::CircuitBreaker, |reporter| {
             let breakers = kept
                 .unwrap_or_else(|| Breakers::new(Arc::clone(reporter), rules.clone(), max_keys));
-            let activation = Mutex::new(Some(Activation { rules, max_keys, retired }));
-            Ok(CircuitBreakerGuard { scope, caller, breakers, activation })
+            let activation = Mutex::new(Some(Activation { rules, max_keys, sets_force, retired }));
+            Ok(CircuitBreakerGuard { scope, caller, forced, is_built_forced, breakers, activation })
         });
         handle.map(CircuitBreakerLayer)
     }
@@ -192,17 +207,17 @@ impl CircuitBreakerHandle {
 
     /// Refuses every call until [`unforce`](Self::unforce).
     pub fn force_open(&self) {
-        self.breakers.force(Some(BreakerState::Open));
+        self.force(Some(BreakerState::Open));
     }
 
     /// Admits every call, and counts none, until [`unforce`](Self::unforce).
     pub fn force_closed(&self) {
-        self.breakers.force(Some(BreakerState::Closed));
+        self.force(Some(BreakerState::Closed));
     }
 
     /// Returns each breaker to the state that its calls have earned.
     pub fn unforce(&self) {
-        self.breakers.force(None);
+        self.force(None);
     }
 
     /// Closes every breaker, and forgets what they have counted.

@@ -89,33 +89,37 @@ impl Route {
     }
 
     pub(crate) fn state(&self) -> BreakerState {
-        self.forced().unwrap_or_else(|| self.locked.lock().state)
+        let forced = self.forced.get().or_else(|| self.shared.forced.get());
+        forced.unwrap_or_else(|| self.locked.lock().state)
     }
 
     /// Admits a call, and says which circuit is to hear its outcome: none, if forced closed.
     #[inline]
     pub(crate) fn admit(
         &self,
+        layer_forced: &Forced,
         verb: Verb,
         caller: KeyId,
         now: Nanos,
     ) -> Result<Option<(Verb, Ticket)>, Rejection> {
-        if self.forced().is_none()
+        let forced = self.forced.get().or_else(|| layer_forced.get());
+        if forced.is_none()
             && let Some(generation) = self.fast_paths[verb as usize].admit(now)
         {
             return Ok(Some((verb, Ticket { caller, generation, tracking: Tracking::None })));
         }
-        self.admit_slowly(verb, caller, now)
+        self.admit_slowly(forced, verb, caller, now)
     }
 
     #[inline(never)]
     fn admit_slowly(
         &self,
+        forced: Option<BreakerState>,
         verb: Verb,
         caller: KeyId,
         now: Nanos,
     ) -> Result<Option<(Verb, Ticket)>, Rejection> {
-        let admission = match self.forced() {
+        let admission = match forced {
             Some(BreakerState::Closed) => Ok(None),
             Some(BreakerState::Open | BreakerState::HalfOpen) => {
                 let retry_after = self.shared.rules.load().open_time(0);
@@ -198,11 +202,6 @@ impl Route {
             each.circuit.retention(&rules, now)
         });
         retentions.fold(Retention::Idle, Ord::max)
-    }
-
-    #[inline]
-    fn forced(&self) -> Option<BreakerState> {
-        self.forced.get().or_else(|| self.shared.forced.get())
     }
 
     fn names(&self) -> (&str, Option<&str>) {

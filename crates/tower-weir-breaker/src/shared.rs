@@ -113,6 +113,10 @@ impl Shared {
 pub(crate) struct Forced(AtomicU8);
 
 impl Forced {
+    pub(crate) fn new(state: Option<BreakerState>) -> Self {
+        Self(Self::encode(state).into())
+    }
+
     #[inline]
     pub(crate) fn get(&self) -> Option<BreakerState> {
         Self::decode(self.0.load(Relaxed))
@@ -120,10 +124,13 @@ impl Forced {
 
     /// Forces a state or lifts the force, and gives the change as seen over the state `beneath`.
     pub(crate) fn set(&self, state: Option<BreakerState>, beneath: BreakerState) -> Transition {
-        let code = state.map_or(0, |state| if state == BreakerState::Closed { 1 } else { 2 });
-        let was = Self::decode(self.0.swap(code, Relaxed));
+        let was = Self::decode(self.0.swap(Self::encode(state), Relaxed));
         let cause = if state.is_some() { "it was forced" } else { "it is no longer forced" };
         Transition { from: was.unwrap_or(beneath), to: state.unwrap_or(beneath), cause }
+    }
+
+    fn encode(state: Option<BreakerState>) -> u8 {
+        state.map_or(0, |state| if state == BreakerState::Closed { 1 } else { 2 })
     }
 
     #[inline]

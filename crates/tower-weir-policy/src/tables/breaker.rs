@@ -2,7 +2,7 @@
 
 use tower_weir_breaker::{CircuitBreakerGuard, CircuitBreakerHandle, CircuitBreakerLayer};
 use tower_weir_config::{BreakerRule, Classify, Forced, KeyChoice, KeyPart, StatusPattern};
-use tower_weir_core::{Outcome, Reply, key};
+use tower_weir_core::{BreakerState, Outcome, Reply, key};
 
 use super::{Readied, Site, Table};
 
@@ -33,6 +33,10 @@ impl Table for BreakerRule {
             probe_success_ratio: table.probe_success_ratio.map(|share| share.0),
             classify: classify.map_err(|problem| site.error("classify", problem))?,
             max_keys: table.max_keys,
+            forced: table.force.map(|forced| match forced {
+                Forced::Open => BreakerState::Open,
+                Forced::Closed => BreakerState::Closed,
+            }),
         );
         let builder = match site.key("caller", &table.caller)? {
             Some(caller) => builder.caller(caller),
@@ -49,16 +53,6 @@ impl Table for BreakerRule {
             None => builder,
         };
         finish!(builder, site, &table.key, old)
-    }
-
-    fn start(&self, earlier: Option<&Self>, handle: &tower_weir_core::Handle<Self::Guard>) {
-        let handle = tower_weir_breaker::CircuitBreakerHandle::from(handle.clone());
-        match self.force {
-            Some(Forced::Open) => handle.force_open(),
-            Some(Forced::Closed) => handle.force_closed(),
-            None if earlier.is_some_and(|earlier| earlier.force.is_some()) => handle.unforce(),
-            None => {}
-        }
     }
 }
 
