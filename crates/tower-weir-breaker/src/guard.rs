@@ -149,7 +149,7 @@ impl Guard for CircuitBreakerGuard {
             Scope::Everything => (breakers.unkeyed.clone(), Verb::Any),
         };
         // With no peer address, as around a client, all calls are one caller's.
-        let caller = self.caller.id(request).unwrap_or(KeyId::EVERYONE);
+        let caller = self.caller.caller_id(request).unwrap_or(KeyId::EVERYONE);
         breaker.admit(&self.forced, verb, caller, now).into()
     }
 

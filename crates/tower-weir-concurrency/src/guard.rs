@@ -1,120 +1,167 @@
-//! The decision on each request, and what a handle can change.
+//! The decision on each request.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use crossbeam_utils::atomic::AtomicCell;
+use http::Method;
+use http::header::UPGRADE;
+use parking_lot::Mutex;
 use tower_weir_core::key::{Key, KeyId};
-use tower_weir_core::{Admission, Gauges, Guard, Permit, Priority, Reason, Reporter, RequestHead};
+use tower_weir_core::{Admission, Gauges, Guard, Priority, Reason, Refusal, Reporter, RequestHead};
 
-use crate::Caller;
-use crate::bounds::Bounds;
-use crate::gate::{Entry, Gate, Slot, refusal, slots};
-use crate::gates::Gates;
+use crate::keyed::Semaphores;
+use crate::limits::Limits;
+use crate::semaphore::{Acquire, Semaphore, Slot, uncounted_slots};
+use crate::{Caller, ConcurrencyPermit};
 
-#[derive(Debug)]
-pub(crate) enum Scope {
-    Overall(Arc<Gate<Bounds>>),
-    PerKey(Key, Arc<Gates>),
-}
+/// Nobody knows when a slot will be free, so a refusal names the least that `Retry-After` can say.
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// The slots of a [`ConcurrencyLayer`](crate::ConcurrencyLayer). Its handle has these methods.
+/// What decides the requests of a [`ConcurrencyLayer`](crate::ConcurrencyLayer).
 #[derive(Debug)]
 pub struct ConcurrencyGuard {
-    pub(crate) scope: Scope,
+    pub(crate) key: Option<Key>,
     pub(crate) tenant: Option<Key>,
-    pub(crate) reporter: Arc<Reporter>,
+    pub(crate) max_keys: usize,
+    /// The limits that arrivals meet. Waiters are served under the copy in `semaphores`.
+    pub(crate) limits: AtomicCell<Limits>,
+    /// Held while the two copies are changed.
+    pub(crate) updating: Mutex<()>,
+    pub(crate) semaphores: Arc<Semaphores>,
 }
 
-/// A held slot. Dropping it frees the slot.
-#[derive(Debug, Default)]
-#[must_use = "the slot is free again as soon as this is dropped"]
-pub struct ConcurrencyPermit {
-    _slot: Option<Slot<Bounds>>,
-}
+/// A wait for a permit.
+pub(crate) type PermitFuture =
+    std::pin::Pin<Box<dyn Future<Output = Result<ConcurrencyPermit, Refusal>> + Send>>;
 
-impl From<Slot<Bounds>> for ConcurrencyPermit {
-    #[inline]
-    fn from(slot: Slot<Bounds>) -> Self {
-        Self { _slot: Some(slot) }
-    }
+/// The guard's answer, for the layer and the limiter alike.
+pub(crate) enum Decision {
+    Now(Result<ConcurrencyPermit, Refusal>),
+    Later(PermitFuture),
 }
-
-impl Permit for ConcurrencyPermit {}
 
 impl ConcurrencyGuard {
-    /// The most requests in flight, for each key if there are keys.
-    pub fn max(&self) -> usize {
-        match &self.scope {
-            Scope::Overall(gate) => gate.regulate(|bounds, _| bounds.max),
-            Scope::PerKey(_, gates) => gates.bounds().max,
-        }
+    pub(crate) fn update_limits(&self, update: impl FnOnce(&mut Limits)) {
+        let updating = self.updating.lock();
+        let mut limits = self.limits.load();
+        update(&mut limits);
+        self.limits.store(limits);
+        self.semaphores.shared.limits.store(limits);
+        drop(updating);
+        self.semaphores.in_use().iter().for_each(|semaphore| semaphore.serve_waiters());
     }
 
-    /// Changes the limit. Requests beyond a lower one finish, and a higher one admits waiters.
-    pub fn set_max(&self, max: usize) {
-        self.change_bounds(|bounds| bounds.max = max);
-    }
-
-    /// Changes how many requests may wait. Those already waiting keep their places.
-    pub fn set_queue(&self, queue: usize) {
-        self.change_bounds(|bounds| bounds.queue = Some(queue));
-    }
-
-    /// Changes the longest wait.
-    pub fn set_wait(&self, wait: Duration) {
-        self.change_bounds(|bounds| bounds.wait = Some(wait));
-    }
-
-    pub(crate) fn change_bounds(&self, change: impl FnOnce(&mut Bounds)) {
-        match &self.scope {
-            Scope::Overall(gate) => gate.regulate(|bounds, _| change(bounds)),
-            Scope::PerKey(_, gates) => gates.change_bounds(change),
-        }
-    }
-
-    /// Uses the key's gate, unless the table has no room for it.
-    pub(crate) fn with_gate<T>(
+    /// Takes a slot if fewer than `limit` are held, or else gives the key's semaphore.
+    #[inline]
+    pub(crate) fn try_acquire(
         &self,
         key: KeyId,
-        use_gate: impl FnOnce(&Arc<Gate<Bounds>>) -> T,
-    ) -> Option<T> {
-        match &self.scope {
-            Scope::Overall(gate) => Some(use_gate(gate)),
-            Scope::PerKey(_, gates) => gates.get(key, &self.reporter).as_ref().map(use_gate),
-        }
+        limit: u32,
+    ) -> Result<Slot, Option<Arc<Semaphore>>> {
+        let attempt = self.semaphores.with(key, |semaphore| {
+            semaphore.try_acquire(limit).ok_or_else(|| Some(semaphore.clone()))
+        });
+        attempt.unwrap_or(Err(None))
     }
 
-    pub(crate) fn enter(&self, key: KeyId, caller: impl FnOnce() -> Caller) -> Entry<Bounds> {
-        let entry = self.with_gate(key, |gate| match gate.try_enter() {
-            Some(slot) => Entry::Admitted(slot),
-            None if self.reporter.is_shadow() => enter_without_waiting(gate, &self.reporter),
-            None => gate.queue(caller),
-        });
-        entry.unwrap_or_else(|| Entry::Refused(refusal(Reason::AtCapacity)))
+    #[inline]
+    pub(crate) fn acquire(&self, key: KeyId, caller: impl FnOnce() -> Caller) -> Decision {
+        let limits = self.limits.load();
+        let slots = limits.slots();
+        let limit = if self.tenant.is_some() { uncounted_slots(slots) } else { slots };
+        match self.try_acquire(key, limit) {
+            Ok(slot) => Decision::Now(Ok(ConcurrencyPermit::new(slot))),
+            Err(Some(semaphore)) => self.acquire_slowly(&semaphore, limits, caller),
+            Err(None) => Decision::Now(Err(self.table_is_full())),
+        }
     }
 
     #[inline(never)]
-    fn admit_by_key(
+    fn acquire_slowly(
         &self,
-        request: &RequestHead<'_>,
-        priority: Priority,
-    ) -> Admission<ConcurrencyPermit> {
-        let key = match &self.scope {
-            Scope::Overall(_) => Ok(KeyId::EVERYONE),
-            Scope::PerKey(key, _) => key.id(request),
+        semaphore: &Arc<Semaphore>,
+        limits: Limits,
+        caller: impl FnOnce() -> Caller,
+    ) -> Decision {
+        let acquire = if self.reporter().is_shadow() {
+            self.acquire_without_waiting(semaphore, limits, caller)
+        } else {
+            semaphore.acquire(&limits, caller)
         };
-        let caller = || Caller::of(request, priority, self.tenant.as_ref());
-        key.map_or_else(Entry::Refused, |key| self.enter(key, caller)).into_admission()
+        let refusal = self.refusal();
+        match acquire {
+            Acquire::Admitted(slot) => Decision::Now(Ok(ConcurrencyPermit::new(slot))),
+            Acquire::Queued(waiter) => {
+                self.reporter().record_delayed();
+                self.explain(semaphore, limits, "waiting for a slot");
+                let wait =
+                    async move { waiter.wait().await.map(ConcurrencyPermit::new).map_err(refusal) };
+                Decision::Later(Box::pin(wait))
+            }
+            Acquire::Refused(reason) => {
+                let over_share = semaphore.held() < limits.slots();
+                let why = if over_share {
+                    "the free slots are kept for other tenants"
+                } else {
+                    reason.describe()
+                };
+                self.explain(semaphore, limits, why);
+                Decision::Now(Err(refusal(reason)))
+            }
+        }
     }
-}
 
-/// In shadow mode those who would have waited run, so only the rest would have been refused.
-fn enter_without_waiting(gate: &Gate<Bounds>, reporter: &Reporter) -> Entry<Bounds> {
-    let (max, queue) = gate.regulate(|bounds, _| (bounds.max, bounds.queue()));
-    let reason = if queue == 0 { Reason::AtCapacity } else { Reason::QueueFull };
-    let slot = gate.enter_within(slots(max.saturating_add(queue)));
-    slot.inspect(|_| reporter.record_delayed())
-        .map_or_else(|| Entry::Refused(refusal(reason)), Entry::Admitted)
+    /// In shadow mode those who would have waited run, so only the rest would have been refused.
+    fn acquire_without_waiting(
+        &self,
+        semaphore: &Arc<Semaphore>,
+        limits: Limits,
+        caller: impl FnOnce() -> Caller,
+    ) -> Acquire {
+        let max = limits.max.saturating_add(limits.max_queued());
+        let would_wait = semaphore.held() >= limits.slots();
+        match semaphore.acquire(&Limits { max, queue: None, wait: None }, caller) {
+            Acquire::Refused(_) if max > limits.max => Acquire::Refused(Reason::QueueFull),
+            Acquire::Admitted(slot) if would_wait => {
+                self.reporter().record_delayed();
+                Acquire::Admitted(slot)
+            }
+            other => other,
+        }
+    }
+
+    /// Makes this layer's refusals. A key that has used its own slots is told so with a 429, as
+    /// the server is fine.
+    pub(crate) fn refusal(&self) -> impl Fn(Reason) -> Refusal + Copy + use<> {
+        let is_keyed = self.key.is_some();
+        move |reason| {
+            let refusal = Refusal::new(reason, RETRY_AFTER);
+            if is_keyed { refusal.of_own_limit() } else { refusal }
+        }
+    }
+
+    #[cold]
+    pub(crate) fn table_is_full(&self) -> Refusal {
+        let layer = self.reporter().name();
+        tracing::debug!(target: "tower_weir", layer, "`max_keys` keys hold slots already");
+        Refusal::new(Reason::AtCapacity, RETRY_AFTER)
+    }
+
+    fn explain(&self, semaphore: &Semaphore, limits: Limits, why: &str) {
+        tracing::debug!(
+            target: "tower_weir",
+            layer = self.reporter().name(),
+            max = limits.max,
+            in_flight = semaphore.held(),
+            queued = semaphore.queued(),
+            "{why}"
+        );
+    }
+
+    fn reporter(&self) -> &Reporter {
+        &self.semaphores.shared.reporter
+    }
 }
 
 impl Guard for ConcurrencyGuard {
@@ -122,37 +169,33 @@ impl Guard for ConcurrencyGuard {
 
     #[inline]
     fn admit(&self, request: &RequestHead<'_>, priority: Priority) -> Admission<ConcurrencyPermit> {
-        if let Scope::Overall(gate) = &self.scope
-            && let Some(slot) = gate.try_enter()
-        {
-            return Admission::Admit(slot.into());
+        let key = match self.key.as_ref().map_or(Ok(KeyId::EVERYONE), |key| key.id(request)) {
+            Ok(key) => key,
+            Err(refusal) => return Admission::Refuse(refusal.into()),
+        };
+        // Over HTTP/2, a WebSocket begins with CONNECT (RFC 8441).
+        let is_upgrade = request.headers.contains_key(UPGRADE) || request.method == Method::CONNECT;
+        let finish = move |permit: ConcurrencyPermit| permit.upgradable_if(is_upgrade);
+        match self.acquire(key, || Caller::of(request, priority, self.tenant.as_ref())) {
+            Decision::Now(answer) => answer.map(finish).into(),
+            Decision::Later(wait) => {
+                Admission::Wait(Box::pin(async move { wait.await.map(finish) }))
+            }
         }
-        self.admit_by_key(request, priority)
+    }
+
+    fn activate(&self) {
+        self.semaphores.set_max_keys(self.max_keys);
+        self.update_limits(|_| {});
     }
 
     fn gauges(&self) -> Gauges {
-        let (mut in_flight, mut queued) = (0, 0);
-        let mut count = |gate: &Gate<Bounds>| {
-            let load = gate.regulate(|_, load| load);
-            in_flight += load.in_flight as u64;
-            queued += load.queued as u64;
-        };
-        let keys = match &self.scope {
-            Scope::Overall(gate) => {
-                count(gate);
-                None
-            }
-            Scope::PerKey(_, gates) => {
-                gates.for_each(|gate| count(&gate));
-                Some(gates.table.keys() as u64)
-            }
-        };
-        let limit = Some(self.max() as f64);
+        let semaphores = self.semaphores.in_use();
         Gauges {
-            in_flight: Some(in_flight),
-            queued: Some(queued),
-            limit,
-            keys,
+            in_flight: Some(semaphores.iter().map(|each| u64::from(each.held())).sum()),
+            queued: Some(semaphores.iter().map(|each| each.queued() as u64).sum()),
+            limit: Some(self.limits.load().max as f64),
+            keys: self.semaphores.keys().map(|keys| keys as u64),
             ..Gauges::default()
         }
     }

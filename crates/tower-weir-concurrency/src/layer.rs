@@ -1,16 +1,16 @@
-//! The layer and its builder.
+//! The layer, its builder and its handle.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tower_weir_core::key::Key;
+use parking_lot::Mutex;
+use tower_weir_core::key::{self, Key};
 use tower_weir_core::table::{DEFAULT_MAX_KEYS, check_max_keys};
-use tower_weir_core::{BuildError, CommonSettings, common_settings, guard_layer};
+use tower_weir_core::{BuildError, CommonSettings, LayerKind, common_settings, guard_layer};
 
-use crate::bounds::Bounds;
-use crate::gate::Gate;
-use crate::gates::Gates;
-use crate::guard::Scope;
+use crate::keyed::Semaphores;
+use crate::limits::Limits;
+use crate::semaphore::Shared;
 use crate::{Caller, ConcurrencyGuard, ConcurrencyLimiter};
 
 guard_layer! {
@@ -19,7 +19,9 @@ guard_layer! {
     /// ```
     /// # use std::time::Duration;
     /// # use tower_weir_concurrency::ConcurrencyLayer;
-    /// let refusing = ConcurrencyLayer::new(512);
+    /// # use tower_weir_core::key;
+    /// let for_each_client = ConcurrencyLayer::builder(256).key(key::client_ip()).build()?;
+    /// let for_a_pool = ConcurrencyLayer::new(16);
     /// let queueing = ConcurrencyLayer::builder(64).queue(256).wait(Duration::from_secs(1)).build()?;
     /// # Ok::<(), tower_weir_core::BuildError>(())
     /// ```
@@ -29,11 +31,21 @@ guard_layer! {
     pub struct Concurrency<S>;
 
     /// Reads a [`ConcurrencyLayer`]'s statistics and changes its settings as it runs.
+    ///
+    /// ```
+    /// # use tower_weir_concurrency::ConcurrencyLayer;
+    /// let handle = ConcurrencyLayer::new(16).handle();
+    /// handle.set_max(32);
+    /// assert_eq!(handle.stats().now.in_flight, Some(0));
+    /// ```
     pub struct ConcurrencyHandle;
 }
 
 impl ConcurrencyLayer {
     /// One limit for all requests, with no queue. A `max` of 0 admits nothing.
+    ///
+    /// Above 128, the last slots are kept from a client address that holds most of the others. See
+    /// [`tenant`](ConcurrencyBuilder::tenant).
     pub fn new(max: usize) -> Self {
         Self::builder(max).build().expect("the default settings are valid")
     }
@@ -41,10 +53,10 @@ impl ConcurrencyLayer {
     /// A layer with more settings.
     pub fn builder(max: usize) -> ConcurrencyBuilder {
         ConcurrencyBuilder {
-            bounds: Bounds { max, queue: None, wait: None },
+            limits: Limits { max, queue: None, wait: None },
             key: None,
             max_keys: DEFAULT_MAX_KEYS,
-            tenant: None,
+            tenants: Tenants::Default,
             replaces: None,
             settings: CommonSettings::default(),
         }
@@ -56,14 +68,29 @@ impl ConcurrencyLayer {
     }
 }
 
+#[derive(Clone, Debug)]
+enum Tenants {
+    /// Client addresses, unless the layer has a key.
+    Default,
+    By(Key),
+    One,
+}
+
 /// The settings of a [`ConcurrencyLayer`].
+///
+/// ```
+/// # use tower_weir_concurrency::ConcurrencyLayer;
+/// # use tower_weir_core::key;
+/// let reports = ConcurrencyLayer::builder(2).key(key::header("x-user")).queue(10).build()?;
+/// # Ok::<(), tower_weir_core::BuildError>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ConcurrencyBuilder {
-    bounds: Bounds,
+    limits: Limits,
     key: Option<Key>,
     max_keys: usize,
-    tenant: Option<Key>,
+    tenants: Tenants,
     replaces: Option<ConcurrencyHandle>,
     settings: CommonSettings,
 }
@@ -73,17 +100,18 @@ impl ConcurrencyBuilder {
 
     /// Lets this many requests wait for a slot, for 10 seconds unless [`wait`](Self::wait) is set.
     pub fn queue(mut self, queue: usize) -> Self {
-        self.bounds.queue = Some(queue);
+        self.limits.queue = Some(queue);
         self
     }
 
     /// Lets requests wait this long for a slot, 1,024 of them unless [`queue`](Self::queue) is set.
     pub fn wait(mut self, wait: Duration) -> Self {
-        self.bounds.wait = Some(wait);
+        self.limits.wait = Some(wait);
         self
     }
 
-    /// Gives each key its own slots and its own queue.
+    /// Gives each key its own slots and its own queue. A key that has used them is answered with
+    /// 429 or `RESOURCE_EXHAUSTED`.
     pub fn key(mut self, key: impl Into<Key>) -> Self {
         self.key = Some(key.into());
         self
@@ -95,9 +123,18 @@ impl ConcurrencyBuilder {
         self
     }
 
-    /// Within a priority, waiters with different values of this key take turns.
+    /// Says who shares the slots: client addresses by default, if the layer has no key.
+    ///
+    /// Within a priority, tenants' waiters take turns. With a `max` above 128, one tenant can also
+    /// take only about nine tenths of the slots.
     pub fn tenant(mut self, tenant: impl Into<Key>) -> Self {
-        self.tenant = Some(tenant.into());
+        self.tenants = Tenants::By(tenant.into());
+        self
+    }
+
+    /// Does not tell callers apart, so that one of them can take every slot.
+    pub fn one_tenant(mut self) -> Self {
+        self.tenants = Tenants::One;
         self
     }
 
@@ -111,23 +148,61 @@ impl ConcurrencyBuilder {
 
     /// The layer, or an error that names the bad setting.
     pub fn build(self) -> Result<ConcurrencyLayer, BuildError> {
-        let Self { bounds, key, max_keys, tenant, replaces, settings } = self;
+        self.prepare().inspect(|layer| layer.0.activate())
+    }
+
+    /// The layer, which leaves the one that it replaces alone until it is activated.
+    #[doc(hidden)]
+    pub fn prepare(self) -> Result<ConcurrencyLayer, BuildError> {
+        let Self { limits, key, max_keys, tenants, replaces, settings } = self;
         check_max_keys(max_keys)?;
-        key.iter().try_for_each(Key::check)?;
+        key.as_ref().map_or(Ok(()), Key::check)?;
+        let tenant = match tenants {
+            Tenants::Default => key.is_none().then(|| key::client_ip().into()),
+            Tenants::By(tenant) => Some(tenant),
+            Tenants::One => None,
+        };
         Caller::check_tenant(tenant.as_ref())?;
-        let handle = settings.build(tower_weir_core::LayerKind::Concurrency, |reporter| {
-            let scope = match (key, replaces.as_ref().map(|old| &old.scope)) {
-                (None, Some(Scope::Overall(gate))) => Scope::Overall(gate.clone()),
-                (None, _) => Scope::Overall(Gate::new(bounds, reporter)),
-                (Some(key), Some(Scope::PerKey(_, gates))) => {
-                    gates.table.set_max_keys(max_keys);
-                    Scope::PerKey(key, gates.clone())
+        let handle = settings.prepare(LayerKind::Concurrency, |reporter| {
+            let semaphores = match replaces {
+                Some(old) if old.key.is_some() == key.is_some() => old.semaphores.clone(),
+                _ => {
+                    let shared = Shared { reporter: reporter.clone(), limits: limits.into() };
+                    Arc::new(Semaphores::new(shared, key.is_some().then_some(max_keys)))
                 }
-                (Some(key), _) => Scope::PerKey(key, Arc::new(Gates::new(bounds, max_keys))),
             };
-            Ok(ConcurrencyGuard { scope, tenant, reporter: reporter.clone() })
-        })?;
-        handle.change_bounds(|old| *old = bounds);
-        Ok(ConcurrencyLayer(handle))
+            let updating = Mutex::new(());
+            Ok(ConcurrencyGuard {
+                key,
+                tenant,
+                max_keys,
+                limits: limits.into(),
+                updating,
+                semaphores,
+            })
+        });
+        handle.map(ConcurrencyLayer)
+    }
+}
+
+impl ConcurrencyHandle {
+    /// The most requests in flight, for each key if there are keys.
+    pub fn max(&self) -> usize {
+        self.limits.load().max
+    }
+
+    /// Changes the limit. Requests beyond a lower one finish, and a higher one admits waiters.
+    pub fn set_max(&self, max: usize) {
+        self.update_limits(|limits| limits.max = max);
+    }
+
+    /// Changes how many requests may wait. Those already waiting keep their places.
+    pub fn set_queue(&self, queue: usize) {
+        self.update_limits(|limits| limits.queue = Some(queue));
+    }
+
+    /// Changes the longest wait.
+    pub fn set_wait(&self, wait: Duration) {
+        self.update_limits(|limits| limits.wait = Some(wait));
     }
 }

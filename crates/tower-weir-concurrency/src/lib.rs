@@ -1,18 +1,21 @@
 //! The concurrency limit of [tower-weir](https://docs.rs/tower-weir). Apps depend on `tower-weir`.
 //!
-//! A [`gate::Gate`] is a number of slots with a queue before them. [`ConcurrencyLayer`] has one with
-//! a fixed limit, or one for each key. The load shedder has one whose limit it adapts.
+//! A [`ConcurrencyLayer`] is a counting `semaphore` with a wait queue, or one for each key. The
+//! `queue` orders waiters by priority and tenant, for the load shedder too.
 
-mod bounds;
 mod caller;
 pub mod gate;
-mod gates;
 mod guard;
+mod keyed;
 mod layer;
 mod limiter;
+mod limits;
+mod permit;
 mod queue;
+mod semaphore;
 
 pub use caller::Caller;
-pub use guard::{ConcurrencyGuard, ConcurrencyPermit};
+pub use guard::ConcurrencyGuard;
 pub use layer::{Concurrency, ConcurrencyBuilder, ConcurrencyHandle, ConcurrencyLayer};
 pub use limiter::ConcurrencyLimiter;
+pub use permit::{ConcurrencyPermit, UpgradePermit};

@@ -2,10 +2,10 @@
 
 use std::hash::Hash;
 
-use tower_weir_core::Refusal;
 use tower_weir_core::key::KeyId;
+use tower_weir_core::{Reason, Refusal};
 
-use crate::gate::{acquire, try_acquire};
+use crate::guard::Decision;
 use crate::{Caller, ConcurrencyHandle, ConcurrencyLayer, ConcurrencyPermit};
 
 /// A concurrency limit for any work. Clones share their slots.
@@ -46,9 +46,15 @@ impl ConcurrencyLimiter {
 
     /// Takes a slot if one is free now.
     pub fn try_acquire(&self) -> Result<ConcurrencyPermit, Refusal> {
-        try_acquire(&self.handle, || {
-            self.handle.with_gate(self.key, |gate| gate.try_enter()).flatten()
-        })
+        let guard = &self.handle;
+        let permit = guard.reporter().decide(|| {
+            match guard.try_acquire(self.key, guard.limits.load().slots()) {
+                Ok(slot) => Ok(ConcurrencyPermit::new(slot)),
+                Err(Some(_)) => Err(guard.refusal()(Reason::AtCapacity)),
+                Err(None) => Err(guard.table_is_full()),
+            }
+        });
+        permit.map(Option::unwrap_or_default)
     }
 
     /// Takes a slot, waiting for one if there is a queue.
@@ -58,7 +64,15 @@ impl ConcurrencyLimiter {
 
     /// Takes a slot, waiting for one with the caller's priority, tenant and timeout.
     pub async fn acquire_as(&self, caller: Caller) -> Result<ConcurrencyPermit, Refusal> {
-        acquire(&self.handle, || self.handle.enter(self.key, || caller)).await
+        let reporter = self.handle.reporter();
+        if !reporter.is_enabled() {
+            return Ok(ConcurrencyPermit::default());
+        }
+        let answer = match self.handle.acquire(self.key, || caller) {
+            Decision::Now(answer) => answer,
+            Decision::Later(wait) => wait.await,
+        };
+        reporter.decide(|| answer).map(Option::unwrap_or_default)
     }
 
     /// A handle that reads this limiter's statistics and changes its settings as it runs.

@@ -85,7 +85,7 @@ impl Reason {
         }
     }
 
-    /// The HTTP status that answers it.
+    /// The HTTP status that usually answers it. [`Refusal::status`] has the last word.
     pub fn status(self) -> StatusCode {
         match self {
             Self::RateLimited => StatusCode::TOO_MANY_REQUESTS,
@@ -96,11 +96,12 @@ impl Reason {
     }
 }
 
-impl Reason {
+impl Refusal {
     /// The problem+json body that answers it, with the types and the `violated-policies` member of
     /// the IETF draft "RateLimit header fields for HTTP".
-    pub(crate) fn problem(self, violated_policies: &[impl AsRef<str>]) -> Bytes {
-        let (status, detail) = (self.status(), self.describe());
+    pub(crate) fn problem(&self, violated_policies: &[impl AsRef<str>]) -> Bytes {
+        let status = self.status;
+        let detail = self.reason.describe();
         let of_type = |name, title| {
             let uri = format!("https://iana.org/assignments/http-problem-types#{name}");
             Problem::of_type(&uri, title, status, detail)
@@ -127,13 +128,14 @@ impl Reason {
 /// # use std::time::Duration;
 /// # use tower_weir_core::{Reason, Refusal};
 /// let refusal = Refusal::new(Reason::RateLimited, Duration::from_secs(3));
-/// assert_eq!(refusal.reason().status(), 429);
+/// assert_eq!(refusal.status(), 429);
 /// assert_eq!(refusal.to_string(), "rate limit exceeded; retry in 3.0s");
 /// ```
 #[derive(Clone, Debug)]
 pub struct Refusal {
     reason: Reason,
     retry_after: Option<Duration>,
+    status: StatusCode,
     pub(crate) layer: Option<Arc<Label>>,
     /// Lets outer layers recognise this refusal inside an error. See `service::nested`.
     pub(crate) token: Option<Arc<()>>,
@@ -143,13 +145,30 @@ impl Refusal {
     /// A refusal that is worth retrying after the given time.
     #[inline]
     pub fn new(reason: Reason, retry_after: Duration) -> Self {
-        Self { reason, retry_after: Some(retry_after), layer: None, token: None }
+        Self {
+            reason,
+            retry_after: Some(retry_after),
+            status: reason.status(),
+            layer: None,
+            token: None,
+        }
     }
 
     /// A refusal that no amount of waiting would change.
     #[inline]
     pub fn without_retry(reason: Reason) -> Self {
-        Self { reason, retry_after: None, layer: None, token: None }
+        Self { reason, retry_after: None, status: reason.status(), layer: None, token: None }
+    }
+
+    /// Marks the limit as the caller's own, which makes the status 429 whatever the reason.
+    #[must_use]
+    pub fn of_own_limit(self) -> Self {
+        Self { status: StatusCode::TOO_MANY_REQUESTS, ..self }
+    }
+
+    /// The HTTP status that answers it.
+    pub fn status(&self) -> StatusCode {
+        self.status
     }
 
     /// Why the request was refused.

@@ -136,7 +136,7 @@ impl PolicyPermit {
             return;
         }
         let (mut head, ()) = Response::new(()).into_parts();
-        head.status = denial.refusal.reason().status();
+        head.status = denial.refusal.status();
         head.headers = std::mem::take(&mut denial.headers);
         self.on_head(&mut head, Outcome::Neither);
         self.held.iter_mut().rev().for_each(|held| held.settle(Outcome::Neither));

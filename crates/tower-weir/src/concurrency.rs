@@ -12,9 +12,13 @@
 //! # Ok::<(), tower_weir::BuildError>(())
 //! ```
 //!
+//! A key that has used its own slots gets 429, and a full limit with no key answers 503. A large
+//! limit with no key keeps its last slots from a [tenant](ConcurrencyBuilder::tenant) that holds the
+//! rest. To count a WebSocket, move the request's [`UpgradePermit`] into `on_upgrade`.
+//!
 //! [`ConcurrencyLimiter`] is the same limit without tower.
 
 pub use tower_weir_concurrency::{
     Caller, Concurrency, ConcurrencyBuilder, ConcurrencyGuard, ConcurrencyHandle, ConcurrencyLayer,
-    ConcurrencyLimiter, ConcurrencyPermit,
+    ConcurrencyLimiter, ConcurrencyPermit, UpgradePermit,
 };

@@ -4,9 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use axum::body::Body;
+use axum::extract::ws::WebSocketUpgrade;
+use axum::response::Response;
+use axum::{Router, routing::any};
+use http::Request;
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, timeout};
-use tower_weir::{Caller, Clock, ConcurrencyLayer, ConcurrencyLimiter, Priority, Reason, key};
-use tower_weir_tests::millis;
+use tower_weir::concurrency::UpgradePermit;
+use tower_weir::{
+    Caller, Clock, ConcurrencyLayer, ConcurrencyLimiter, PolicyLayer, Priority, Reason, key,
+};
+use tower_weir_tests::{client, from_peer, handler, millis, send, serve, text, until};
 
 use crate::support::{Backend, Job, all, concurrency, job, with_header};
 
@@ -167,4 +176,123 @@ async fn racing_callers_who_give_up_never_exceed_the_limit_or_lose_a_slot() {
     all(callers).await;
     let now = limiter.handle().stats().now;
     assert_eq!((now.in_flight, now.queued), (Some(0), Some(0)));
+}
+
+/// Opens up to `count` streams from one address, and keeps those that are admitted.
+async fn streams(
+    app: &Router,
+    peer: &str,
+    headers: &[(&str, &str)],
+    count: usize,
+) -> Vec<Response> {
+    let mut open = Vec::new();
+    for _ in 0..count {
+        open.push(send(app, from_peer(peer, "/", headers)).await);
+    }
+    open.retain(|response| response.status() == 200);
+    open
+}
+
+fn app() -> Router {
+    Router::new().route_service("/", handler())
+}
+
+#[tokio::test]
+async fn a_key_over_its_own_limit_gets_429_and_a_full_server_503() {
+    let keyed = || ConcurrencyLayer::builder(1).key(key::client_ip());
+    for (layer, other_peer, http, grpc) in [
+        (keyed(), "192.0.2.1:2", 429, "8"),
+        (keyed().wait(millis(1)), "192.0.2.1:2", 429, "8"),
+        (keyed().max_keys(1), "192.0.2.2:1", 503, "14"),
+        (ConcurrencyLayer::builder(1), "192.0.2.1:2", 503, "14"),
+    ] {
+        let app = app().layer(layer.build().unwrap());
+        let _held = streams(&app, "192.0.2.1:1", &[], 1).await;
+        let refused = send(&app, from_peer(other_peer, "/", &[])).await;
+        assert_eq!(refused.status(), http);
+        assert_eq!(refused.headers()["retry-after"], "1");
+        assert!(text(refused).await.contains(&format!("\"status\":{http}")));
+        let call = from_peer(other_peer, "/", &[("content-type", "application/grpc")]);
+        assert_eq!(send(&app, call).await.headers()["grpc-status"], grpc);
+    }
+}
+
+#[tokio::test]
+async fn one_address_cannot_take_every_slot_of_a_large_limit() {
+    let layer = ConcurrencyLayer::new(512);
+    let app = app().layer(layer.clone());
+    for _ in 0..2 {
+        let mut open = streams(&app, "192.0.2.1:1", &[], 600).await;
+        assert_eq!(open.len(), 477);
+        for other in 2..100 {
+            open.extend(streams(&app, &format!("192.0.2.{other}:1"), &[], 1).await);
+        }
+        assert_eq!(open.len(), 512);
+    }
+    assert_eq!(layer.handle().stats().now.in_flight, Some(0));
+}
+
+#[tokio::test]
+async fn a_lone_caller_has_all_of_a_small_limit_or_of_one_with_no_tenants() {
+    for (layer, max) in
+        [(ConcurrencyLayer::builder(128), 128), (ConcurrencyLayer::builder(512).one_tenant(), 512)]
+    {
+        let app = app().layer(layer.build().unwrap());
+        assert_eq!(streams(&app, "192.0.2.1:1", &[], 600).await.len(), max);
+    }
+}
+
+#[tokio::test]
+async fn a_policy_shares_slots_among_the_clients_of_its_proxies() {
+    let policy = "trusted_proxies = ['192.0.2.1']\n[[concurrency]]\nmax = 512";
+    let app = app().layer(policy.parse::<PolicyLayer>().unwrap());
+    let _held = streams(&app, "192.0.2.1:1", &[("x-forwarded-for", "203.0.113.9")], 600).await;
+    let other = streams(&app, "192.0.2.1:1", &[("x-forwarded-for", "203.0.113.1")], 1).await;
+    assert_eq!(other.len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_that_waits_for_its_share_holds_up_nobody() {
+    let limiter =
+        concurrency(200).tenant(key::header("user")).queue(500).build().unwrap().limiter();
+    let ask = |tenant: u32| {
+        let limiter = limiter.clone();
+        tokio::spawn(async move { limiter.acquire_as(Caller::default().tenant(&tenant)).await })
+    };
+    let greedy: Vec<_> = (0..300).map(|_| ask(0)).collect();
+    let mut others: Vec<_> = (1..=20).map(ask).collect();
+    sleep(millis(1)).await;
+    let served = |calls: &[JoinHandle<_>]| calls.iter().filter(|call| call.is_finished()).count();
+    assert_eq!((served(&greedy), served(&others)), (191, 9));
+    others.drain(..9);
+    sleep(millis(1)).await;
+    assert_eq!((served(&greedy), served(&others)), (191, 9));
+}
+
+#[tokio::test]
+async fn a_websocket_that_takes_its_permit_holds_a_slot_until_it_closes() {
+    let chat = async |upgrade: WebSocketUpgrade, permit: UpgradePermit| {
+        upgrade.on_upgrade(async move |mut socket| {
+            let _permit = permit;
+            while let Some(Ok(_)) = socket.recv().await {}
+        })
+    };
+    let layer = ConcurrencyLayer::new(2);
+    let policy: PolicyLayer = "[[concurrency]]\nmax = 10".parse().unwrap();
+    let url =
+        serve(Router::new().route("/", any(chat)).layer((policy.clone(), layer.clone()))).await;
+    let mut sockets = Vec::new();
+    for _ in 0..20 {
+        let request = Request::get(&url)
+            .header("connection", "upgrade")
+            .header("upgrade", "websocket")
+            .header("sec-websocket-version", "13")
+            .header("sec-websocket-key", "AAAAAAAAAAAAAAAAAAAAAA==");
+        let response = client().request(request.body(Body::empty()).unwrap()).await.unwrap();
+        sockets.extend(hyper::upgrade::on(response).await);
+    }
+    assert_eq!(sockets.len(), 2);
+    assert_eq!(policy.handle().rules()[0].stats().now.in_flight, Some(2));
+    drop(sockets);
+    until("the slots are free", || layer.handle().stats().now.in_flight == Some(0)).await;
 }

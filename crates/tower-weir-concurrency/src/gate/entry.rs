@@ -35,17 +35,6 @@ pub fn refusal(reason: Reason) -> Refusal {
     Refusal::new(reason, Duration::from_secs(1))
 }
 
-/// Takes a free slot outside tower, minding the layer's switches and counts.
-pub(crate) fn try_acquire<G: Guard<Permit: From<Slot<R>> + Default>, R: Regulator>(
-    handle: &Handle<G>,
-    try_enter: impl FnOnce() -> Option<Slot<R>>,
-) -> Result<G::Permit, Refusal> {
-    if !handle.reporter().is_enabled() {
-        return Ok(G::Permit::default());
-    }
-    conclude(handle, try_enter().ok_or_else(|| refusal(Reason::AtCapacity)))
-}
-
 /// Waits for a slot outside tower, minding the layer's switches and counts.
 pub async fn acquire<G: Guard<Permit: From<Slot<R>> + Default>, R: Regulator>(
     handle: &Handle<G>,

@@ -19,7 +19,6 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tower_weir_core::{Nanos, Reason, Reporter};
 
-pub(crate) use self::entry::try_acquire;
 pub use self::entry::{Entry, acquire, refusal};
 use self::locked::{Locked, State};
 use self::post::{AnyGate, Post};

@@ -121,11 +121,16 @@ impl Queue {
 
     /// Removes a waiter that has had its tenant's turn.
     pub(crate) fn serve(&mut self, waiter: u32) {
+        self.end_turn(waiter);
+        self.remove(waiter);
+    }
+
+    /// Sends a waiter's tenant to the back of the turns.
+    pub(crate) fn end_turn(&mut self, waiter: u32) {
         let id = self.lane_of_waiter[waiter as usize];
         let turns = &mut self.levels[self.lanes[id as usize].priority as usize].turns;
         self.turn_links.remove(turns, id);
         self.turn_links.push(turns, id);
-        self.remove(waiter);
     }
 
     pub(crate) fn oldest(&self, priority: Priority) -> Option<u32> {

@@ -195,7 +195,7 @@ impl FixedResponse {
                 let fixed = self.response(StatusCode::SERVICE_UNAVAILABLE);
                 Fallback::from_fn(move |_, refusal| {
                     let mut response = fixed.clone();
-                    *response.status_mut() = refusal.reason().status();
+                    *response.status_mut() = refusal.status();
                     response
                 })
             }

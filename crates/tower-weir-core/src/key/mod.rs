@@ -202,6 +202,17 @@ impl Key {
         Ok(KeyId::from_hasher(&hasher))
     }
 
+    /// Who a request is from, or `None` for want of a peer address. Unlike [`id`](Self::id), it
+    /// gives an address's CORS preflights no second identity.
+    #[doc(hidden)]
+    #[inline]
+    pub fn caller_id(&self, request: &RequestHead<'_>) -> Option<KeyId> {
+        match &self.0 {
+            Source::ClientIp(client) => client.value(request).map(|group| KeyId::of(&group)),
+            _ => self.id(request).ok(),
+        }
+    }
+
     /// The key's exact value, if the request has one.
     #[doc(hidden)]
     pub fn value<'a>(&self, request: impl Into<RequestHead<'a>>) -> Option<KeyValue> {

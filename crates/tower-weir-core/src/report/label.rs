@@ -4,15 +4,17 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
+use http::StatusCode;
 
-use crate::{BuildError, Reason};
+use crate::{BuildError, Reason, Refusal};
 
 const MAX_NAME_LEN: usize = 128;
 
 pub(crate) struct Label {
     pub(crate) name: Arc<str>,
-    /// Made at the first refusal, so that an idle layer stays small.
-    problems: OnceLock<Box<[OnceLock<Bytes>; Reason::ALL.len()]>>,
+    /// Made at the first refusal, so that an idle layer stays small. Each reason has one body for
+    /// a 429 and one for any other status.
+    problems: OnceLock<Box<[[OnceLock<Bytes>; 2]; Reason::ALL.len()]>>,
 }
 
 impl Label {
@@ -30,9 +32,12 @@ impl Label {
     }
 
     /// The body of a refusal that names this layer alone. Each is written once.
-    pub(crate) fn problem(&self, reason: Reason) -> Bytes {
+    pub(crate) fn problem(&self, refusal: &Refusal) -> Bytes {
         let problems = self.problems.get_or_init(Box::default);
-        problems[reason as usize].get_or_init(|| reason.problem(&[&*self.name])).clone()
+        let is_429 = usize::from(refusal.status() == StatusCode::TOO_MANY_REQUESTS);
+        problems[refusal.reason() as usize][is_429]
+            .get_or_init(|| refusal.problem(&[&*self.name]))
+            .clone()
     }
 }
 

@@ -81,7 +81,7 @@ fn fallback_response(
     let RefusalParts { refusal, mut headers, .. } = *refused.0;
     headers.remove(CONTENT_TYPE);
     if let Some(wait) = refusal.retry_after()
-        && response.status() == refusal.reason().status()
+        && response.status() == refusal.status()
     {
         response.headers_mut().entry(RETRY_AFTER).or_insert_with(|| retry_after_value(wait));
     }
@@ -97,7 +97,7 @@ fn plain_response(refused: RefusalResponse) -> Response<BufferedBody> {
     let mut response = Response::new(BufferedBody::default());
     if headers.contains_key(CONTENT_TYPE) {
         // An empty body makes it trailers-only: one HEADERS frame that ends the stream.
-        headers.insert(grpc::STATUS, u16::from(grpc_status(reason)).into());
+        headers.insert(grpc::STATUS, u16::from(grpc_status(refusal.status())).into());
         headers.insert(grpc::MESSAGE, HeaderValue::from_static(reason.describe()));
         // These get no pushback, so that callers count them as failures.
         if !matches!(reason, Reason::NoPeerAddress | Reason::DeadlineExceeded) {
@@ -108,10 +108,10 @@ fn plain_response(refused: RefusalResponse) -> Response<BufferedBody> {
         if let Some(wait) = refusal.retry_after() {
             headers.insert(RETRY_AFTER, retry_after_value(wait));
         }
-        *response.status_mut() = reason.status();
+        *response.status_mut() = refusal.status();
         *response.body_mut() = BufferedBody::new(match &refusal.layer {
-            Some(layer) if violated_policies.is_empty() => layer.problem(reason),
-            _ => reason.problem(&violated_policies),
+            Some(layer) if violated_policies.is_empty() => layer.problem(&refusal),
+            _ => refusal.problem(&violated_policies),
         });
     }
     *response.headers_mut() = headers;
@@ -127,8 +127,8 @@ impl axum::response::IntoResponse for Refusal {
     }
 }
 
-fn grpc_status(reason: Reason) -> u8 {
-    match reason.status() {
+fn grpc_status(status: StatusCode) -> u8 {
+    match status {
         StatusCode::TOO_MANY_REQUESTS => grpc::code::RESOURCE_EXHAUSTED,
         StatusCode::INTERNAL_SERVER_ERROR => grpc::code::INTERNAL,
         StatusCode::GATEWAY_TIMEOUT => grpc::code::DEADLINE_EXCEEDED,

@@ -41,8 +41,14 @@ impl Table for ConcurrencyRule {
             wait: table.wait.map(|wait| wait.0),
             key: site.key("key", &table.key)?,
             max_keys: table.max_keys,
-            tenant: site.key("tenant", &table.tenant)?,
         );
+        let builder = match site.key("tenant", &table.tenant)? {
+            Some(tenant) => builder.tenant(tenant),
+            None if table.tenant.is_empty() && site.key("key", &table.key)?.is_none() => {
+                builder.tenant(site.context.client.clone())
+            }
+            None => builder.one_tenant(),
+        };
         finish!(builder, site, &table.key, old)
     }
 }
