@@ -4,11 +4,12 @@
 //! use tower_weir::{CircuitBreakerLayer, ConcurrencyLayer, LoadShedLayer, Rate, RateLimitLayer, key};
 //!
 //! # let router: axum::Router = axum::Router::new();
+//! let client = key::client_ip(); // behind a load balancer, add .behind(["10.0.0.0/8"])
 //! let app = router.layer((
-//!     RateLimitLayer::builder(Rate::per_second(100)).key(key::client_ip()).build()?,
-//!     ConcurrencyLayer::new(512),
+//!     RateLimitLayer::builder(Rate::per_second(100)).key(client.clone()).build()?,
+//!     ConcurrencyLayer::builder(256).key(client.clone()).build()?,
 //!     LoadShedLayer::new(),
-//!     CircuitBreakerLayer::new(),
+//!     CircuitBreakerLayer::builder().caller(client).build()?,
 //! ));
 //! let app = app.into_make_service_with_connect_info::<std::net::SocketAddr>();
 //! # Ok::<(), tower_weir::BuildError>(())

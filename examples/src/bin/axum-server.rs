@@ -17,16 +17,20 @@ async fn slow() -> &'static str {
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     tracing_subscriber::fmt().init();
 
-    let per_client = RateLimitLayer::builder(Rate::per_second(10)).key(key::client_ip());
+    // The limits are low, so that they are easy to reach by hand.
+    let client = key::client_ip(); // behind a load balancer, add .behind(["10.0.0.0/8"])
     let app = Router::new()
         .route("/", get(|| async { "hello\n" }))
         .route("/slow", get(slow))
         .route("/broken", get(|| async { StatusCode::INTERNAL_SERVER_ERROR }))
         .layer((
-            per_client.headers(true).build()?,
-            ConcurrencyLayer::new(4),
+            RateLimitLayer::builder(Rate::per_second(10))
+                .key(client.clone())
+                .headers(true)
+                .build()?,
+            ConcurrencyLayer::builder(4).key(client.clone()).build()?,
             LoadShedLayer::new(),
-            CircuitBreakerLayer::new(),
+            CircuitBreakerLayer::builder().caller(client).build()?,
         ))
         .route("/healthz", get(|| async { "ok\n" }));
 
@@ -41,9 +45,9 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
   {statuses} '{url}/?[1-15]'
       the rate limit admits ten, and answers the rest with 429
   {statuses} -Z --parallel-immediate '{url}/slow?[1-6]'
-      four run at once, and two get 503
+      four run at once, and two get 429
   {statuses} '{url}/broken?[1-8]'
-      five failures open this route's breaker, while the others keep serving
+      five failures open this route's breaker for you, while other routes and callers are served
 "
     );
     axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).await?;

@@ -9,12 +9,14 @@ use tower_weir_examples::stock::{Item, StockClient, StockServer, Warehouse};
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let listener = tower_weir_examples::listen("127.0.0.1:50051").await?;
     let address = listener.local_addr()?;
+    // The limits are low, so that they are easy to reach by hand.
+    let client = key::client_ip(); // behind a load balancer, add .behind(["10.0.0.0/8"])
     let server = Server::builder()
         .layer((
-            RateLimitLayer::builder(Rate::per_second(5)).key(key::client_ip()).build()?,
-            ConcurrencyLayer::new(2),
+            RateLimitLayer::builder(Rate::per_second(5)).key(client.clone()).build()?,
+            ConcurrencyLayer::builder(2).key(client.clone()).build()?,
             LoadShedLayer::new(),
-            CircuitBreakerLayer::new(),
+            CircuitBreakerLayer::builder().caller(client).build()?,
         ))
         .add_service(StockServer::new(Warehouse))
         .serve_with_incoming(TcpIncoming::from(listener).with_nodelay(Some(true)));
@@ -29,7 +31,7 @@ Listening on {address}. Try:
   {grpcurl} {address} shop.Stock/Watch
       in three terminals: the third stream is refused
   {grpcurl} -d '{{"name": "broken"}}' {address} shop.Stock/Check
-      six times: five failures open this method's breaker"#
+      six times: five failures open this method's breaker for you"#
     );
     Ok(server.await??)
 }
@@ -42,7 +44,7 @@ async fn show_refusals(mut stock: StockClient<tonic::transport::Channel>) {
         }
     }
 
-    println!("A stream holds one of the two slots for as long as it is open:");
+    println!("A stream holds one of its client's two slots for as long as it is open:");
     let mut streams = Vec::new();
     for _ in 0..3 {
         let stream = stock.watch(Item::default()).await;

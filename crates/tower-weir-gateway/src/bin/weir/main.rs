@@ -41,7 +41,7 @@ enum Command {
 
 const EXAMPLES: &str = "\
 Examples:
-  weir proxy http://127.0.0.1:3000 --listen 127.0.0.1:8080 --rate 500/s
+  weir proxy http://127.0.0.1:3000 --key client-ip --rate 100/s --concurrency 256
   weir mock petstore.yaml --listen 127.0.0.1:4010
   weir check weir.toml
   weir run weir.toml";
