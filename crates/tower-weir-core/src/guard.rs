@@ -152,6 +152,10 @@ impl DerefMut for RefusalResponse {
 }
 
 /// What an admitted request holds. It is settled once, or dropped if the caller leaves first.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a permit",
+    note = "use `()` if an admitted request holds nothing, or write `impl Permit for {Self} {{}}`"
+)]
 pub trait Permit: Send + Sync + Unpin + Sized + 'static {
     /// Whether the permit has nothing left to do, so that the future need not carry it.
     fn is_noop(&self) -> bool {

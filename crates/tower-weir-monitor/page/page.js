@@ -1,4 +1,4 @@
-// Fetches a snapshot each second and shows it: the verdict, the rules, the events.
+// Fetches a snapshot each second and shows it: the summary, the rules, the events.
 
 const POLL_MS = 1000;
 const TIMEOUT_MS = 5000;
@@ -47,15 +47,15 @@ function kindOf(rule) {
 }
 
 /** @param {Snapshot} snapshot */
-function headline({ refused, needyCount, ruleCount, reloadFailures }) {
+function headline({ refused, flaggedCount, ruleCount, reloadFailures }) {
   if (refused > 0) return `Refusing ${counted(refused, "request")} a second`;
-  if (needyCount > 0) return `${counted(needyCount, "rule")} in trouble`;
+  if (flaggedCount > 0) return `${counted(flaggedCount, "rule")} in trouble`;
   if (reloadFailures.length > 0) return "The last change to the policy was refused";
   return ruleCount > 0 ? "Nothing is being refused" : "No rules are being watched";
 }
 
 /** @param {Rule} rule */
-function culprit(rule) {
+function flaggedRow(rule) {
   const causes = rule.troubles.length > 0 ? rule.troubles : rule.reasons;
   const more = causes.length > 3 && element("p", "muted", `and ${causes.length - 3} more`);
   const bar = shape("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none", class: "bar" });
@@ -71,20 +71,20 @@ function culprit(rule) {
 }
 
 /** @param {Snapshot} snapshot */
-function showVerdict(snapshot) {
-  const { needy, needyCount, ruleCount, reloadFailures } = snapshot;
+function showSummary(snapshot) {
+  const { flagged, flaggedCount, ruleCount, reloadFailures } = snapshot;
   const failures = reloadFailures.map(({ source, cause }) => {
     const who = element("span", "who", element("b", "", source));
     const still = element("p", "", "The last good policy still serves");
     return element("li", "trouble", who, element("span", "why wide", still, element("pre", "", cause)));
   });
-  const rest = needyCount - needy.length;
-  const scope = `${needyCount > 0 ? `${needyCount} of ` : ""}${counted(ruleCount, "rule")}`;
+  const rest = flaggedCount - flagged.length;
+  const scope = `${flaggedCount > 0 ? `${flaggedCount} of ` : ""}${counted(ruleCount, "rule")}`;
   const calm = ruleCount > 0 ? "fine" : "idle";
-  part("verdict").className = failures.length > 0 ? "trouble" : (needy[0]?.status ?? calm);
-  update(part("verdict"), [
+  part("summary").className = failures.length > 0 ? "trouble" : (flagged[0]?.status ?? calm);
+  update(part("summary"), [
     element("div", "headline", element("h1", "", headline(snapshot)), element("span", "muted", scope)),
-    element("ul", "", ...failures, ...needy.map(culprit)),
+    element("ul", "", ...failures, ...flagged.map(flaggedRow)),
     element("p", "muted rest", rest > 0 && `and ${rest} more`),
   ]);
   document.title = `${headline(snapshot)} · weir on ${snapshot.host}`;
@@ -105,9 +105,8 @@ function badge(rule) {
  * @param {Axis} axis
  */
 function ruleRow(rule, axis) {
-  const { limit, inFlight, keys } = rule.now;
-  const unit = rule.kind === "bandwidth" ? " B" : "";
-  const rate = limit !== null && inFlight === null && perTime(limit, unit);
+  const { limit, keys } = rule.now;
+  const rate = limit !== null && rule.rateUnit !== null && perTime(limit, rule.rateUnit);
   const facts = [
     kindOf(rule),
     rule.isShadow && "shadow",
@@ -159,11 +158,11 @@ function showRules({ rules, ruleCount, matchingCount, at, seconds: longest }) {
 
 /** @param {Snapshot} snapshot */
 function showEvents({ events }) {
-  const items = events.map(({ at, rule, text, news }) => {
+  const items = events.map(({ at, rule, text, severity }) => {
     const when = element("time", "muted", TIME.format(at));
     when.title = new Date(at).toString();
     const head = element("div", "", element("b", "", rule), when);
-    return element("li", news, head, element("p", "", sentence(text)));
+    return element("li", severity, head, element("p", "", sentence(text)));
   });
   update(part("events"), items.length > 0 ? items : [element("li", "note", "None so far.")]);
 }
@@ -190,7 +189,7 @@ async function refresh() {
   document.body.className = "live";
   part("link").textContent = "Live";
   part("host").textContent = latest.host;
-  showVerdict(latest);
+  showSummary(latest);
   showRules(latest);
   showEvents(latest);
 }

@@ -14,6 +14,8 @@ interface Rule {
   isShadow: boolean;
   isEnabled: boolean;
   state: string | null;
+  /** What follows the limit's number, if the limit is a rate. */
+  rateUnit: string | null;
   storeUp: boolean | null;
   refusedInAll: number;
   /** Commonest first. */
@@ -35,12 +37,12 @@ interface Snapshot {
   /** The longest that a history gets. */
   seconds: number;
   ruleCount: number;
-  needyCount: number;
+  flaggedCount: number;
   matchingCount: number;
   refused: number;
   /** The first of the rules that refuse or are in trouble, whatever the filter. */
-  needy: Rule[];
+  flagged: Rule[];
   rules: ChartedRule[];
   reloadFailures: { source: string; cause: string }[];
-  events: { at: number; rule: string; text: string; news: "bad" | "mixed" | "good" }[];
+  events: { at: number; rule: string; text: string; severity: "error" | "warning" | "info" }[];
 }

@@ -5,7 +5,7 @@
 //! rule's history, feeds the `metrics` facade, and works out which alerts fire.
 
 mod alert;
-mod journal;
+mod event_log;
 mod metrics;
 mod monitor;
 mod page;
@@ -22,10 +22,10 @@ static HOST: LazyLock<String> =
     LazyLock::new(|| gethostname::gethostname().to_string_lossy().into_owned());
 
 /// The text of `value`, cut to a length that chat services and the page take.
-fn clipped(value: impl std::fmt::Display) -> String {
-    const LONGEST: usize = 1_000;
+fn truncated(value: impl std::fmt::Display) -> String {
+    const MAX_CHARS: usize = 1_000;
     let mut text = value.to_string();
-    if let Some((end, _)) = text.char_indices().nth(LONGEST) {
+    if let Some((end, _)) = text.char_indices().nth(MAX_CHARS) {
         text.replace_range(end.., "…");
     }
     text

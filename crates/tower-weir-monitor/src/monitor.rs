@@ -1,4 +1,4 @@
-//! What apps hold, and the thread behind it.
+//! The public [`Monitor`], and the thread that samples its layers.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
@@ -21,6 +21,13 @@ const TICK: Duration = Duration::from_secs(1);
 ///
 /// Clones share everything. The work happens on a thread of its own, so it goes on while the
 /// app's runtime is overloaded, and a monitor can be made before there is a runtime.
+///
+/// ```
+/// # use tower_weir_monitor::Monitor;
+/// let monitor = Monitor::new();
+/// monitor.on_alert(|alert| eprintln!("{alert}"));
+/// let app: axum::Router = axum::Router::new().nest_service("/weir", monitor.router());
+/// ```
 #[derive(Clone)]
 pub struct Monitor {
     registry: Arc<Mutex<Registry>>,
@@ -66,7 +73,7 @@ impl Monitor {
     /// runtime, the callback may spawn tasks on it.
     pub fn on_alert(&self, callback: impl FnMut(&Alert) + Send + 'static) -> &Self {
         let mut registry = self.registry.lock();
-        let subscriber = Subscriber::callback(callback, registry.journal.clone());
+        let subscriber = Subscriber::callback(callback, registry.event_log.clone());
         registry.group(IN_CODE).subscribers.push(subscriber);
         self
     }
@@ -93,9 +100,9 @@ impl Monitor {
 
     /// Every metric as it is now, in Prometheus's text format.
     pub fn prometheus(&self) -> String {
-        let mut readings = self.registry.lock().readings();
-        readings.refresh();
-        metrics::text(&readings)
+        let mut metrics = self.registry.lock().metrics();
+        metrics.refresh();
+        metrics::text(&metrics)
     }
 
     /// Adds a source of rules that change, such as a policy file. Its reload alerts carry `name`.
@@ -134,8 +141,8 @@ async fn tick_while_held(registry: Weak<Mutex<Registry>>) {
         // reported, must not end the alerts.
         let _ = catch_unwind(AssertUnwindSafe(|| {
             Registry::tick(&registry, elapsed);
-            let readings = registry.lock().readings();
-            facade.publish(&readings);
+            let metrics = registry.lock().metrics();
+            facade.publish(&metrics);
         }));
     }
 }
@@ -152,7 +159,7 @@ impl RuleSource {
     /// Puts these in place of what the source had.
     ///
     /// A layer that replaces another keeps its history and alerts. A webhook with the same URL
-    /// and format as before is not told again what it has been told.
+    /// and format as before is not sent its firing alerts again.
     pub fn replace(
         &self,
         rules: impl IntoIterator<Item = AnyHandle>,

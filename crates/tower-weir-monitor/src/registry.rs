@@ -8,18 +8,18 @@ use parking_lot::Mutex;
 use tokio::runtime;
 use tower_weir_core::{AnyHandle, EventKind, Reporter};
 
-use crate::alert::{Findings, Subscriber};
-use crate::journal::Journal;
-use crate::metrics::{Readings, RuleReading};
-use crate::rule::{Probe, Rule};
-use crate::{Monitor, Webhook, clipped};
+use crate::alert::{Candidates, Subscriber};
+use crate::event_log::EventLog;
+use crate::metrics::{Metrics, RuleMetrics};
+use crate::rule::{Rule, Sampler};
+use crate::{Monitor, Webhook, truncated};
 
 pub(crate) type GroupId = u64;
 
 /// The group of the layers, callbacks and webhooks that are added one by one.
 pub(crate) const IN_CODE: GroupId = 0;
 
-/// What came from one place.
+/// The rules and subscribers from one source: a policy file, or the app's own code.
 #[derive(Default)]
 pub(crate) struct Group {
     pub(crate) name: Arc<str>,
@@ -27,13 +27,13 @@ pub(crate) struct Group {
     pub(crate) subscribers: Vec<Subscriber>,
     /// Why the last reload failed, if it did.
     pub(crate) reload_failure: Option<String>,
-    /// A failure since the last tick, which raises its alert even if it is already mended.
+    /// A failure since the last tick, which raises its alert even if it has already been fixed.
     pub(crate) fresh_failure: Option<String>,
 }
 
 pub(crate) struct Registry {
     pub(crate) groups: BTreeMap<GroupId, Group>,
-    pub(crate) journal: Arc<Journal>,
+    pub(crate) event_log: Arc<EventLog>,
     pub(crate) refused_share: f64,
     pub(crate) keep_alive: Option<Monitor>,
     pub(crate) ticked_at: SystemTime,
@@ -44,7 +44,7 @@ impl Default for Registry {
     fn default() -> Self {
         Self {
             groups: BTreeMap::new(),
-            journal: Arc::default(),
+            event_log: Arc::default(),
             refused_share: 0.5,
             keep_alive: None,
             ticked_at: SystemTime::now(),
@@ -100,11 +100,11 @@ impl Registry {
     }
 
     pub(crate) fn subscribe(&mut self, id: GroupId, webhook: Webhook, runtime: &runtime::Handle) {
-        let journal = self.journal.clone();
+        let event_log = self.event_log.clone();
         let subscribers = &mut self.group(id).subscribers;
         match subscribers.iter_mut().find(|subscriber| subscriber.posts_to(&webhook)) {
             Some(subscriber) => subscriber.update(webhook),
-            None => subscribers.push(Subscriber::webhook(webhook, journal, runtime)),
+            None => subscribers.push(Subscriber::webhook(webhook, event_log, runtime)),
         }
     }
 
@@ -112,24 +112,24 @@ impl Registry {
         let group = self.group(id);
         match event {
             EventKind::ReloadFailed { .. } => {
-                group.reload_failure = Some(clipped(event));
+                group.reload_failure = Some(truncated(event));
                 group.fresh_failure.clone_from(&group.reload_failure);
             }
             EventKind::Reloaded => group.reload_failure = None,
             _ => {}
         }
         let name = group.name.clone();
-        self.journal.event(SystemTime::now(), &name, event);
+        self.event_log.event(SystemTime::now(), &name, event);
     }
 
     /// Reads every rule, and tells the subscribers what has changed.
     pub(crate) fn tick(registry: &Mutex<Self>, elapsed: Duration) {
-        let probes: Vec<_> = registry.lock().rules().map(Rule::probe).collect();
-        let mut samples: HashMap<_, _> = probes.iter().map(Probe::read).collect();
+        let samplers: Vec<_> = registry.lock().rules().map(Rule::sampler).collect();
+        let mut samples: HashMap<_, _> = samplers.iter().map(Sampler::read).collect();
         let registry = &mut *registry.lock();
         for rule in registry.groups.values_mut().flat_map(|group| &mut group.rules) {
             if let Some(sample) = samples.remove(&rule.id()) {
-                rule.tick(sample, elapsed, &registry.journal);
+                rule.tick(sample, elapsed, &registry.event_log);
             }
         }
         registry.ticked_at = SystemTime::now();
@@ -137,25 +137,25 @@ impl Registry {
     }
 
     fn alert(&mut self) {
-        let findings = Findings::gather(&self.groups, self.ticked_at);
+        let candidates = Candidates::gather(&self.groups, self.ticked_at);
         for group in self.groups.values_mut() {
             group.fresh_failure = None;
             for subscriber in &mut group.subscribers {
-                subscriber.tick(&findings, self.refused_share);
+                subscriber.tick(&candidates, self.refused_share);
             }
         }
     }
 
     /// The numbers as of the last tick.
-    pub(crate) fn readings(&self) -> Readings {
+    pub(crate) fn metrics(&self) -> Metrics {
         let mut reloads = BTreeMap::new();
         for (_, source) in self.groups.range(IN_CODE + 1..) {
             *reloads.entry(source.name.clone()).or_default() |= source.reload_failure.is_some();
         }
-        Readings {
-            rules: self.rules().map(RuleReading::of).collect(),
+        Metrics {
+            rules: self.rules().map(RuleMetrics::of).collect(),
             reloads_failed: reloads,
-            alerts_lost: self.journal.alerts_lost(),
+            alerts_lost: self.event_log.alerts_lost(),
         }
     }
 }

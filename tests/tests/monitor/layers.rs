@@ -40,14 +40,14 @@ async fn a_breaker_is_seen_to_open_and_close() {
         ],
     );
     let mut browser = Browser::open(&serve(monitor.router()).await).await;
-    browser.see("#verdict.trouble", r#"The breaker for "/pay/{id}" is open"#).await;
+    browser.see("#summary.trouble", r#"The breaker for "/pay/{id}" is open"#).await;
     assert_eq!(browser.evaluate("!!document.querySelector('rect[class$=open]')").await, true);
 
     status.store(200, Relaxed);
     eventually("a probe passes", async || call(&app, "/pay/4711", 1).await == 200).await;
     let resolved = next(&mut alerts).await;
     assert_eq!((resolved.is_firing(), resolved.started_at), (false, firing.started_at));
-    browser.see("#verdict.fine", "Nothing is being refused").await;
+    browser.see("#summary.fine", "Nothing is being refused").await;
     browser.see("#events .good", "is closed").await;
     browser.close().await;
 }

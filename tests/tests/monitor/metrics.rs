@@ -6,8 +6,9 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use tokio::io::AsyncWriteExt;
 use tower_weir::{
     CircuitBreakerLayer, ConcurrencyLayer, EventKind, LoadShedLayer, Monitor, Rate, RateLimitLayer,
+    key,
 };
-use tower_weir_tests::serve;
+use tower_weir_tests::{handler, serve, status};
 
 use crate::support::{assert_has, call, drive, limit, program, read, start, until_it_has};
 
@@ -53,6 +54,22 @@ async fn shadow_mode_is_counted_apart() {
             r#"weir_would_refuse_total{rule="trial",kind="concurrency"} 5"#,
             r#"weir_refused_total{rule="trial",kind="concurrency",reason="at_capacity"} 0"#,
             r#"weir_enforced{rule="trial",kind="concurrency"} 0"#,
+        ],
+    );
+}
+
+#[tokio::test]
+async fn mistakes_in_a_keys_set_up_are_counted() {
+    let key = key::header("x-key").and(key::client_ip());
+    let layer = RateLimitLayer::builder(Rate::per_day(9)).key(key).name("api").build().unwrap();
+    let service = tower::Layer::layer(&layer, handler());
+    status(&service, tower_weir_tests::get("/", &[("x-forwarded-for", "203.0.113.7")])).await;
+    status(&service, tower_weir_tests::get("/", &[])).await;
+    assert_has(
+        &Monitor::new().watch(&layer).prometheus(),
+        &[
+            r#"weir_missing_key_total{rule="api",kind="rate_limit"} 2"#,
+            r#"weir_unlisted_proxy_total{rule="api",kind="rate_limit"} 1"#,
         ],
     );
 }
@@ -136,8 +153,10 @@ async fn prometheus_scrapes_and_queries_it() {
 }
 
 #[tokio::test]
-async fn an_exporter_of_the_metrics_facade_gets_the_same_series() {
-    let exporter = PrometheusBuilder::new().install_recorder().unwrap();
+async fn exporters_of_both_versions_of_the_metrics_facade_get_the_same_series() {
+    let current = PrometheusBuilder::new().with_recommended_naming(true);
+    let current = current.install_recorder().unwrap();
+    let older = metrics_exporter_0_18::PrometheusBuilder::new().install_recorder().unwrap();
     let (monitor, layer) = (Monitor::new(), limit("exported", 3));
     let source = monitor.source("exported");
     source.replace([(&layer).into()], []);
@@ -149,15 +168,16 @@ async fn an_exporter_of_the_metrics_facade_gets_the_same_series() {
     let ours = text.lines().filter(|line| line.contains("exported") && !line.contains("_sum"));
     assert!(ours.clone().count() > 30);
     for line in ours {
-        until_it_has(&format!("{line}\n"), async || exporter.render()).await;
+        until_it_has(&format!("{line}\n"), async || current.render()).await;
+        until_it_has(&format!("{line}\n"), async || older.render()).await;
     }
     source.replace([], []);
     let unknown = r#"weir_limit{rule="exported",kind="concurrency"} NaN"#;
-    until_it_has(unknown, async || exporter.render()).await;
+    until_it_has(unknown, async || current.render()).await;
 
     let returned = limit("exported", 3);
     source.replace([(&returned).into()], []);
     drive(&returned, 2).await;
     let in_all = r#"weir_admitted_total{rule="exported",kind="concurrency"} 7"#;
-    until_it_has(in_all, async || exporter.render()).await;
+    until_it_has(in_all, async || current.render()).await;
 }

@@ -38,10 +38,10 @@ async fn someone_on_call_sees_what_is_refused_and_why() {
     browser.see(".badge", "Admitting all|Admitting all").await;
 
     reports.handle().set_max(0);
-    let verdict = browser.see("#verdict", "100% refused").await;
-    assert!(verdict.starts_with("Refusing "), "{verdict}");
-    assert!(verdict.contains("reports concurrency Too many requests in flight"), "{verdict}");
-    assert!(!verdict.contains("search"), "{verdict}");
+    let summary = browser.see("#summary", "100% refused").await;
+    assert!(summary.starts_with("Refusing "), "{summary}");
+    assert!(summary.contains("reports concurrency Too many requests in flight"), "{summary}");
+    assert!(!summary.contains("search"), "{summary}");
     browser.see("h3", "reports|search").await;
     browser.see("#events", "Began refusing: too many requests in flight").await;
     for mark in [".area.admitted", ".area.refused", ".line.p99", ".line.limit"] {
@@ -58,7 +58,7 @@ async fn someone_on_call_sees_what_is_refused_and_why() {
     browser.evaluate("document.getElementById('filter').focus()").await;
     browser.send("Input.insertText", json!({ "text": "SEA" })).await;
     browser.see("article:only-child h3", "search").await;
-    browser.see("#verdict", "reports").await;
+    browser.see("#summary", "reports").await;
 
     browser.requested.retain(|it| !it.starts_with(&url) && !it.starts_with("data:"));
     assert_eq!(browser.requested, [""; 0]);
@@ -73,7 +73,7 @@ async fn markup_stays_text_and_fits_a_phone() {
     source.report(&EventKind::ReloadFailed { cause: markup.clone() });
     keep_driving(&layer);
     let mut browser = Browser::open(&serve(monitor.router()).await).await;
-    for place in ["h3", "#verdict .trouble pre", "#verdict .refusing", "#events"] {
+    for place in ["h3", "#summary .trouble pre", "#summary .refusing", "#events"] {
         browser.see(place, &markup).await;
     }
     assert_eq!(browser.evaluate("document.images.length").await, 0);
@@ -126,7 +126,7 @@ async fn among_a_thousand_rules_the_one_that_refuses_comes_first() {
     source.replace(layers.iter().map(Into::into), []);
     keep_driving(&layers[777]);
     let url = format!("{}/?data", serve(monitor.router()).await);
-    let data = until_it_has(r#""needyCount":1"#, async || read(&url).await).await;
+    let data = until_it_has(r#""flaggedCount":1"#, async || read(&url).await).await;
     let data: Value = data.parse().unwrap();
     assert_eq!(data["rules"][0]["name"], "rule-777");
     assert_eq!(data["rules"].as_array().unwrap().len(), 24);

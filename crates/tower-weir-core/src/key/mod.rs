@@ -301,13 +301,31 @@ impl From<ClientIp> for Key {
     }
 }
 
-impl<F, K> From<F> for Key
+/// A closure that converts into a [`Key`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a key",
+    note = "use `key::header(name)`, `key::client_ip()` or another function of `tower_weir::key`",
+    note = "a closure must take `&http::request::Parts` and return an `Option` of something that is `Hash`"
+)]
+pub trait KeyFn {
+    /// The same as [`from_fn`].
+    fn into_key(self) -> Key;
+}
+
+#[diagnostic::do_not_recommend]
+impl<F, K> KeyFn for F
 where
     F: Fn(&Parts) -> Option<K> + Send + Sync + 'static,
     K: Hash,
 {
+    fn into_key(self) -> Key {
+        from_fn(self)
+    }
+}
+
+impl<F: KeyFn> From<F> for Key {
     fn from(key: F) -> Self {
-        from_fn(key)
+        key.into_key()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Gets a webhook's alerts to it in order, trying again while that may help.
+//! Delivers a webhook's alerts in order, retrying transient failures with exponential backoff.
 
 use std::time::Duration;
 
@@ -8,24 +8,24 @@ use tokio::sync::broadcast::error::{RecvError, TryRecvError};
 use tokio::time::{sleep, timeout};
 
 use super::{Alert, WebhookFormat};
-use crate::journal::Journal;
+use crate::event_log::EventLog;
 
 pub(super) const TOO_SLOW: &str = "too many were waiting";
 
-const TRIES: u32 = 10;
+const MAX_ATTEMPTS: u32 = 10;
 const TIMEOUT: Duration = Duration::from_secs(10);
-const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+const MIN_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(60);
 
 pub(super) struct Failure {
     /// Never holds the URL.
     pub(super) cause: String,
-    /// The least pause before another try. `None` means that it would fail again.
+    /// The shortest wait before a retry. `None` marks a permanent failure.
     pub(super) retry_after: Option<Duration>,
 }
 
 impl Failure {
-    pub(super) fn passing(cause: String) -> Self {
+    pub(super) fn transient(cause: String) -> Self {
         Self { cause, retry_after: Some(Duration::ZERO) }
     }
 }
@@ -34,10 +34,10 @@ pub(super) async fn run<F: Future<Output = Result<(), Failure>>>(
     mut backlog: Receiver<Alert>,
     format: WebhookFormat,
     post: impl Fn(Bytes) -> F,
-    journal: &Journal,
+    event_log: &EventLog,
 ) {
     let receiver = format!("the {} webhook", format.name());
-    let lose = |count, cause: &str| journal.lose_alerts(count, &receiver, cause);
+    let lose = |count, cause: &str| event_log.lose_alerts(count, &receiver, cause);
     loop {
         let mut batch = match backlog.recv().await {
             Ok(alert) => vec![alert],
@@ -55,14 +55,14 @@ pub(super) async fn run<F: Future<Output = Result<(), Failure>>>(
             }
         }
         let body = format.body(&batch);
-        if let Err(cause) = persist(|| post(body.clone()), &receiver).await {
+        if let Err(cause) = post_with_retries(|| post(body.clone()), &receiver).await {
             lose(batch.len() as u64, &cause);
         }
         sleep(format.pause_between_posts()).await;
     }
 }
 
-async fn persist<F: Future<Output = Result<(), Failure>>>(
+async fn post_with_retries<F: Future<Output = Result<(), Failure>>>(
     post: impl Fn() -> F,
     receiver: &str,
 ) -> Result<(), String> {
@@ -71,15 +71,15 @@ async fn persist<F: Future<Output = Result<(), Failure>>>(
         let Failure { cause, retry_after } = match timeout(TIMEOUT, post()).await {
             Ok(Ok(())) => return Ok(()),
             Ok(Err(failure)) => failure,
-            Err(_) => Failure::passing(format!("no answer within {TIMEOUT:?}")),
+            Err(_) => Failure::transient(format!("no answer within {TIMEOUT:?}")),
         };
-        let backoff = FIRST_PAUSE * (1 << tries);
+        let backoff = MIN_BACKOFF * (1 << tries);
         tries += 1;
-        let Some(least) = retry_after.filter(|_| tries < TRIES) else { return Err(cause) };
+        let Some(least) = retry_after.filter(|_| tries < MAX_ATTEMPTS) else { return Err(cause) };
         if tries == 1 {
             tracing::warn!(target: "tower_weir", "alerts: will try {receiver} again: {cause}");
         }
-        sleep(backoff.max(least).min(LONGEST_PAUSE)).await;
+        sleep(backoff.max(least).min(MAX_BACKOFF)).await;
     }
 }
 
@@ -99,7 +99,7 @@ mod tests {
             times.borrow_mut().push(start.elapsed().as_secs());
             ready(Err(Failure { cause: "no".into(), retry_after }))
         };
-        assert_eq!(persist(post, "it").await, Err("no".into()));
+        assert_eq!(post_with_retries(post, "it").await, Err("no".into()));
         times.into_inner()
     }
 
@@ -117,6 +117,6 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_receiver_that_never_answers_is_given_up() {
-        assert_eq!(persist(pending, "it").await, Err("no answer within 10s".into()));
+        assert_eq!(post_with_retries(pending, "it").await, Err("no answer within 10s".into()));
     }
 }

@@ -1,7 +1,8 @@
-//! Alerts. Each tick gathers findings; each subscriber is told how they differ from what it knows.
+//! Alerts. Each tick lists the alerts that could fire. Each subscriber applies its own threshold to
+//! those, and is sent what has started or ended since the last tick.
 
+mod candidates;
 mod delivery;
-mod findings;
 mod format;
 mod subscriber;
 #[cfg(test)]
@@ -11,12 +12,12 @@ mod webhook;
 use std::fmt;
 use std::time::SystemTime;
 
-pub(crate) use findings::Findings;
+pub(crate) use candidates::Candidates;
 pub use format::WebhookFormat;
 pub(crate) use subscriber::Subscriber;
 pub use webhook::Webhook;
 
-/// News that a rule is in trouble, or no longer is.
+/// A notice that a [`Condition`] has begun to hold for a rule, or has ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Alert {
@@ -37,7 +38,7 @@ pub struct Alert {
 }
 
 impl Alert {
-    /// Whether this is the news that it began, rather than that it is over.
+    /// Whether the condition has begun, rather than ended.
     pub fn is_firing(&self) -> bool {
         self.resolved_at.is_none()
     }
@@ -75,7 +76,7 @@ impl Condition {
         self.names().0
     }
 
-    /// In our own style, and in Alertmanager's.
+    /// The name in `snake_case`, and as Alertmanager's `alertname`.
     fn names(self) -> (&'static str, &'static str) {
         match self {
             Self::BreakerOpen => ("breaker_open", "WeirBreakerOpen"),

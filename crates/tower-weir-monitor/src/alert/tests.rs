@@ -8,7 +8,7 @@ use tokio::sync::broadcast::Receiver;
 use tokio::sync::broadcast::error::TryRecvError;
 use tower_weir_core::BreakerState::{self, Closed, HalfOpen, Open};
 use tower_weir_core::{
-    Admission, AnyHandle, CommonSettings, EventKind, Gauges, Guard, Handle, Permit, Priority,
+    Admission, AnyHandle, CommonSettings, EventKind, Gauges, Guard, Handle, LayerKind, Priority,
     Reason, Refusal,
 };
 
@@ -17,19 +17,15 @@ use crate::registry::{GroupId, IN_CODE, Registry};
 
 /// A guard that says whatever the test tells it to.
 #[derive(Default)]
-struct Puppet {
+struct FakeGuard {
     gauges: Mutex<Gauges>,
 }
 
-struct Pass;
+impl Guard for FakeGuard {
+    type Permit = ();
 
-impl Permit for Pass {}
-
-impl Guard for Puppet {
-    type Permit = Pass;
-
-    fn admit(&self, _: &tower_weir_core::RequestHead<'_>, _: Priority) -> Admission<Pass> {
-        Admission::Admit(Pass)
+    fn admit(&self, _: &tower_weir_core::RequestHead<'_>, _: Priority) -> Admission<()> {
+        Admission::Admit(())
     }
 
     fn gauges(&self) -> Gauges {
@@ -37,22 +33,24 @@ impl Guard for Puppet {
     }
 }
 
-struct Scene {
+struct Fixture {
     registry: Mutex<Registry>,
     file: GroupId,
-    rules: [Handle<Puppet>; 2],
+    rules: [Handle<FakeGuard>; 2],
     backlog: Receiver<Alert>,
 }
 
-impl Scene {
+impl Fixture {
     fn new(webhook: Option<Webhook>) -> Self {
+        Self::of_kind(LayerKind::CircuitBreaker, webhook)
+    }
+
+    fn of_kind(kind: LayerKind, webhook: Option<Webhook>) -> Self {
         let mut registry = Registry::default();
         let rules = ["a", "b"].map(|name| {
             let mut settings = CommonSettings::default();
             settings.name = Some(name.into());
-            settings
-                .build(tower_weir_core::LayerKind::Custom("puppet"), |_| Ok(Puppet::default()))
-                .unwrap()
+            settings.build(kind, |_| Ok(FakeGuard::default())).unwrap()
         });
         let file = registry.add_group("weir.toml");
         registry.set_rules(file, rules.clone().map(AnyHandle::from).into());
@@ -77,7 +75,7 @@ impl Scene {
 
     fn traffic(&self, admitted: usize, refused: usize, reason: Reason) {
         let refusals = (0..refused).map(|_| Err(Refusal::without_retry(reason).into()));
-        let answers = (0..admitted).map(|_| Ok(Pass)).chain(refusals);
+        let answers = (0..admitted).map(|_| Ok(())).chain(refusals);
         answers.for_each(|answer| drop(self.rules[0].finish_wait(answer)));
     }
 
@@ -95,74 +93,74 @@ impl Scene {
 
 #[test]
 fn a_breaker_that_probes_and_flaps_is_one_alert() {
-    let mut scene = Scene::new(None);
-    scene.breaker(Some("/pay"), Open, 1);
-    assert_eq!(scene.after(1), ["firing breaker_open a/pay"]);
+    let mut fixture = Fixture::new(None);
+    fixture.breaker(Some("/pay"), Open, 1);
+    assert_eq!(fixture.after(1), ["firing breaker_open a/pay"]);
     for (state, open) in [(HalfOpen, 1), (Open, 1), (HalfOpen, 1), (Closed, 0), (Open, 1)] {
-        scene.breaker(Some("/pay"), state, open);
-        scene.traffic(0, 100, Reason::CircuitOpen);
-        scene.stays_quiet(3);
+        fixture.breaker(Some("/pay"), state, open);
+        fixture.traffic(0, 100, Reason::CircuitOpen);
+        fixture.stays_quiet(3);
     }
-    scene.breaker(Some("/pay"), Closed, 0);
-    scene.stays_quiet(4);
-    assert_eq!(scene.after(1), ["resolved breaker_open a/pay"]);
-    scene.stays_quiet(100);
+    fixture.breaker(Some("/pay"), Closed, 0);
+    fixture.stays_quiet(4);
+    assert_eq!(fixture.after(1), ["resolved breaker_open a/pay"]);
+    fixture.stays_quiet(100);
 }
 
 #[test]
 fn a_breaker_that_opens_and_closes_between_ticks_is_reported() {
-    let mut scene = Scene::new(None);
-    scene.breaker(None, Open, 1);
-    scene.breaker(None, Closed, 0);
-    assert_eq!(scene.after(10), ["firing breaker_open a", "resolved breaker_open a"]);
+    let mut fixture = Fixture::new(None);
+    fixture.breaker(None, Open, 1);
+    fixture.breaker(None, Closed, 0);
+    assert_eq!(fixture.after(10), ["firing breaker_open a", "resolved breaker_open a"]);
 }
 
 #[test]
 fn one_broken_route_does_not_hide_another() {
-    let mut scene = Scene::new(None);
-    scene.breaker(Some("/one"), Open, 1);
-    assert_eq!(scene.after(9), ["firing breaker_open a/one"]);
-    scene.breaker(Some("/two"), Open, 2);
-    assert_eq!(scene.after(9), ["firing breaker_open a/two"]);
-    scene.breaker(Some("/one"), Closed, 1);
-    assert_eq!(scene.after(9), ["resolved breaker_open a/one"]);
+    let mut fixture = Fixture::new(None);
+    fixture.breaker(Some("/one"), Open, 1);
+    assert_eq!(fixture.after(9), ["firing breaker_open a/one"]);
+    fixture.breaker(Some("/two"), Open, 2);
+    assert_eq!(fixture.after(9), ["firing breaker_open a/two"]);
+    fixture.breaker(Some("/one"), Closed, 1);
+    assert_eq!(fixture.after(9), ["resolved breaker_open a/one"]);
 }
 
 #[test]
 fn keyed_breakers_fire_until_the_last_has_closed() {
-    let mut scene = Scene::new(None);
-    scene.breaker(None, Open, 1);
-    scene.breaker(None, Open, 2);
-    scene.breaker(None, Closed, 1);
-    assert_eq!(scene.after(20), ["firing breaker_open a"]);
-    scene.breaker(None, Closed, 0);
-    assert_eq!(scene.after(20), ["resolved breaker_open a"]);
+    let mut fixture = Fixture::new(None);
+    fixture.breaker(None, Open, 1);
+    fixture.breaker(None, Open, 2);
+    fixture.breaker(None, Closed, 1);
+    assert_eq!(fixture.after(20), ["firing breaker_open a"]);
+    fixture.breaker(None, Closed, 0);
+    assert_eq!(fixture.after(20), ["resolved breaker_open a"]);
 }
 
 #[test]
 fn a_flood_of_routes_gives_few_alerts_and_all_resolve() {
-    let mut scene = Scene::new(None);
-    (1..=10_000).for_each(|n| scene.breaker(Some(&format!("/{n}")), Open, n));
-    assert_eq!(scene.after(20).len(), 17);
-    scene.gauges(0).open_breakers = Some(0);
-    let resolved = scene.after(20);
+    let mut fixture = Fixture::new(None);
+    (1..=10_000).for_each(|n| fixture.breaker(Some(&format!("/{n}")), Open, n));
+    assert_eq!(fixture.after(20).len(), 17);
+    fixture.gauges(0).open_breakers = Some(0);
+    let resolved = fixture.after(20);
     assert_eq!(resolved.iter().filter(|line| line.starts_with("resolved")).count(), 17);
 }
 
 #[test]
 fn a_breaker_that_opened_before_it_was_watched_fires() {
-    let mut scene = Scene::new(None);
-    scene.gauges(0).open_breakers = Some(1);
-    assert_eq!(scene.after(2), ["firing breaker_open a"]);
+    let mut fixture = Fixture::new(None);
+    fixture.gauges(0).open_breakers = Some(1);
+    assert_eq!(fixture.after(2), ["firing breaker_open a"]);
 }
 
 #[test]
 fn refusals_fire_above_the_share_and_do_not_flap_around_it() {
-    let mut scene = Scene::new(None);
+    let mut fixture = Fixture::new(None);
     let mut half_a_minute_at = |percent: usize| -> Vec<String> {
         let second = |_| {
-            scene.traffic(100 - percent, percent, Reason::RateLimited);
-            scene.after(1)
+            fixture.traffic(100 - percent, percent, Reason::RateLimited);
+            fixture.after(1)
         };
         (0..30).flat_map(second).collect()
     };
@@ -174,97 +172,100 @@ fn refusals_fire_above_the_share_and_do_not_flap_around_it() {
 
 #[test]
 fn a_handful_of_requests_does_not_fire_and_silence_resolves() {
-    let mut scene = Scene::new(None);
-    scene.traffic(0, 9, Reason::RateLimited);
-    scene.stays_quiet(20);
-    scene.traffic(0, 10, Reason::RateLimited);
-    assert_eq!(scene.after(10), ["firing refusing a"]);
-    assert_eq!(scene.after(1), ["resolved refusing a"]);
+    let mut fixture = Fixture::new(None);
+    fixture.traffic(0, 9, Reason::RateLimited);
+    fixture.stays_quiet(20);
+    fixture.traffic(0, 10, Reason::RateLimited);
+    assert_eq!(fixture.after(10), ["firing refusing a"]);
+    assert_eq!(fixture.after(1), ["resolved refusing a"]);
 }
 
 #[test]
 fn a_webhook_has_its_own_share() {
     let webhook = Webhook::new("http://127.0.0.1", WebhookFormat::Json).unwrap();
-    let mut scene = Scene::new(Some(webhook.refused_share(0.1).unwrap()));
-    scene.traffic(80, 20, Reason::QueueFull);
-    assert_eq!(scene.after(1), ["firing refusing a"]);
+    let mut fixture = Fixture::new(Some(webhook.refused_share(0.1).unwrap()));
+    fixture.traffic(80, 20, Reason::QueueFull);
+    assert_eq!(fixture.after(1), ["firing refusing a"]);
 }
 
 #[test]
 fn shedding_is_one_alert_though_it_refuses_most_requests() {
-    let mut scene = Scene::new(None);
+    let mut fixture = Fixture::of_kind(LayerKind::LoadShed, None);
     let started = EventKind::SheddingStarted { limit: 4, baseline: Duration::ZERO, cause: "test" };
-    scene.gauges(0).state = Some("shedding");
-    scene.rules[0].reporter().emit(started);
-    scene.traffic(10, 90, Reason::Overloaded);
-    assert_eq!(scene.after(1), ["firing shedding a"]);
-    scene.gauges(0).state = Some("healthy");
-    assert_eq!(scene.after(30), ["resolved shedding a"]);
+    fixture.gauges(0).state = Some("shedding");
+    fixture.rules[0].reporter().emit(started);
+    fixture.traffic(10, 90, Reason::Overloaded);
+    assert_eq!(fixture.after(1), ["firing shedding a"]);
+    fixture.gauges(0).state = Some("healthy");
+    assert_eq!(fixture.after(30), ["resolved shedding a"]);
 }
 
 #[test]
 fn a_rule_in_shadow_mode_wakes_nobody() {
-    let mut scene = Scene::new(None);
-    scene.rules[0].set_shadow(true);
-    scene.breaker(None, Open, 1);
-    scene.traffic(0, 100, Reason::RateLimited);
-    scene.stays_quiet(20);
+    let mut fixture = Fixture::new(None);
+    fixture.rules[0].set_shadow(true);
+    fixture.breaker(None, Open, 1);
+    fixture.traffic(0, 100, Reason::RateLimited);
+    fixture.stays_quiet(20);
 }
 
 #[test]
 fn an_outage_is_one_alert_for_all_the_rules_that_share_the_store() {
-    let mut scene = Scene::new(None);
-    scene.gauges(1).store_up = Some(false);
-    scene.rules[1].reporter().emit(EventKind::StoreDown { cause: "timed out".into() });
-    assert_eq!(scene.after(1), ["firing store_down b"]);
-    scene.gauges(0).store_up = Some(false);
-    scene.traffic(0, 100, Reason::StoreUnavailable);
-    scene.gauges(1).store_up = Some(true);
-    scene.stays_quiet(20);
-    scene.gauges(0).store_up = Some(true);
-    assert_eq!(scene.after(20), ["resolved store_down b"]);
+    let mut fixture = Fixture::new(None);
+    fixture.gauges(1).store_up = Some(false);
+    fixture.rules[1].reporter().emit(EventKind::StoreDown { cause: "timed out".into() });
+    assert_eq!(fixture.after(1), ["firing store_down b"]);
+    fixture.gauges(0).store_up = Some(false);
+    fixture.traffic(0, 100, Reason::StoreUnavailable);
+    fixture.gauges(1).store_up = Some(true);
+    fixture.stays_quiet(20);
+    fixture.gauges(0).store_up = Some(true);
+    assert_eq!(fixture.after(20), ["resolved store_down b"]);
 }
 
 #[test]
 fn failed_reloads_are_one_alert_until_one_succeeds() {
-    let mut scene = Scene::new(None);
+    let mut fixture = Fixture::new(None);
     let failed = EventKind::ReloadFailed { cause: "line 3".into() };
-    scene.registry.lock().report(scene.file, &failed);
-    assert_eq!(scene.after(1), ["firing reload_failed weir.toml"]);
-    scene.registry.lock().report(scene.file, &failed);
-    scene.stays_quiet(100);
-    scene.registry.lock().report(scene.file, &EventKind::Reloaded);
-    assert_eq!(scene.after(1), ["resolved reload_failed weir.toml"]);
+    fixture.registry.lock().report(fixture.file, &failed);
+    assert_eq!(fixture.after(1), ["firing reload_failed weir.toml"]);
+    fixture.registry.lock().report(fixture.file, &failed);
+    fixture.stays_quiet(100);
+    fixture.registry.lock().report(fixture.file, &EventKind::Reloaded);
+    assert_eq!(fixture.after(1), ["resolved reload_failed weir.toml"]);
 }
 
 #[test]
 fn an_alert_outlives_a_reload_but_not_its_rule() {
-    let mut scene = Scene::new(None);
-    scene.breaker(Some("/pay"), Open, 1);
-    assert_eq!(scene.after(1), ["firing breaker_open a/pay"]);
-    scene.registry.lock().set_rules(scene.file, vec![scene.rules[0].clone().into()]);
-    scene.stays_quiet(20);
-    scene.registry.lock().set_rules(scene.file, Vec::new());
-    assert_eq!(scene.after(1), ["resolved breaker_open a/pay"]);
+    let mut fixture = Fixture::new(None);
+    fixture.breaker(Some("/pay"), Open, 1);
+    assert_eq!(fixture.after(1), ["firing breaker_open a/pay"]);
+    fixture.registry.lock().set_rules(fixture.file, vec![fixture.rules[0].clone().into()]);
+    fixture.stays_quiet(20);
+    fixture.registry.lock().set_rules(fixture.file, Vec::new());
+    assert_eq!(fixture.after(1), ["resolved breaker_open a/pay"]);
 }
 
 #[test]
 fn only_alertmanager_is_reminded() {
     for (format, times) in [(WebhookFormat::Alertmanager, 6), (WebhookFormat::Slack, 1)] {
-        let mut scene = Scene::new(Webhook::new("http://127.0.0.1", format).ok());
-        scene.breaker(None, Open, 1);
-        assert_eq!(scene.after(300), vec!["firing breaker_open a"; times]);
+        let mut fixture = Fixture::new(Webhook::new("http://127.0.0.1", format).ok());
+        fixture.breaker(None, Open, 1);
+        assert_eq!(fixture.after(300), vec!["firing breaker_open a"; times]);
     }
 }
 
 #[test]
 fn a_subscriber_that_never_reads_keeps_only_the_newest_alerts() {
-    let mut scene = Scene::new(None);
+    let mut fixture = Fixture::new(None);
     for _ in 0..1_000 {
-        scene.registry.lock().report(scene.file, &EventKind::ReloadFailed { cause: String::new() });
-        scene.registry.lock().report(scene.file, &EventKind::Reloaded);
-        (0..2).for_each(|_| Registry::tick(&scene.registry, Duration::from_secs(1)));
+        fixture
+            .registry
+            .lock()
+            .report(fixture.file, &EventKind::ReloadFailed { cause: String::new() });
+        fixture.registry.lock().report(fixture.file, &EventKind::Reloaded);
+        (0..2).for_each(|_| Registry::tick(&fixture.registry, Duration::from_secs(1)));
     }
-    assert_eq!(scene.backlog.try_recv(), Err(TryRecvError::Lagged(2_000 - 1_024)));
-    assert_eq!(scene.after(0).last().unwrap(), "resolved reload_failed weir.toml");
+    assert_eq!(fixture.backlog.try_recv(), Err(TryRecvError::Lagged(2_000 - 1_024)));
+    assert_eq!(fixture.after(0).last().unwrap(), "resolved reload_failed weir.toml");
 }

@@ -21,6 +21,13 @@ use super::WebhookFormat;
 use super::delivery::Failure;
 
 /// A URL that is sent alerts, by [`Monitor::alert_to`](crate::Monitor::alert_to).
+///
+/// ```
+/// # use tower_weir_monitor::{Monitor, Webhook, WebhookFormat};
+/// let pager = Webhook::new("http://127.0.0.1:9093", WebhookFormat::Alertmanager)?;
+/// Monitor::new().alert_to(pager.refused_share(0.9)?);
+/// # Ok::<(), tower_weir_core::BuildError>(())
+/// ```
 #[derive(Clone)]
 pub struct Webhook {
     url: Uri,
@@ -56,7 +63,7 @@ impl Webhook {
             == (&other.url, &other.authorization, other.format)
     }
 
-    /// Alerts are rare, so each has a connection of its own, and none meets a stale one.
+    /// Alerts are rare, so each post opens a new connection rather than risk a stale one.
     pub(super) async fn post(&self, body: Bytes) -> Result<(), Failure> {
         let tls = HttpsConnectorBuilder::new().with_tls_config(self.tls.clone());
         let client = Client::builder(TokioExecutor::new())
@@ -75,13 +82,13 @@ impl Webhook {
         if status.is_success() {
             return Ok(());
         }
-        let may_pass = status.is_server_error()
+        let is_transient = status.is_server_error()
             || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
         let asked = response.headers().get(RETRY_AFTER);
         let seconds = asked.and_then(|value| value.to_str().ok()?.parse().ok()).unwrap_or(0);
         Err(Failure {
             cause: format!("it answered {status}"),
-            retry_after: may_pass.then(|| Duration::from_secs(seconds)),
+            retry_after: is_transient.then(|| Duration::from_secs(seconds)),
         })
     }
 
@@ -89,9 +96,9 @@ impl Webhook {
         while let Some(cause) = error.source() {
             error = cause;
         }
-        // A certificate for the wrong name is reported with the right one.
+        // rustls quotes the expected host name, which is part of the secret URL.
         let host = self.url.host().unwrap_or_default();
-        Failure::passing(error.to_string().replace(&format!("{host:?}"), "of the webhook"))
+        Failure::transient(error.to_string().replace(&format!("{host:?}"), "of the webhook"))
     }
 }
 

@@ -2,38 +2,76 @@
 
 use std::collections::{HashMap, HashSet};
 
-use metrics::{Key, Label, Level, Metadata, with_recorder};
+use metrics::{Key, Label};
 
-use super::{Readings, Sink, Type, Value};
+use super::{Metrics, Sink, Type, Value};
 
-static METADATA: Metadata<'static> = Metadata::new("tower_weir", Level::INFO, None);
+/// Runs `$body` with `$recorder`, `$key` and `$metadata` from each version of the facade.
+///
+/// Each version has its own global recorder, and an app's exporter is built for only one of them.
+macro_rules! with_each_recorder {
+    ($key:ident, |$recorder:ident, $metadata:ident| $body:expr) => {{
+        {
+            let $metadata = &metrics::Metadata::new("tower_weir", metrics::Level::INFO, None);
+            metrics::with_recorder(|$recorder| $body);
+        }
+        use metrics_0_24 as old;
+        let labels =
+            $key.labels().map(|it| old::Label::new(it.key().to_owned(), it.value().to_owned()));
+        let $key = &old::Key::from_parts($key.name().to_owned(), Vec::from_iter(labels));
+        let $metadata = &old::Metadata::new("tower_weir", old::Level::INFO, None);
+        old::with_recorder(|$recorder| $body);
+    }};
+}
 
 #[derive(Default)]
 pub(crate) struct Facade {
     gauges: HashSet<Key>,
-    /// The counts above zero, by their keys' hashes: at this tick, and at the last.
+    /// This tick's counters that are above zero, by their keys' hashes.
     counts: HashMap<u64, u64>,
     last_counts: HashMap<u64, u64>,
 }
 
 impl Facade {
-    pub(crate) fn publish(&mut self, readings: &Readings) {
+    pub(crate) fn publish(&mut self, metrics: &Metrics) {
         let before = std::mem::take(&mut self.gauges);
         self.last_counts = std::mem::take(&mut self.counts);
-        readings.write(self);
+        metrics.write(self);
         // The facade cannot remove a series, and a removed rule's breaker must not stay open.
-        for gone in before.difference(&self.gauges) {
-            set(gone, f64::NAN);
+        for removed in before.difference(&self.gauges) {
+            set_gauge(removed, f64::NAN);
         }
+    }
+
+    // Not `Counter::absolute`: exporters ignore a lower count, as from a rule that was added again.
+    fn count(&mut self, key: &Key, count: u64) {
+        let last = self.last_counts.get(&key.get_hash());
+        let added = last.and_then(|&last| count.checked_sub(last)).unwrap_or(count);
+        if count > 0 {
+            self.counts.insert(key.get_hash(), count);
+        }
+        with_each_recorder!(key, |recorder, metadata| recorder
+            .register_counter(key, metadata)
+            .increment(added));
+    }
+
+    fn gauge(&mut self, key: Key, value: f64) {
+        set_gauge(&key, value);
+        self.gauges.insert(key);
     }
 }
 
 impl Sink for Facade {
     fn family(&mut self, name: &'static str, kind: Type, help: &'static str) {
         match kind {
-            Type::Counter => metrics::describe_counter!(name, help),
-            Type::Gauge => metrics::describe_gauge!(name, help),
-            // The facade's histograms take single values, so the buckets go out as counters.
+            Type::Counter => {
+                metrics::describe_counter!(name, help);
+                metrics_0_24::describe_counter!(name, help);
+            }
+            Type::Gauge => {
+                metrics::describe_gauge!(name, help);
+                metrics_0_24::describe_gauge!(name, help);
+            }
             Type::Histogram => {}
         }
     }
@@ -41,24 +79,17 @@ impl Sink for Facade {
     fn sample(&mut self, name: &'static str, labels: &[Label], extra: Option<Label>, value: Value) {
         let key = Key::from_parts(name, Vec::from_iter(labels.iter().cloned().chain(extra)));
         match value {
-            Value::Count(count) => {
-                // Not `absolute`: exporters ignore a lower count, as of a rule that has come back.
-                let last = self.last_counts.get(&key.get_hash());
-                let more = last.and_then(|&last| count.checked_sub(last)).unwrap_or(count);
-                with_recorder(|recorder| recorder.register_counter(&key, &METADATA))
-                    .increment(more);
-                if count > 0 {
-                    self.counts.insert(key.get_hash(), count);
-                }
-            }
-            Value::Level(level) => {
-                set(&key, level);
-                self.gauges.insert(key);
-            }
+            Value::Counter(count) => self.count(&key, count),
+            Value::Gauge(value) => self.gauge(key, value),
+            // The facade's histograms take single observations, not buckets. As counters, the
+            // buckets would be renamed to `_bucket_total` by exporters that follow the convention.
+            Value::Observations(count) => self.gauge(key, count as f64),
         }
     }
 }
 
-fn set(key: &Key, level: f64) {
-    with_recorder(|recorder| recorder.register_gauge(key, &METADATA)).set(level);
+fn set_gauge(key: &Key, value: f64) {
+    with_each_recorder!(key, |recorder, metadata| recorder
+        .register_gauge(key, metadata)
+        .set(value));
 }

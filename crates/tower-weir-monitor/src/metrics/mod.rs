@@ -1,4 +1,4 @@
-//! The metrics, listed once for both ways out: Prometheus text and the `metrics` facade.
+//! The metrics, listed once for both outputs: Prometheus text and the `metrics` facade.
 
 mod facade;
 mod text;
@@ -11,22 +11,27 @@ use tower_weir_core::{AnyHandle, BreakerState, Latencies, Reason, Stats};
 
 pub(crate) use self::facade::Facade;
 pub(crate) use self::text::text;
-use crate::rule::{Rule, is_enforced, is_shedding};
+use crate::rule::{Rule, State, is_enforced};
 
+/// A snapshot of every metric.
 #[derive(Default)]
-pub(crate) struct Readings {
-    pub(crate) rules: Vec<RuleReading>,
+pub(crate) struct Metrics {
+    pub(crate) rules: Vec<RuleMetrics>,
     pub(crate) reloads_failed: BTreeMap<Arc<str>, bool>,
     pub(crate) alerts_lost: u64,
 }
 
-pub(crate) struct RuleReading {
+pub(crate) struct RuleMetrics {
     labels: [Label; 2],
     handle: AnyHandle,
     stats: Stats,
 }
 
-impl RuleReading {
+impl RuleMetrics {
+    fn state(&self) -> State {
+        State::of(self.handle.reporter().kind(), &self.stats.now)
+    }
+
     pub(crate) fn of(rule: &Rule) -> Self {
         Self {
             labels: [Label::new("rule", rule.name.clone()), Label::new("kind", rule.kind())],
@@ -45,8 +50,10 @@ enum Type {
 
 #[derive(Clone, Copy)]
 enum Value {
-    Count(u64),
-    Level(f64),
+    Counter(u64),
+    Gauge(f64),
+    /// A histogram's `_bucket` or `_count`.
+    Observations(u64),
 }
 
 /// Takes each family of metrics, followed by its samples.
@@ -56,7 +63,7 @@ trait Sink {
 }
 
 /// A name, its help, and how to read it from a rule.
-type Metric<T> = (&'static str, &'static str, fn(&RuleReading) -> T);
+type Metric<T> = (&'static str, &'static str, fn(&RuleMetrics) -> T);
 
 const COUNTERS: [Metric<u64>; 3] = [
     ("weir_admitted_total", "Requests let through.", |it| it.stats.admitted),
@@ -66,27 +73,35 @@ const COUNTERS: [Metric<u64>; 3] = [
     ("weir_delayed_total", "Requests that had to wait.", |it| it.stats.delayed),
 ];
 
-const GAUGES: [Metric<Option<f64>>; 9] = [
-    ("weir_in_flight", "Requests that hold a slot.", |it| level(it.stats.now.in_flight)),
-    ("weir_queued", "Requests that are waiting.", |it| level(it.stats.now.queued)),
-    ("weir_limit", "The limit: requests in flight, or units a second.", |it| it.stats.now.limit),
-    ("weir_keys", "Keys in memory.", |it| level(it.stats.now.keys)),
-    ("weir_open_breakers", "Breakers open or half-open.", |it| level(it.stats.now.open_breakers)),
-    ("weir_shedding", "1 while the service is overloaded.", |it| level(is_shedding(&it.stats.now))),
-    ("weir_baseline_seconds", "The shedder's estimate of latency without queueing.", |it| {
-        it.stats.now.baseline.map(|baseline| baseline.as_secs_f64())
-    }),
-    ("weir_store_up", "1 while Redis can be reached.", |it| level(it.stats.now.store_up)),
-    ("weir_enforced", "0 while the rule is off or in shadow mode.", |it| {
-        level(Some(is_enforced(&it.handle)))
+/// These are written only for rules that have a key.
+const KEY_COUNTERS: [Metric<u64>; 2] = [
+    ("weir_missing_key_total", "Requests that lacked the rule's key.", |it| it.stats.missing_key),
+    ("weir_unlisted_proxy_total", "Forwarded requests from a proxy that is not listed.", |it| {
+        it.stats.unlisted_proxy
     }),
 ];
 
-fn level(value: Option<impl Into<u64>>) -> Option<f64> {
+const GAUGES: [Metric<Option<f64>>; 9] = [
+    ("weir_in_flight", "Requests that hold a slot.", |it| gauge(it.stats.now.in_flight)),
+    ("weir_queued", "Requests that are waiting.", |it| gauge(it.stats.now.queued)),
+    ("weir_limit", "The limit: requests in flight, or units a second.", |it| it.stats.now.limit),
+    ("weir_keys", "Keys in memory.", |it| gauge(it.stats.now.keys)),
+    ("weir_open_breakers", "Breakers open or half-open.", |it| gauge(it.stats.now.open_breakers)),
+    ("weir_shedding", "1 while the service is overloaded.", |it| gauge(it.state().is_shedding())),
+    ("weir_baseline_seconds", "The shedder's estimate of latency without queueing.", |it| {
+        it.stats.now.baseline.map(|baseline| baseline.as_secs_f64())
+    }),
+    ("weir_store_up", "1 while Redis can be reached.", |it| gauge(it.stats.now.store_up)),
+    ("weir_enforced", "0 while the rule is off or in shadow mode.", |it| {
+        gauge(Some(is_enforced(&it.handle)))
+    }),
+];
+
+fn gauge(value: Option<impl Into<u64>>) -> Option<f64> {
     value.map(|value| value.into() as f64)
 }
 
-impl Readings {
+impl Metrics {
     /// Brings the rules' numbers from the last tick up to this moment.
     pub(crate) fn refresh(&mut self) {
         self.rules.iter_mut().for_each(|rule| rule.stats = rule.handle.stats());
@@ -96,14 +111,20 @@ impl Readings {
         for (name, help, read) in COUNTERS {
             sink.family(name, Type::Counter, help);
             for rule in &self.rules {
-                sink.sample(name, &rule.labels, None, Value::Count(read(rule)));
+                sink.sample(name, &rule.labels, None, Value::Counter(read(rule)));
+            }
+        }
+        for (name, help, read) in KEY_COUNTERS {
+            sink.family(name, Type::Counter, help);
+            for rule in self.rules.iter().filter(|it| it.stats.now.keys.is_some() || read(it) > 0) {
+                sink.sample(name, &rule.labels, None, Value::Counter(read(rule)));
             }
         }
         self.write_refusals(sink);
         for (name, help, read) in GAUGES {
             sink.family(name, Type::Gauge, help);
-            for (rule, level) in self.rules.iter().filter_map(|rule| Some((rule, read(rule)?))) {
-                sink.sample(name, &rule.labels, None, Value::Level(level));
+            for (rule, value) in self.rules.iter().filter_map(|rule| Some((rule, read(rule)?))) {
+                sink.sample(name, &rule.labels, None, Value::Gauge(value));
             }
         }
         self.write_breaker_states(sink);
@@ -113,20 +134,20 @@ impl Readings {
         sink.family(name, Type::Gauge, "1 while the last change to the file is refused.");
         for (source, &failed) in &self.reloads_failed {
             let source = Label::new("source", source.clone());
-            sink.sample(name, &[source], None, Value::Level(failed.into()));
+            sink.sample(name, &[source], None, Value::Gauge(failed.into()));
         }
         let name = "weir_alerts_lost_total";
         sink.family(name, Type::Counter, "Alerts that could not be delivered.");
-        sink.sample(name, &[], None, Value::Count(self.alerts_lost));
+        sink.sample(name, &[], None, Value::Counter(self.alerts_lost));
     }
 
-    /// Zeros too: `increase` misses the first refusals of a series that begins above zero.
+    /// Zeros are written too, because PromQL's `increase` misses the first value of a new series.
     fn write_refusals(&self, sink: &mut impl Sink) {
         let name = "weir_refused_total";
         sink.family(name, Type::Counter, "Requests refused.");
         for rule in &self.rules {
             for &reason in Reason::ALL {
-                let count = Value::Count(rule.stats.refused_for(reason));
+                let count = Value::Counter(rule.stats.refused_for(reason));
                 sink.sample(name, &rule.labels, Some(Label::new("reason", reason.as_str())), count);
             }
         }
@@ -135,9 +156,10 @@ impl Readings {
     fn write_breaker_states(&self, sink: &mut impl Sink) {
         let name = "weir_breaker_state";
         sink.family(name, Type::Gauge, "1 for the state of the rule's worst breaker.");
-        for rule in self.rules.iter().filter(|rule| rule.stats.now.open_breakers.is_some()) {
+        for rule in &self.rules {
+            let State::Breakers { worst, .. } = rule.state() else { continue };
             for state in [BreakerState::Closed, BreakerState::HalfOpen, BreakerState::Open] {
-                let holds = Value::Level((rule.stats.now.state == Some(state.as_str())).into());
+                let holds = Value::Gauge((worst == Some(state.as_str())).into());
                 sink.sample(name, &rule.labels, Some(Label::new("state", state.as_str())), holds);
             }
         }
@@ -150,16 +172,21 @@ impl Readings {
         });
         let help = "Time from admission to the response head.";
         sink.family("weir_latency_seconds", Type::Histogram, help);
-        for RuleReading { labels, stats, .. } in &self.rules {
+        for RuleMetrics { labels, stats, .. } in &self.rules {
             let mut so_far = 0;
             for (bound, count) in BOUNDS.iter().zip(stats.latencies.counts) {
                 so_far += count;
                 let bound = Some(Label::new("le", bound.as_str()));
-                sink.sample("weir_latency_seconds_bucket", labels, bound, Value::Count(so_far));
+                sink.sample(
+                    "weir_latency_seconds_bucket",
+                    labels,
+                    bound,
+                    Value::Observations(so_far),
+                );
             }
-            let sum = Value::Level(stats.latencies.total.as_secs_f64());
+            let sum = Value::Gauge(stats.latencies.total.as_secs_f64());
             sink.sample("weir_latency_seconds_sum", labels, None, sum);
-            sink.sample("weir_latency_seconds_count", labels, None, Value::Count(so_far));
+            sink.sample("weir_latency_seconds_count", labels, None, Value::Observations(so_far));
         }
     }
 }

@@ -2,18 +2,18 @@
 
 use metrics::Label;
 
-use super::{Readings, Sink, Type, Value};
+use super::{Metrics, Sink, Type, Value};
 
-pub(crate) fn text(readings: &Readings) -> String {
+pub(crate) fn text(metrics: &Metrics) -> String {
     let mut text = Text::default();
-    readings.write(&mut text);
+    metrics.write(&mut text);
     text.written
 }
 
 #[derive(Default)]
 struct Text {
     written: String,
-    /// Waits for a first sample, so that a family without one is left out.
+    /// Written with the first sample, so that a family without samples is left out.
     heading: String,
 }
 
@@ -43,9 +43,9 @@ impl Sink for Text {
             separator = "\",";
         }
         let value = match value {
-            Value::Count(count) => count.to_string(),
-            Value::Level(f64::INFINITY) => "+Inf".into(),
-            Value::Level(level) => level.to_string(),
+            Value::Counter(count) | Value::Observations(count) => count.to_string(),
+            Value::Gauge(f64::INFINITY) => "+Inf".into(),
+            Value::Gauge(value) => value.to_string(),
         };
         out.extend([if labels.is_empty() { " " } else { "\"} " }, &value, "\n"]);
     }

@@ -47,7 +47,7 @@ static PAGE: LazyLock<Page> = LazyLock::new(|| {
 });
 
 pub(crate) fn router<S: Clone + Send + Sync + 'static>(monitor: Monitor) -> Router<S> {
-    let (page, metrics) = (Writer::new(monitor.clone()), Writer::new(monitor));
+    let (page, metrics) = (Renderer::new(monitor.clone()), Renderer::new(monitor));
     let scrape = |it: &Monitor| answer("text/plain; version=0.0.4; charset=utf-8", it.prometheus());
     Router::new()
         .route("/", get(move |uri: Uri| page.write(move |it| page_or_data(it, &uri))))
@@ -68,9 +68,9 @@ fn page_or_data(monitor: &Monitor, uri: &Uri) -> Response {
 /// Thousands of rules take milliseconds to write out, and no request may wait behind that. So it is
 /// done off the runtime, and one answer at a time, which leaves the app its blocking threads.
 #[derive(Clone)]
-struct Writer(Arc<Mutex<Monitor>>);
+struct Renderer(Arc<Mutex<Monitor>>);
 
-impl Writer {
+impl Renderer {
     fn new(monitor: Monitor) -> Self {
         Self(Arc::new(Mutex::new(monitor)))
     }
@@ -100,10 +100,10 @@ mod tests {
 
     #[tokio::test]
     async fn answers_are_written_one_at_a_time() {
-        let (writer, busy) = (Writer::new(Monitor::new()), Arc::new(Mutex::new(())));
+        let (renderer, busy) = (Renderer::new(Monitor::new()), Arc::new(Mutex::new(())));
         let answer = || {
             let busy = busy.clone();
-            writer.clone().write(move |_| {
+            renderer.clone().write(move |_| {
                 let _alone = busy.try_lock().unwrap();
                 std::thread::sleep(Duration::from_millis(50));
                 Response::default()

@@ -7,16 +7,16 @@ use tower_weir_core::Reason;
 
 use crate::HOST;
 use crate::registry::Registry;
-use crate::rule::{HISTORY, Point, Rule, is_enforced};
+use crate::rule::{ChartPoint, HISTORY_SECONDS, Rule, is_enforced, rate_unit};
 
 /// The seconds that the page means by "now".
-const NOW: usize = 5;
+const NOW_SECONDS: usize = 5;
 /// The most rules that get charts. A filter finds the others.
-const CHARTED: usize = 24;
+const MAX_CHARTED: usize = 24;
 /// The most rules that the summary lists.
-const SUMMARISED: usize = 8;
+const MAX_SUMMARISED: usize = 8;
 
-/// How much a rule needs to be looked at, most first.
+/// How much attention a rule needs, most first. Those in trouble or refusing are *flagged*.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Status {
     Trouble,
@@ -28,8 +28,8 @@ enum Status {
 
 impl Status {
     fn of(rule: &Rule) -> Self {
-        let now = rule.last(NOW);
-        if is_enforced(&rule.handle) && rule.troubles.present().next().is_some() {
+        let now = rule.last(NOW_SECONDS);
+        if is_enforced(&rule.handle) && rule.conditions.active().next().is_some() {
             Self::Trouble
         } else if now.refused() > 0 {
             Self::Refusing
@@ -57,8 +57,8 @@ pub(super) fn snapshot(registry: &Registry, filter: &str) -> Value {
     // The sort is stable and its key coarse, so rows stay put while their numbers move.
     let mut rules: Vec<_> = registry.rules().map(|rule| (Status::of(rule), rule)).collect();
     rules.sort_by_key(|&(status, _)| status);
-    let needy = &rules[..rules.partition_point(|&(status, _)| status <= Status::Refusing)];
-    let refused = needy.iter().map(|(_, rule)| rule.last(NOW));
+    let flagged = &rules[..rules.partition_point(|&(status, _)| status <= Status::Refusing)];
+    let refused = flagged.iter().map(|(_, rule)| rule.last(NOW_SECONDS));
     let refused: f64 = refused.map(|now| now.per_second(now.refused())).sum();
 
     let filter = filter.trim().to_lowercase();
@@ -66,27 +66,28 @@ pub(super) fn snapshot(registry: &Registry, filter: &str) -> Value {
     let matches =
         |rule: &Rule| rule.name.to_lowercase().contains(&filter) || rule.kind().contains(&kind);
     let matching: Vec<_> = rules.iter().filter(|(_, rule)| matches(rule)).collect();
-    let charted = matching.iter().take(CHARTED).map(|&&(status, rule)| {
+    let charted = matching.iter().take(MAX_CHARTED).map(|&&(status, rule)| {
         let mut charted = summary(status, rule);
         charted["history"] = history(rule);
         charted
     });
-    let summarised = needy.iter().take(SUMMARISED).map(|&(status, rule)| summary(status, rule));
+    let summarised =
+        flagged.iter().take(MAX_SUMMARISED).map(|&(status, rule)| summary(status, rule));
     let reload_failures = registry.groups.values().filter_map(|group| {
         Some(json!({ "source": &*group.name, "cause": group.reload_failure.as_ref()? }))
     });
-    let events = registry.journal.newest_first().into_iter().map(|it| {
-        json!({ "at": millis(it.at), "rule": &*it.rule, "text": it.text, "news": it.news.as_str() })
+    let events = registry.event_log.newest_first().into_iter().map(|it| {
+        json!({ "at": millis(it.at), "rule": &*it.rule, "text": it.text, "severity": it.severity.as_str() })
     });
     json!({
         "host": *HOST,
         "at": millis(registry.ticked_at),
-        "seconds": HISTORY,
+        "seconds": HISTORY_SECONDS,
         "ruleCount": rules.len(),
-        "needyCount": needy.len(),
+        "flaggedCount": flagged.len(),
         "matchingCount": matching.len(),
         "refused": rounded(refused),
-        "needy": Value::from_iter(summarised),
+        "flagged": Value::from_iter(summarised),
         "rules": Value::from_iter(charted),
         "reloadFailures": Value::from_iter(reload_failures),
         "events": Value::from_iter(events),
@@ -94,12 +95,12 @@ pub(super) fn snapshot(registry: &Registry, filter: &str) -> Value {
 }
 
 fn summary(status: Status, rule: &Rule) -> Value {
-    let (now, gauges, reporter) = (rule.last(NOW), &rule.stats.now, rule.handle.reporter());
+    let (now, gauges, reporter) = (rule.last(NOW_SECONDS), &rule.stats.now, rule.handle.reporter());
     let reasons = now.reasons().into_iter().map(|(reason, _)| match (reason, gauges.state) {
         (Reason::CircuitOpen, Some("closed")) => "the circuit breaker has just closed again",
         _ => reason.describe(),
     });
-    let troubles = rule.troubles.present().map(|trouble| &*trouble.summary);
+    let conditions = rule.conditions.active().map(|trouble| &*trouble.summary);
     json!({
         "name": &*rule.name,
         "kind": rule.kind(),
@@ -107,11 +108,12 @@ fn summary(status: Status, rule: &Rule) -> Value {
         "isShadow": reporter.is_shadow(),
         "isEnabled": reporter.is_enabled(),
         "state": gauges.state,
+        "rateUnit": rate_unit(reporter.kind()),
         "storeUp": gauges.store_up,
         "refusedInAll": rule.stats.refused,
         "reasons": Value::from_iter(reasons),
-        "troubles": Value::from_iter(troubles),
-        "now": by_series(|series| rounded(Point::new(&now, gauges).values[series].into())),
+        "troubles": Value::from_iter(conditions),
+        "now": by_series(|series| rounded(ChartPoint::new(&now, gauges).values[series].into())),
     })
 }
 
@@ -124,7 +126,7 @@ fn history(rule: &Rule) -> Value {
 }
 
 fn by_series(value: impl Fn(usize) -> Value) -> Value {
-    Point::SERIES.iter().enumerate().map(|(series, &name)| (name, value(series))).collect()
+    ChartPoint::SERIES.iter().enumerate().map(|(series, &name)| (name, value(series))).collect()
 }
 
 /// Four digits are more than the page shows, and keep the answer short. NaN becomes null.

@@ -8,77 +8,77 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use tower_weir_core::{BreakerState, EventKind};
 
-use crate::clipped;
+use crate::truncated;
 
-const KEPT: usize = 100;
+const MAX_ENTRIES: usize = 100;
 
 #[derive(Clone, Copy)]
-pub(crate) enum News {
-    Bad,
-    Mixed,
-    Good,
+pub(crate) enum Severity {
+    Error,
+    Warning,
+    Info,
 }
 
-impl News {
+impl Severity {
     pub(crate) fn as_str(self) -> &'static str {
         match self {
-            Self::Bad => "bad",
-            Self::Mixed => "mixed",
-            Self::Good => "good",
+            Self::Error => "error",
+            Self::Warning => "warning",
+            Self::Info => "info",
         }
     }
 }
 
 #[derive(Clone)]
-pub(crate) struct Entry {
+pub(crate) struct LogEntry {
     pub(crate) at: SystemTime,
     pub(crate) rule: Arc<str>,
     pub(crate) text: String,
-    pub(crate) news: News,
+    pub(crate) severity: Severity,
 }
 
 #[derive(Default)]
-pub(crate) struct Journal {
-    entries: Mutex<VecDeque<Entry>>,
+pub(crate) struct EventLog {
+    entries: Mutex<VecDeque<LogEntry>>,
     alerts_lost: AtomicU64,
 }
 
-impl Journal {
+impl EventLog {
     pub(crate) fn event(&self, at: SystemTime, rule: &Arc<str>, event: &EventKind) {
-        let news = match event {
-            EventKind::BreakerChanged { to: BreakerState::HalfOpen, .. } => News::Mixed,
-            _ if event.is_trouble() => News::Bad,
-            _ => News::Good,
+        let severity = match event {
+            EventKind::BreakerChanged { to: BreakerState::HalfOpen, .. } => Severity::Warning,
+            _ if event.is_trouble() => Severity::Error,
+            _ => Severity::Info,
         };
-        self.add(Entry { at, rule: rule.clone(), text: clipped(event), news });
+        self.add(LogEntry { at, rule: rule.clone(), text: truncated(event), severity });
     }
 
-    pub(crate) fn note(&self, rule: &Arc<str>, text: String, news: News) {
-        self.add(Entry { at: SystemTime::now(), rule: rule.clone(), text, news });
+    pub(crate) fn note(&self, rule: &Arc<str>, text: String, severity: Severity) {
+        self.add(LogEntry { at: SystemTime::now(), rule: rule.clone(), text, severity });
     }
 
     /// Logs, lists and counts alerts that will never reach `receiver`.
     pub(crate) fn lose_alerts(&self, count: u64, receiver: &str, cause: &str) {
-        let text = clipped(format_args!("{count} not delivered to {receiver}: {cause}"));
+        let text = truncated(format_args!("{count} not delivered to {receiver}: {cause}"));
         tracing::warn!(target: "tower_weir", "alerts: {text}");
         self.alerts_lost.fetch_add(count, Relaxed);
-        self.note(&"alerts".into(), text, News::Bad);
+        self.note(&"alerts".into(), text, Severity::Error);
     }
 
     pub(crate) fn alerts_lost(&self) -> u64 {
         self.alerts_lost.load(Relaxed)
     }
 
-    pub(crate) fn newest_first(&self) -> Vec<Entry> {
+    pub(crate) fn newest_first(&self) -> Vec<LogEntry> {
         self.entries.lock().iter().rev().cloned().collect()
     }
 
-    fn add(&self, entry: Entry) {
+    fn add(&self, entry: LogEntry) {
         let mut entries = self.entries.lock();
         // Rules are read one after another, so their events arrive slightly out of order.
         let place = entries.partition_point(|older| older.at <= entry.at);
         entries.insert(place, entry);
-        if entries.len() > KEPT {
+        if entries.len() > MAX_ENTRIES {
             entries.pop_front();
         }
     }

@@ -1,4 +1,4 @@
-//! What a rule counted in a stretch of time.
+//! What a rule counted over an interval.
 
 use std::array;
 use std::cmp::Reverse;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use tower_weir_core::{Gauges, Latencies, Reason, Stats};
 
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct Counts {
     pub(crate) admitted: u64,
     pub(crate) would_refuse: u64,
     pub(crate) delayed: u64,
@@ -18,7 +18,7 @@ pub(crate) struct Tally {
     elapsed: Duration,
 }
 
-impl Tally {
+impl Counts {
     pub(crate) fn between(before: &Stats, now: &Stats, elapsed: Duration, shedding: bool) -> Self {
         let refused_for = |reason| now.refused_for(reason) - before.refused_for(reason);
         let explained = refused_for(Reason::CircuitOpen) + refused_for(Reason::StoreUnavailable);
@@ -81,13 +81,13 @@ impl Tally {
 }
 
 /// One second of a rule's charts.
-pub(crate) struct Point {
+pub(crate) struct ChartPoint {
     /// In the order of [`SERIES`](Self::SERIES). NaN stands for no value.
     pub(crate) values: [f32; Self::SERIES.len()],
     pub(crate) state: Option<&'static str>,
 }
 
-impl Point {
+impl ChartPoint {
     pub(crate) const SERIES: [&str; 10] = [
         "admitted",
         "refused",
@@ -101,14 +101,14 @@ impl Point {
         "keys",
     ];
 
-    pub(crate) fn new(tally: &Tally, gauges: &Gauges) -> Self {
+    pub(crate) fn new(counts: &Counts, gauges: &Gauges) -> Self {
         let values = [
-            Some(tally.per_second(tally.admitted)),
-            Some(tally.per_second(tally.refused())),
-            Some(tally.per_second(tally.would_refuse)),
-            Some(tally.per_second(tally.delayed)),
-            tally.latency(0.5),
-            tally.latency(0.99),
+            Some(counts.per_second(counts.admitted)),
+            Some(counts.per_second(counts.refused())),
+            Some(counts.per_second(counts.would_refuse)),
+            Some(counts.per_second(counts.delayed)),
+            counts.latency(0.5),
+            counts.latency(0.99),
             gauges.in_flight.map(|count| count as f64),
             gauges.queued.map(|count| count as f64),
             gauges.limit,
@@ -124,13 +124,13 @@ mod tests {
 
     #[test]
     fn quantiles_fall_inside_their_buckets() {
-        let mut tally = Tally::default();
-        assert_eq!(tally.latency(0.5), None);
-        tally.latencies[6] = 80; // 5 to 10 ms
-        tally.latencies[9] = 20; // 50 to 100 ms
-        assert_eq!(tally.latency(0.4), Some(7.5));
-        assert_eq!(tally.latency(0.9), Some(75.0));
-        tally.latencies[Latencies::BOUNDS.len()] = 100;
-        assert_eq!(tally.latency(0.99), Some(30_000.0));
+        let mut counts = Counts::default();
+        assert_eq!(counts.latency(0.5), None);
+        counts.latencies[6] = 80; // 5 to 10 ms
+        counts.latencies[9] = 20; // 50 to 100 ms
+        assert_eq!(counts.latency(0.4), Some(7.5));
+        assert_eq!(counts.latency(0.9), Some(75.0));
+        counts.latencies[Latencies::BOUNDS.len()] = 100;
+        assert_eq!(counts.latency(0.99), Some(30_000.0));
     }
 }
