@@ -34,7 +34,14 @@ mod mistakes {
 
 #[test]
 fn each_error_names_its_fix() {
-    let output = Command::new(env!("CARGO"))
+    let mut cargo = Command::new(env!("CARGO"));
+    // Some build scripts run again when these change, which would rebuild their crates.
+    for (name, _) in std::env::vars() {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    let output = cargo
         .args(["rustc", "--offline", "--profile=check", "--test=compile_errors"])
         .args(["--", "--cfg=weir_compile_errors"])
         .output()

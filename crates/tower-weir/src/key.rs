@@ -13,6 +13,6 @@
 //! Only a seeded 64-bit hash of a key is kept.
 
 pub use tower_weir_core::key::{
-    AllowList, ClientIp, Key, KeyFn, Otherwise, PeerAddr, RouteName, client_ip, cookie, extension,
-    from_fn, from_ref, group_of, grpc_method, header, peer_ip, query, route,
+    AllowList, ClientIp, FromClosure, Key, Otherwise, PeerAddr, RouteName, client_ip, cookie,
+    extension, from_fn, from_ref, group_of, grpc_method, header, peer_ip, query, route,
 };

@@ -301,31 +301,34 @@ impl From<ClientIp> for Key {
     }
 }
 
-/// A closure that converts into a [`Key`].
+/// Converts a closure into a [`Key`]. It exists to give the compiler advice for anything else.
 #[diagnostic::on_unimplemented(
-    message = "`{Self}` is not a key",
+    message = "`{F}` is not a key",
     note = "use `key::header(name)`, `key::client_ip()` or another function of `tower_weir::key`",
     note = "a closure must take `&http::request::Parts` and return an `Option` of something that is `Hash`"
 )]
-pub trait KeyFn {
+pub trait FromClosure<F> {
     /// The same as [`from_fn`].
-    fn into_key(self) -> Key;
+    fn from_closure(key: F) -> Key;
 }
 
 #[diagnostic::do_not_recommend]
-impl<F, K> KeyFn for F
+impl<F, K> FromClosure<F> for Key
 where
     F: Fn(&Parts) -> Option<K> + Send + Sync + 'static,
     K: Hash,
 {
-    fn into_key(self) -> Key {
-        from_fn(self)
+    fn from_closure(key: F) -> Key {
+        from_fn(key)
     }
 }
 
-impl<F: KeyFn> From<F> for Key {
+impl<F> From<F> for Key
+where
+    Self: FromClosure<F>,
+{
     fn from(key: F) -> Self {
-        key.into_key()
+        Self::from_closure(key)
     }
 }
 
