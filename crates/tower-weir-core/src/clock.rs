@@ -23,12 +23,25 @@ pub fn whole_seconds(duration: Duration) -> u64 {
 }
 
 /// A layer's source of time. Setting the system's date does not move it.
+///
+/// In a test, give builders [`Clock::tokio`], so that a day passes at once:
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tower_weir_core::Clock;
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() {
+/// let clock = Clock::tokio();
+/// tokio::time::advance(Duration::from_secs(86_400)).await;
+/// assert_eq!(Duration::from_nanos(clock.now()).as_secs(), 86_400);
+/// # }
+/// ```
 #[derive(Clone)]
-pub struct Clock(Source);
+pub struct Clock(Kind);
 
 #[derive(Clone)]
-enum Source {
-    System(&'static Counter),
+enum Kind {
+    System(&'static Tsc),
     Virtual(Arc<Virtual<dyn Fn() -> Nanos + Send + Sync>>),
 }
 
@@ -38,10 +51,10 @@ struct Virtual<F: ?Sized> {
 }
 
 impl Clock {
-    /// The default: the processor's counter, held to the system's monotonic clock.
+    /// The default: the processor's time-stamp counter (TSC), corrected against the monotonic clock.
     pub fn system() -> Self {
-        static COUNTER: LazyLock<Counter> = LazyLock::new(|| Counter::new(quanta::Clock::new()));
-        Self(Source::System(&COUNTER))
+        static TSC: LazyLock<Tsc> = LazyLock::new(|| Tsc::new(quanta::Clock::new()));
+        Self(Kind::System(&TSC))
     }
 
     /// Follows tokio's time, paused or not. It starts at midnight UTC, so that tests repeat.
@@ -55,7 +68,7 @@ impl Clock {
             let _entered = outside.map(Handle::enter);
             nanos(start.elapsed())
         };
-        Self(Source::Virtual(Arc::new(Virtual { unix_start: 0, now })))
+        Self(Kind::Virtual(Arc::new(Virtual { unix_start: 0, now })))
     }
 
     /// Reads Unix time from `source`. A step backward counts as no time.
@@ -69,23 +82,23 @@ impl Clock {
             *last = read;
             *elapsed
         };
-        Self(Source::Virtual(Arc::new(Virtual { unix_start, now })))
+        Self(Kind::Virtual(Arc::new(Virtual { unix_start, now })))
     }
 
     /// The time since this clock's start. Two threads' readings may disagree by microseconds.
     #[inline]
     pub fn now(&self) -> Nanos {
         match &self.0 {
-            Source::System(counter) => counter.now(),
-            Source::Virtual(clock) => (clock.now)(),
+            Kind::System(counter) => counter.now(),
+            Kind::Virtual(clock) => (clock.now)(),
         }
     }
 
     /// The Unix time at which this clock read zero.
     pub fn unix_start(&self) -> Nanos {
         match &self.0 {
-            Source::System(counter) => counter.unix_start,
-            Source::Virtual(clock) => clock.unix_start,
+            Kind::System(counter) => counter.unix_start,
+            Kind::Virtual(clock) => clock.unix_start,
         }
     }
 }
@@ -99,27 +112,31 @@ impl Default for Clock {
 impl fmt::Debug for Clock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self.0 {
-            Source::System(_) => "Clock::system()",
-            Source::Virtual(_) => "Clock(virtual)",
+            Kind::System(_) => "Clock::system()",
+            Kind::Virtual(_) => "Clock(virtual)",
         })
     }
 }
 
-/// The processor's counter is quick to read, but it drifts, and a suspend or a move to another
-/// host can make it jump. So a reading is trusted only shortly after a check against `Instant`.
-struct Counter {
+/// The TSC is quicker to read than `Instant`, but it drifts, and a suspend or a live migration can
+/// make it jump. So a reading is used only within [`Self::RESYNC_AFTER`] of the last time that the two
+/// were compared.
+struct Tsc {
     source: quanta::Clock,
-    /// The nanoseconds in 2^32 counts.
+    /// Nanoseconds per tick, as a 32.32 fixed-point number.
     scale: u64,
     start: Instant,
     unix_start: Nanos,
-    /// A stale pair of these two fails the check in `now`, so they need no ordering.
+    /// What to add to a reading. If this and `synced_at` are read out of step, `now` only resyncs
+    /// early, so they need no ordering.
     correction: AtomicU64,
-    checked_at: AtomicU64,
+    synced_at: AtomicU64,
 }
 
-impl Counter {
-    const TRUSTED_FOR: Nanos = 100_000_000;
+impl Tsc {
+    const RESYNC_AFTER: Nanos = 100_000_000;
+    /// Two readings further apart than this were interrupted.
+    const MAX_READ_GAP: Nanos = 10_000;
 
     fn new(source: quanta::Clock) -> Self {
         let counter = Self {
@@ -128,17 +145,17 @@ impl Counter {
             start: Instant::now(),
             unix_start: SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos),
             correction: AtomicU64::new(0),
-            checked_at: AtomicU64::new(0),
+            synced_at: AtomicU64::new(0),
         };
-        counter.check();
+        counter.resync();
         counter
     }
 
     #[inline]
     fn now(&self) -> Nanos {
         let now = self.read().wrapping_add(self.correction.load(Relaxed));
-        let unchecked_for = now.wrapping_sub(self.checked_at.load(Relaxed));
-        if unchecked_for < Self::TRUSTED_FOR { now } else { self.check() }
+        let since_sync = now.wrapping_sub(self.synced_at.load(Relaxed));
+        if since_sync < Self::RESYNC_AFTER { now } else { self.resync() }
     }
 
     #[inline]
@@ -147,13 +164,13 @@ impl Counter {
     }
 
     #[cold]
-    fn check(&self) -> Nanos {
+    fn resync(&self) -> Nanos {
         let before = self.read();
         let now = nanos(self.start.elapsed());
         // A thread that was paused between the readings would record a wrong correction.
-        if self.read().wrapping_sub(before) < 10_000 {
+        if self.read().wrapping_sub(before) < Self::MAX_READ_GAP {
             self.correction.store(now.wrapping_sub(before), Relaxed);
-            self.checked_at.store(now, Relaxed);
+            self.synced_at.store(now, Relaxed);
         }
         now
     }
@@ -168,7 +185,7 @@ mod tests {
         let hour = Duration::from_secs(3600);
         let (source, mock) = quanta::Clock::mock();
         mock.increment(hour * 2);
-        let counter = Counter::new(source);
+        let counter = Tsc::new(source);
         mock.decrement(hour);
         assert!(counter.now() < nanos(hour / 2));
         mock.increment(hour * 5);

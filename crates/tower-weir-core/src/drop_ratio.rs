@@ -13,6 +13,7 @@ pub(crate) struct DropRatio(Mutex<State>);
 #[derive(Debug, Default)]
 struct State {
     share: f64,
+    /// An exponentially decaying count of requests at each priority.
     recent: [f64; Priority::ALL.len()],
 }
 
@@ -26,13 +27,16 @@ impl DropRatio {
     }
 
     pub(crate) fn drops(&self, priority: Priority) -> bool {
-        fastrand::f64() < self.0.lock().chance(priority)
+        fastrand::f64() < self.0.lock().probability(priority)
     }
 }
 
 impl State {
-    /// Notes a request, and gives the part of its priority that must go once all lower ones have.
-    fn chance(&mut self, priority: Priority) -> f64 {
+    /// Counts a request, and returns the probability of dropping it.
+    ///
+    /// Lower priorities are dropped in full first. For example, with a share of 0.3 and traffic that
+    /// is 20% `Low` and 80% `Normal`, `Low` gets 1 or more, and `Normal` gets 0.1 / 0.8.
+    fn probability(&mut self, priority: Priority) -> f64 {
         let level = priority as usize;
         self.recent.iter_mut().for_each(|count| *count *= 1.0 - 1.0 / WINDOW);
         self.recent[level] += 1.0;

@@ -5,6 +5,12 @@ use std::fmt;
 use crate::Refusal;
 
 /// A setting that cannot work.
+///
+/// ```
+/// # use tower_weir_core::key;
+/// let error = key::client_ip().behind(["10.0.0.0/80"]).check().unwrap_err();
+/// assert_eq!(error.setting(), "behind");
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct BuildError {
     setting: &'static str,
@@ -12,12 +18,12 @@ pub struct BuildError {
 }
 
 impl BuildError {
-    /// Blames the builder method `setting`. `problem` says what is wrong and how to mend it.
+    /// An error in the builder method `setting`. `problem` says what is wrong and how to fix it.
     pub fn new(setting: &'static str, problem: impl Into<String>) -> Self {
         Self { setting, problem: problem.into() }
     }
 
-    /// Passes a share from 0 to 1 and blames `setting` for any other number.
+    /// Returns `share` if it is from 0 to 1, and otherwise an error in `setting`.
     pub fn check_share(setting: &'static str, share: f64) -> Result<f64, Self> {
         if (0.0..=1.0).contains(&share) {
             return Ok(share);
@@ -45,6 +51,16 @@ impl fmt::Display for BuildError {
 impl std::error::Error for BuildError {}
 
 /// The error of a layer made with `.errors()` or `.http_errors()`.
+///
+/// ```
+/// # use tower_weir_core::Error;
+/// fn explain(error: Error<std::io::Error>) -> String {
+///     match error {
+///         Error::Refused(refusal) => format!("try again in {:?}", refusal.retry_after()),
+///         Error::Inner(error) => format!("failed: {error}"),
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug)]
 pub enum Error<E> {
     /// The layer refused the request, which never reached the inner service.

@@ -1,4 +1,4 @@
-//! What a layer must supply: a decision on each request, and a permit that hears how it went.
+//! What a layer must supply: a decision on each request, and a permit that is told the outcome.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -42,13 +42,13 @@ pub trait Guard: Send + Sync + 'static {
     }
 }
 
-/// A guard's answer.
+/// A guard's decision on a request.
 pub enum Admission<P> {
     /// Call the inner service now.
     Admit(P),
-    /// Call the inner service now, with no permit.
+    /// Call the inner service now, with no permit, and do not count the request.
     Pass,
-    /// The answer comes later.
+    /// The request waits for a decision.
     Wait(Pin<Box<dyn Wait<Permit = P>>>),
     /// Do not call the inner service.
     Refuse(RefusalResponse),
@@ -75,12 +75,14 @@ impl<P, D: Into<RefusalResponse>> From<Result<P, D>> for Admission<P> {
     }
 }
 
-/// An answer still to come. Any fitting future is one. Dropping it gives up the request's place.
+/// A decision that is still to come. Dropping it takes the request out of the queue.
+///
+/// Any future of `Result<Permit, Refusal>` implements this.
 pub trait Wait: Send + 'static {
     /// What the request gets if it is admitted.
     type Permit;
 
-    /// Polls for the answer, with the waiting request in sight.
+    /// Polls for the decision. `request` is the one that is waiting.
     fn poll_wait(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -111,6 +113,7 @@ pub struct RefusalResponse(pub(crate) Box<RefusalParts>);
 
 /// The contents of a [`RefusalResponse`].
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct RefusalParts {
     /// Why, and for how long.
     pub refusal: Refusal,
@@ -162,12 +165,13 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
         false
     }
 
-    /// Whether the permit needs real outcomes. If not, replies are not read and all succeed.
+    /// Whether the permit needs the real outcome. If not, responses are not classified, and each is
+    /// reported as a success.
     fn needs_outcome(&self) -> bool {
         false
     }
 
-    /// The user's own verdict on a reply, in place of the default.
+    /// The user's own outcome for a reply, in place of the default.
     fn classify(&self, _reply: Reply<'_>) -> Option<Outcome> {
         None
     }
@@ -176,7 +180,7 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
     /// handler in its extensions.
     fn on_request(&mut self, _extensions: &mut Extensions) {}
 
-    /// Whether the permit needs to hear [`on_upload`](Self::on_upload).
+    /// Whether [`on_upload`](Self::on_upload) should be called.
     fn watches_upload(&self) -> bool {
         false
     }
@@ -184,7 +188,7 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
     /// The request has a body still to arrive, which `upload` follows.
     fn on_upload(&mut self, _upload: &Upload) {}
 
-    /// Adds whatever must slow one of the call's bodies down.
+    /// Adds any limits on the speed of the request's or the response's body.
     fn pace(&mut self, _direction: Direction, _throttle: &mut Pacers) {}
 
     /// Whether other tasks should run once before the inner future is first polled.
@@ -222,7 +226,7 @@ impl Permit for () {
     }
 }
 
-/// Tells the permit, if it is still there, and drops it where it lies.
+/// Tells the permit the outcome and drops it, unless that has been done.
 #[inline]
 pub(crate) fn settle(permit: &mut Option<impl Permit>, outcome: Outcome) {
     if let Some(held) = permit {

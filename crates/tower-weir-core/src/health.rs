@@ -11,6 +11,13 @@ use crate::RequestHead;
 /// `/live`, `/livez`, `/liveness`, `/ready`, `/readyz`, `/readiness`, `/startupz`, `/health/live`,
 /// `/health/ready`, `/-/healthy`, `/-/ready` or `/actuator/health` (with `/liveness` or
 /// `/readiness`), or a call of `grpc.health.v1.Health`. The spelling must be exact.
+///
+/// ```
+/// # use tower_weir_core::is_health_check;
+/// let (probe, ()) = http::Request::get("/readyz").body(())?.into_parts();
+/// assert!(is_health_check(&probe));
+/// # Ok::<(), http::Error>(())
+/// ```
 #[inline]
 pub fn is_health_check(request: &Parts) -> bool {
     RequestHead::from(request).is_health_check()

@@ -1,8 +1,8 @@
 //! What the layers of [tower-weir](https://docs.rs/tower-weir) share. Apps depend on `tower-weir`.
 //!
-//! A layer is a [`Guard`], which decides, inside the one [`Guarded`] service. A request flows one
-//! way: its [`key`], the guard's [`Admission`], the inner service, and an [`Outcome`] that settles
-//! the guard's [`Permit`].
+//! A layer is a [`Guard`], which decides, inside the one [`Guarded`] service. The guard reads a
+//! request's [`key`] and returns an [`Admission`]. An admitted request holds a [`Permit`] while the
+//! inner service runs, and the permit is then *settled*: told the call's [`Outcome`], and dropped.
 
 mod chores;
 mod clock;

@@ -8,8 +8,15 @@ use crate::{Permit, Refusal, grpc};
 
 /// What a call says about the health of the service behind it.
 ///
-/// One in a response's extensions outranks the response, so that a fallback can own up to the
-/// failure that it hides.
+/// An `Outcome` in a response's extensions overrides the response's status. A handler that hides a
+/// failure behind a stale answer can still report it:
+///
+/// ```
+/// # use tower_weir_core::Outcome;
+/// let stale = http::Response::builder().extension(Outcome::Failure).body("yesterday's prices")?;
+/// assert_eq!(Outcome::of_head(&stale.into_parts().0), Outcome::Failure);
+/// # Ok::<(), http::Error>(())
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Outcome {
     /// The service did its job, even if that was to say "not found".
@@ -23,13 +30,13 @@ pub enum Outcome {
 impl Outcome {
     /// The default outcome of a response, as far as its head tells.
     pub fn of_head(head: &Parts) -> Self {
-        struct Judge;
-        impl Permit for Judge {
+        struct DefaultClassifier;
+        impl Permit for DefaultClassifier {
             fn needs_outcome(&self) -> bool {
                 true
             }
         }
-        Self::of_head_for(head, &Judge)
+        Self::of_head_for(head, &DefaultClassifier)
     }
 
     /// The same, minding the permit's own classifier.
@@ -40,6 +47,13 @@ impl Outcome {
 }
 
 /// Something that an HTTP service gave back, for a user's classifier to judge.
+///
+/// ```
+/// # use tower_weir_core::{Outcome, Reply};
+/// fn timeouts_fail(reply: Reply<'_>) -> Option<Outcome> {
+///     matches!(reply, Reply::Head(head) if head.status == 408).then_some(Outcome::Failure)
+/// }
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Reply<'a> {

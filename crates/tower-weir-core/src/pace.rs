@@ -17,9 +17,9 @@ pub enum Direction {
     Download,
 }
 
-/// Hands out the right to send bytes.
+/// A limit on a body's speed, which grants credit in bytes.
 pub trait Pace: Send + Sync + 'static {
-    /// Waits until some bytes may go, and says how many. `ready` bytes are at hand.
+    /// Waits until some bytes may go, and says how many. `ready` bytes are waiting to be sent.
     fn poll_credit(&mut self, cx: &mut Context<'_>, ready: usize) -> Poll<usize>;
 
     /// This many bytes of the credit have gone.
@@ -34,7 +34,7 @@ pin_project! {
     }
 }
 
-/// Whatever slows one body down. Usually that is nothing.
+/// The limits on one body's speed. Usually there are none, and nothing is allocated.
 #[derive(Default)]
 pub struct Pacers(Option<Box<Pacing>>);
 
@@ -46,7 +46,7 @@ struct Pacing {
 }
 
 impl Pacers {
-    /// Makes the body keep this pace too.
+    /// Adds a limit.
     pub fn add(&mut self, pace: impl Pace) {
         self.0.get_or_insert_default().paces.push(Box::new(pace));
     }
@@ -59,7 +59,7 @@ impl Pacers {
     }
 
     #[inline]
-    pub(crate) fn is_open(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.0.is_none()
     }
 }

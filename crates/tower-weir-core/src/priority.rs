@@ -2,6 +2,14 @@
 
 /// How much a request matters when not all can be served. `Critical` is the greatest.
 ///
+/// ```
+/// # use tower_weir_core::Priority;
+/// // For a builder's `priority`.
+/// fn by_path(request: &http::request::Parts) -> Priority {
+///     if request.uri.path() == "/pay" { Priority::Critical } else { Priority::Normal }
+/// }
+/// ```
+///
 /// One in a request's extensions is that request's priority in every layer that has no `priority`
 /// of its own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -106,7 +106,7 @@ impl fmt::Debug for CommonSettings {
     }
 }
 
-/// Writes the shared methods inside the `impl` of a builder that has a field `settings`.
+/// Writes the common methods inside the `impl` of a builder that has a field `settings`.
 ///
 /// `common_settings!(without refusals)` leaves out those that only a refusing layer can honour.
 #[macro_export]

@@ -14,7 +14,7 @@ use crate::{Clock, Direction, Nanos, Permit};
 
 /// The progress of a request's body.
 ///
-/// A layer cannot change the type of the request, so it follows only the bodies that it can wrap
+/// A layer cannot change the type of the request, so it observes only the bodies that it can wrap
 /// and hand on as the same type: axum's and tonic's.
 #[derive(Clone, Debug)]
 pub struct Upload(Option<Arc<Progress>>);
@@ -29,8 +29,8 @@ struct Progress {
 const AWAITED: Nanos = Nanos::MAX;
 
 impl Upload {
-    /// The time from which a delay is the service's own doing. `None` while it is the caller's
-    /// turn, and for an upload that cannot be followed.
+    /// When the service last got part of the body. Any delay since then is the service's own. `None`
+    /// while the service is waiting for the caller, and for an upload that cannot be observed.
     pub fn service_turn_since(&self) -> Option<Nanos> {
         Some(self.0.as_ref()?.last_read.load(Relaxed)).filter(|&since| since != AWAITED)
     }
@@ -41,11 +41,11 @@ impl Upload {
     }
 }
 
-/// Follows and paces the request's body, as far as the permit asks.
+/// Observes and paces the request's body, as far as the permit asks.
 #[inline]
 pub(crate) fn wrap<B: 'static>(request: &mut Request<B>, permit: &mut impl Permit, clock: &Clock) {
     let pacers = Pacers::of(permit, Direction::Upload);
-    if pacers.is_open() && !permit.watches_upload() {
+    if pacers.is_empty() && !permit.watches_upload() {
         return;
     }
     #[cfg(feature = "axum")]
@@ -60,7 +60,7 @@ pub(crate) fn wrap<B: 'static>(request: &mut Request<B>, permit: &mut impl Permi
     if !announces_body(request.headers()) {
         return;
     }
-    if !pacers.is_open() {
+    if !pacers.is_empty() {
         static LOGGED: Once = Once::new();
         LOGGED.call_once(|| {
             tracing::error!(
@@ -97,28 +97,28 @@ mod wrapped {
         permit: &mut impl Permit,
         clock: &Clock,
         pacers: Pacers,
-        erase: fn(Watched<Paced<B>>) -> B,
+        erase: fn(Observed<Paced<B>>) -> B,
     ) {
         let body = request.body();
         // A body from the network knows its size only from the header.
         let in_memory = || body.size_hint().exact().is_some() && !announces_body(request.headers());
-        if body.is_end_stream() || (pacers.is_open() && in_memory()) {
+        if body.is_end_stream() || (pacers.is_empty() && in_memory()) {
             return;
         }
         let progress = Arc::new(Progress { last_read: 0.into(), broken: false.into() });
         let inner = Paced::new(std::mem::take(request.body_mut()), pacers);
         *request.body_mut() =
-            erase(Watched { inner, progress: progress.clone(), clock: clock.clone() });
+            erase(Observed { inner, progress: progress.clone(), clock: clock.clone() });
         permit.on_upload(&Upload(Some(progress)));
     }
 
-    pub(super) struct Watched<B> {
+    pub(super) struct Observed<B> {
         inner: B,
         progress: Arc<Progress>,
         clock: Clock,
     }
 
-    impl<B: Body + Unpin> Body for Watched<B> {
+    impl<B: Body + Unpin> Body for Observed<B> {
         type Data = B::Data;
         type Error = B::Error;
 

@@ -48,7 +48,7 @@ async fn a_breaker_is_seen_to_open_and_close() {
     let resolved = next(&mut alerts).await;
     assert_eq!((resolved.is_firing(), resolved.started_at), (false, firing.started_at));
     browser.see("#summary.fine", "Nothing is being refused").await;
-    browser.see("#events .good", "is closed").await;
+    browser.see("#events .info", "is closed").await;
     browser.close().await;
 }
 

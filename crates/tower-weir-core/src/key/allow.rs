@@ -6,7 +6,7 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use super::networks::Networks;
-use super::{ClientIp, Key, KeyValue, Source, parse_network};
+use super::{ClientIp, Extractor, Key, KeyValue, parse_network};
 use crate::handle::Predicate;
 use crate::{BuildError, RequestHead};
 
@@ -42,7 +42,7 @@ impl Key {
         // In a key such as `header.or(client_ip)`, a listed network would match a header's text.
         let is_network =
             |value: &KeyValue| value.as_text().is_some_and(|text| parse_network(text).is_ok());
-        if matches!(self.0, Source::ClientIp(_))
+        if matches!(self.0, Extractor::ClientIp(_))
             || (self.client().is_some() && listed.iter().any(is_network))
         {
             let problem = "list addresses with `client_ip().within(..)`";

@@ -9,7 +9,7 @@ pub(super) fn header<'a>(request: &RequestHead<'a>, name: &HeaderName) -> Option
     agreed(lines.map(<[u8]>::trim_ascii)).filter(|value| !value.is_empty())
 }
 
-/// The value, if every mention of it agrees.
+/// The value, unless it is given more than once with different values.
 pub(super) fn agreed<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
     let first = values.next()?;
     values.all(|other| other == first).then_some(first)

@@ -43,12 +43,12 @@ const PREFLIGHT: u64 = u64::from_be_bytes(*b"preflite");
 /// let caller_on_each_route = caller.and(key::route());
 /// ```
 #[derive(Clone)]
-pub struct Key(Source);
+pub struct Key(Extractor);
 
 type Custom = Arc<dyn Fn(&RequestHead<'_>, &mut dyn Hasher) -> Option<()> + Send + Sync>;
 
 #[derive(Clone)]
-enum Source {
+enum Extractor {
     ClientIp(ClientIp),
     Header(HeaderName),
     Cookie(Box<str>),
@@ -63,29 +63,29 @@ enum Source {
 
 /// The value of a request header.
 pub fn header(name: impl AsRef<str>) -> Key {
-    Key(header_name("key", name.as_ref()).map_or_else(Source::Invalid, Source::Header))
+    Key(header_name("key", name.as_ref()).map_or_else(Extractor::Invalid, Extractor::Header))
 }
 
 /// The value of a cookie, percent-decoded.
 pub fn cookie(name: impl AsRef<str>) -> Key {
-    Key(Source::Cookie(name.as_ref().into()))
+    Key(Extractor::Cookie(name.as_ref().into()))
 }
 
 /// The value of a query parameter, decoded.
 pub fn query(name: impl AsRef<str>) -> Key {
-    Key(Source::Query(name.as_ref().into()))
+    Key(Extractor::Query(name.as_ref().into()))
 }
 
 /// The axum route that matched, such as `/users/{id}`, or the method of a gRPC call.
 ///
 /// axum knows the route only inside the router: in `Router::layer` or `route_layer`.
 pub fn route() -> Key {
-    Key(Source::Text(|request| endpoint_of(request)))
+    Key(Extractor::Text(|request| endpoint_of(request)))
 }
 
 /// The method of a gRPC call, such as `/shop.Stock/Reserve`.
 pub fn grpc_method() -> Key {
-    Key(Source::Text(extract::grpc_method))
+    Key(Extractor::Text(extract::grpc_method))
 }
 
 /// A request extension, such as the user that an earlier layer signed in.
@@ -115,7 +115,7 @@ pub fn from_ref<K: Hash + ?Sized>(
 fn custom(
     write: impl Fn(&RequestHead<'_>, &mut dyn Hasher) -> Option<()> + Send + Sync + 'static,
 ) -> Key {
-    Key(Source::Custom(Arc::new(write)))
+    Key(Extractor::Custom(Arc::new(write)))
 }
 
 fn feed(value: &impl Hash, mut hasher: &mut dyn Hasher) {
@@ -145,22 +145,24 @@ impl Key {
     /// One allowance for each pair of values. To peek at one, give a tuple.
     #[must_use]
     pub fn and(self, other: impl Into<Key>) -> Self {
-        Self(Source::Both(Box::new([self, other.into()])))
+        Self(Extractor::Both(Box::new([self, other.into()])))
     }
 
     /// This key, or `other` for requests that lack it.
     #[must_use]
     pub fn or(self, other: impl Into<Key>) -> Self {
-        Self(Source::Either(Box::new([self, other.into()])))
+        Self(Extractor::Either(Box::new([self, other.into()])))
     }
 
     /// Reports a bad header name or network anywhere in the key.
     pub fn check(&self) -> Result<(), BuildError> {
         match &self.0 {
-            Source::Invalid(error) => Err(error.clone()),
-            Source::ClientIp(client) => client.check(),
-            Source::Both(pair) | Source::Either(pair) => pair.iter().try_for_each(Self::check),
-            Source::WithClient(pair) => pair.0.check(),
+            Extractor::Invalid(error) => Err(error.clone()),
+            Extractor::ClientIp(client) => client.check(),
+            Extractor::Both(pair) | Extractor::Either(pair) => {
+                pair.iter().try_for_each(Self::check)
+            }
+            Extractor::WithClient(pair) => pair.0.check(),
             _ => Ok(()),
         }
     }
@@ -170,15 +172,15 @@ impl Key {
     #[doc(hidden)]
     #[must_use]
     pub fn with_client(self, client: ClientIp) -> Self {
-        Self(Source::WithClient(Box::new((self, client))))
+        Self(Extractor::WithClient(Box::new((self, client))))
     }
 
     /// The first `client_ip` within the key.
     fn client(&self) -> Option<&ClientIp> {
         match &self.0 {
-            Source::ClientIp(client) => Some(client),
-            Source::Both(pair) | Source::Either(pair) => pair.iter().find_map(Self::client),
-            Source::WithClient(pair) => Some(&pair.1),
+            Extractor::ClientIp(client) => Some(client),
+            Extractor::Both(pair) | Extractor::Either(pair) => pair.iter().find_map(Self::client),
+            Extractor::WithClient(pair) => Some(&pair.1),
             _ => None,
         }
     }
@@ -189,7 +191,7 @@ impl Key {
     pub fn id<'a>(&self, request: impl Into<RequestHead<'a>>) -> Result<KeyId, Refusal> {
         let request = &request.into();
         // A fast path for the usual key.
-        if let Source::ClientIp(client) = &self.0
+        if let Extractor::ClientIp(client) = &self.0
             && !request.is_preflight()
         {
             return client
@@ -208,7 +210,7 @@ impl Key {
     #[inline]
     pub fn caller_id(&self, request: &RequestHead<'_>) -> Option<KeyId> {
         match &self.0 {
-            Source::ClientIp(client) => client.value(request).map(|group| KeyId::of(&group)),
+            Extractor::ClientIp(client) => client.value(request).map(|group| KeyId::of(&group)),
             _ => self.id(request).ok(),
         }
     }
@@ -249,23 +251,25 @@ impl Key {
         hasher: &mut H,
     ) -> Result<bool, Refusal> {
         let found = match &self.0 {
-            Source::ClientIp(client) => {
+            Extractor::ClientIp(client) => {
                 client.value(request).ok_or_else(no_peer_address)?.hash(hasher);
                 Some(())
             }
-            Source::Header(name) => {
+            Extractor::Header(name) => {
                 extract::header(request, name).map(|text| write_text(text, hasher))
             }
-            Source::Cookie(name) => pairs::cookie(request, name).map(|value| value.write(hasher)),
-            Source::Query(name) => pairs::query(request, name).map(|value| value.write(hasher)),
-            Source::Text(find) => find(request).map(|text| write_text(text.as_bytes(), hasher)),
-            Source::Custom(write) => write(request, hasher),
-            Source::Both(pair) => {
+            Extractor::Cookie(name) => {
+                pairs::cookie(request, name).map(|value| value.write(hasher))
+            }
+            Extractor::Query(name) => pairs::query(request, name).map(|value| value.write(hasher)),
+            Extractor::Text(find) => find(request).map(|text| write_text(text.as_bytes(), hasher)),
+            Extractor::Custom(write) => write(request, hasher),
+            Extractor::Both(pair) => {
                 let first = pair[0].write_value(request, hasher)?;
                 let second = pair[1].write_value(request, hasher)?;
                 return Ok(first && second);
             }
-            Source::Either(pair) => {
+            Extractor::Either(pair) => {
                 let untouched = hasher.clone();
                 if let Ok(true) = pair[0].write_value(request, hasher) {
                     return Ok(true);
@@ -274,8 +278,8 @@ impl Key {
                 Otherwise(()).hash(hasher);
                 return pair[1].write_value(request, hasher);
             }
-            Source::WithClient(pair) => return pair.0.write_value(request, hasher),
-            Source::Invalid(_) => None,
+            Extractor::WithClient(pair) => return pair.0.write_value(request, hasher),
+            Extractor::Invalid(_) => None,
         };
         if found.is_none() {
             hasher.write_u64(MISSING);
@@ -297,7 +301,7 @@ fn no_peer_address() -> Refusal {
 
 impl From<ClientIp> for Key {
     fn from(client: ClientIp) -> Self {
-        Self(Source::ClientIp(client))
+        Self(Extractor::ClientIp(client))
     }
 }
 

@@ -8,13 +8,13 @@ use crate::BuildError;
 
 /// The first and last address of each network, in order and disjoint, for a binary search.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Networks(Vec<[Rank; 2]>);
+pub(super) struct Networks(Vec<[SortKey; 2]>);
 
 /// Whether an address is IPv6, and its bits. It is quicker to compare than an `IpAddr`.
-type Rank = (bool, u128);
+type SortKey = (bool, u128);
 
 impl Networks {
-    /// Adds addresses or networks, and blames `setting` for text that is neither.
+    /// Adds addresses or networks, or returns an error in `setting`.
     pub(super) fn add(
         &mut self,
         setting: &'static str,
@@ -23,7 +23,7 @@ impl Networks {
         for text in texts {
             let network = parse_network(text.as_ref());
             let network = network.map_err(|problem| BuildError::new(setting, problem))?;
-            self.0.push([network.network(), network.broadcast()].map(rank));
+            self.0.push([network.network(), network.broadcast()].map(sort_key));
         }
         // Two networks that overlap are one within the other, and the wider comes first.
         self.0.sort_by_key(|&[first, last]| (first, std::cmp::Reverse(last)));
@@ -38,14 +38,14 @@ impl Networks {
 
     #[inline]
     pub(super) fn contains(&self, address: IpAddr) -> bool {
-        let address = rank(address);
+        let address = sort_key(address);
         let candidate = self.0.partition_point(|&[_, last]| last < address);
         self.0.get(candidate).is_some_and(|&[first, _]| first <= address)
     }
 }
 
 #[inline]
-fn rank(address: IpAddr) -> Rank {
+fn sort_key(address: IpAddr) -> SortKey {
     match address {
         IpAddr::V4(address) => (false, address.to_bits().into()),
         IpAddr::V6(address) => (true, address.to_bits()),

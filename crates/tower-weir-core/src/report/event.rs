@@ -7,6 +7,16 @@ use std::time::Duration;
 use crate::Refusal;
 
 /// Something that happened in a layer. It never holds the value of a key.
+///
+/// ```
+/// # use tower_weir_core::{Event, EventKind};
+/// // For a builder's or a handle's `on_event`.
+/// fn report(event: &Event) {
+///     if let EventKind::Refused(refusal) = &event.kind {
+///         eprintln!("{} refused a request: {}", event.layer, refusal.reason().describe());
+///     }
+/// }
+/// ```
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Event {
@@ -68,7 +78,7 @@ pub enum EventKind {
 }
 
 impl EventKind {
-    /// Whether this is bad news.
+    /// Whether this reports a refusal, a failure or a change of state for the worse.
     pub fn is_trouble(&self) -> bool {
         match self {
             Self::BreakerChanged { to, .. } => *to == BreakerState::Open,

@@ -10,6 +10,14 @@ use thread_local::ThreadLocal;
 use crate::{Nanos, Reason, nanos};
 
 /// What a layer has counted since it was built, and what it holds now.
+///
+/// ```
+/// # use tower_weir_core::{Reason, Stats};
+/// // For `handle.stats()`.
+/// fn summarise(stats: &Stats) -> String {
+///     format!("{} admitted, {} over the rate", stats.admitted, stats.refused_for(Reason::RateLimited))
+/// }
+/// ```
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Stats {
@@ -100,23 +108,23 @@ pub(super) struct Counters(OnceLock<Box<ThreadLocal<CachePadded<ThreadCounters>>
 
 #[derive(Debug, Default)]
 pub(super) struct ThreadCounters {
-    pub(super) admitted: Count,
-    pub(super) would_refuse: Count,
-    pub(super) delayed: Count,
-    pub(super) missing_key: Count,
+    pub(super) admitted: Counter,
+    pub(super) would_refuse: Counter,
+    pub(super) delayed: Counter,
+    pub(super) missing_key: Counter,
     /// Requests that were keyed by the address of their peer.
-    pub(super) direct: Count,
-    pub(super) unlisted_proxy: Count,
-    pub(super) refused: [Count; Reason::ALL.len()],
-    latencies: [Count; Latencies::BOUNDS.len() + 1],
-    latency_micros: Count,
+    pub(super) direct: Counter,
+    pub(super) unlisted_proxy: Counter,
+    pub(super) refused: [Counter; Reason::ALL.len()],
+    latencies: [Counter; Latencies::BOUNDS.len() + 1],
+    latency_micros: Counter,
 }
 
 /// Written by one thread only.
 #[derive(Debug, Default)]
-pub(super) struct Count(AtomicU64);
+pub(super) struct Counter(AtomicU64);
 
-impl Count {
+impl Counter {
     #[inline]
     pub(super) fn add(&self, amount: u64) {
         self.0.store(self.get().wrapping_add(amount), Relaxed);
@@ -142,7 +150,7 @@ impl Counters {
     }
 
     pub(super) fn sum(&self, now: Gauges) -> Stats {
-        fn add_each(totals: &mut [u64], counts: &[Count]) {
+        fn add_each(totals: &mut [u64], counts: &[Counter]) {
             totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count.get());
         }
         let mut stats = Stats { now, ..Stats::default() };

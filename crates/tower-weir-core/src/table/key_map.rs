@@ -13,11 +13,11 @@ use crate::key::KeyId;
 /// What would be lost by dropping an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Retention {
-    /// Nothing: it is as good as new.
+    /// Nothing: it is the same as a new entry.
     Idle,
-    /// A count. It goes only from a full table.
+    /// A count. It is evicted only when the table is full.
     Evictable,
-    /// A held slot or an open breaker. It never goes.
+    /// A held slot or an open breaker. It is never evicted.
     Pinned,
 }
 
@@ -83,9 +83,9 @@ impl<V> KeyMap<V> {
                 return None;
             }
         }
-        if self.slots.is_crowded() {
+        if self.slots.is_full() {
             self.drop_idle(&retention);
-            self.slots = self.slots.refit(identity);
+            self.slots = self.slots.rehash(identity);
         }
         self.count.keys.fetch_add(1, Relaxed);
         Some(&mut self.slots.insert(Entry::new(key, value)).value)
@@ -105,7 +105,7 @@ impl<V> KeyMap<V> {
 
     /// Moves every key into new entries, with its value converted.
     pub fn convert<W>(&mut self, convert: impl FnMut(V) -> W) -> KeyMap<W> {
-        KeyMap { slots: self.slots.refit(convert), count: self.count.clone() }
+        KeyMap { slots: self.slots.rehash(convert), count: self.count.clone() }
     }
 
     /// Drops what is idle and gives its memory back. Says how many entries it looked at.
@@ -113,7 +113,7 @@ impl<V> KeyMap<V> {
         let seen = self.slots.len();
         self.drop_idle(&retention);
         if self.slots.is_sparse() {
-            self.slots = self.slots.refit(identity);
+            self.slots = self.slots.rehash(identity);
         }
         seen
     }
@@ -157,17 +157,17 @@ impl<V> KeyMap<V> {
 struct Cohort {
     size: usize,
     to_drop: usize,
-    owed: usize,
+    error: usize,
 }
 
 impl Cohort {
     /// Spreads the evictions evenly over the cohort, as Bresenham's algorithm does. Evicting the
     /// first keys in slot order would leave the rest crowded together, with long probes.
     fn keeps_next(&mut self) -> bool {
-        self.owed += self.to_drop;
-        let keeps = self.owed < self.size.max(1);
+        self.error += self.to_drop;
+        let keeps = self.error < self.size.max(1);
         if !keeps {
-            self.owed -= self.size;
+            self.error -= self.size;
         }
         keeps
     }

@@ -69,7 +69,7 @@ type Group<S> = [OnceLock<Box<Locked<S>>>; SHARDS_PER_GROUP];
 #[repr(align(64))]
 struct Locked<S>(Mutex<S>);
 
-/// Passes a usable `max_keys`.
+/// Returns `max_keys` if a table can be that size.
 pub fn check_max_keys(max_keys: usize) -> Result<usize, BuildError> {
     if (1..=MAX_KEYS_LIMIT).contains(&max_keys) {
         return Ok(max_keys);

@@ -7,7 +7,7 @@ use std::num::NonZeroU64;
 
 use crate::key::KeyId;
 
-/// The low byte of a tag. Its other bytes are the key's hash.
+/// The low byte of a tag counts the key's requests, for eviction. The other bytes are its hash.
 const HITS: u64 = 0xff;
 
 pub(super) struct Entry<V> {
@@ -16,12 +16,12 @@ pub(super) struct Entry<V> {
 }
 
 impl<V> Entry<V> {
-    /// A key that has asked once.
+    /// An entry with one hit.
     pub(super) fn new(key: KeyId, value: V) -> Self {
         Self { tag: NonZeroU64::MIN | key.0 & !HITS, value }
     }
 
-    /// How often the key has asked, up to 255.
+    /// How many requests the key has made, up to 255.
     pub(super) fn hits(&self) -> u8 {
         self.tag.get() as u8
     }
@@ -41,7 +41,7 @@ pub(super) struct Slots<V> {
 }
 
 impl<V> Slots<V> {
-    /// Slots for `count` entries, which can grow by over a quarter before they are crowded.
+    /// Slots for `count` entries, which can grow by over a quarter before they are full.
     pub(super) fn with_room_for(count: usize) -> Self {
         let slots = if count == 0 { 0 } else { count * 3 / 2 + 6 };
         Self { slots: std::iter::repeat_with(|| None).take(slots).collect(), len: 0 }
@@ -51,8 +51,8 @@ impl<V> Slots<V> {
         self.len
     }
 
-    /// Whether one more entry would take over six sevenths of the slots.
-    pub(super) fn is_crowded(&self) -> bool {
+    /// Whether one more entry would exceed the greatest load factor, 6/7.
+    pub(super) fn is_full(&self) -> bool {
         (self.len + 1) * 7 > self.slots.len() * 6
     }
 
@@ -63,24 +63,24 @@ impl<V> Slots<V> {
 
     #[inline]
     pub(super) fn get(&mut self, key: KeyId) -> Option<&mut Entry<V>> {
-        let place = self.place_of(key.0);
-        self.slots.get_mut(place)?.as_mut()
+        let index = self.probe(key.0);
+        self.slots.get_mut(index)?.as_mut()
     }
 
-    /// Adds a key that is not here, to slots that are not crowded.
+    /// Adds a key that is not here, to slots that are not full.
     pub(super) fn insert(&mut self, entry: Entry<V>) -> &mut Entry<V> {
         self.len += 1;
-        let place = self.place_of(entry.tag.get());
-        self.slots[place].insert(entry)
+        let index = self.probe(entry.tag.get());
+        self.slots[index].insert(entry)
     }
 
     pub(super) fn remove(&mut self, key: KeyId) -> Option<Entry<V>> {
-        let mut place = self.place_of(key.0);
-        let removed = self.take(place)?;
-        // A search for one of the entries that follow would end at the gap.
+        let mut index = self.probe(key.0);
+        let removed = self.take(index)?;
+        // There are no tombstones, so the rest of the cluster is inserted again to close the gap.
         loop {
-            place = self.after(place);
-            let Some(displaced) = self.take(place) else { return Some(removed) };
+            index = self.next_index(index);
+            let Some(displaced) = self.take(index) else { return Some(removed) };
             self.insert(displaced);
         }
     }
@@ -90,17 +90,18 @@ impl<V> Slots<V> {
     }
 
     pub(super) fn retain(&mut self, mut keep: impl FnMut(&Entry<V>) -> bool) {
-        // Going round from a gap, an entry that is put back lands at or before where it was.
+        // Starting at a vacant slot, each entry is reinserted at or before its old index, so none is
+        // visited twice.
         let gap = self.slots.iter().position(Option::is_none).unwrap_or(0);
-        for place in (gap..self.slots.len()).chain(0..gap) {
-            if let Some(entry) = self.take(place).filter(&mut keep) {
+        for index in (gap..self.slots.len()).chain(0..gap) {
+            if let Some(entry) = self.take(index).filter(&mut keep) {
                 self.insert(entry);
             }
         }
     }
 
-    /// Takes every entry out, into slots with room for one more.
-    pub(super) fn refit<W>(&mut self, mut convert: impl FnMut(V) -> W) -> Slots<W> {
+    /// Moves every entry into new slots, sized for them and one more.
+    pub(super) fn rehash<W>(&mut self, mut convert: impl FnMut(V) -> W) -> Slots<W> {
         let Self { slots, len } = std::mem::replace(self, Self::with_room_for(0));
         let mut fitted = Slots::with_room_for(len + 1);
         for Entry { tag, value } in slots.into_iter().flatten() {
@@ -109,25 +110,26 @@ impl<V> Slots<V> {
         fitted
     }
 
-    fn take(&mut self, place: usize) -> Option<Entry<V>> {
-        self.slots.get_mut(place)?.take().inspect(|_| self.len -= 1)
+    fn take(&mut self, index: usize) -> Option<Entry<V>> {
+        self.slots.get_mut(index)?.take().inspect(|_| self.len -= 1)
     }
 
-    /// Where the key is, or would go. The hash's low half has chosen the shard.
+    /// The index of the key, or of the vacant slot where it would go. This uses the hash's high half,
+    /// since its low half chose the shard.
     #[inline]
-    fn place_of(&self, hash: u64) -> usize {
-        let mut place = (((hash >> 32) * self.slots.len() as u64) >> 32) as usize;
-        while let Some(Some(entry)) = self.slots.get(place)
+    fn probe(&self, hash: u64) -> usize {
+        let mut index = (((hash >> 32) * self.slots.len() as u64) >> 32) as usize;
+        while let Some(Some(entry)) = self.slots.get(index)
             && (entry.tag.get() ^ hash) & !HITS != 0
         {
-            place = self.after(place);
+            index = self.next_index(index);
         }
-        place
+        index
     }
 
     #[inline]
-    fn after(&self, place: usize) -> usize {
-        if place + 1 == self.slots.len() { 0 } else { place + 1 }
+    fn next_index(&self, index: usize) -> usize {
+        if index + 1 == self.slots.len() { 0 } else { index + 1 }
     }
 }
 
@@ -144,7 +146,7 @@ mod tests {
         let (mut slots, mut model) = (Slots::with_room_for(8), HashMap::new());
         for step in 0..20_000 {
             let key = keys[random.usize(..keys.len())];
-            if model.contains_key(&key) || slots.is_crowded() {
+            if model.contains_key(&key) || slots.is_full() {
                 assert_eq!(slots.remove(key).map(|entry| entry.value), model.remove(&key));
             } else {
                 slots.insert(Entry::new(key, step));
