@@ -46,7 +46,7 @@ enum Kind {
 }
 
 struct Virtual<F: ?Sized> {
-    unix_start: Nanos,
+    unix_start: Arc<AtomicU64>,
     now: F,
 }
 
@@ -68,18 +68,21 @@ impl Clock {
             let _entered = outside.map(Handle::enter);
             nanos(start.elapsed())
         };
-        Self(Kind::Virtual(Arc::new(Virtual { unix_start: 0, now })))
+        Self(Kind::Virtual(Arc::new(Virtual { unix_start: Arc::default(), now })))
     }
 
     /// Reads Unix time from `source`. A step backward counts as no time.
     pub fn from_fn(source: impl Fn() -> Duration + Send + Sync + 'static) -> Self {
-        let unix_start = nanos(source());
-        let last_read_and_elapsed = Mutex::new((unix_start, 0));
+        let first_read = nanos(source());
+        let last_read_and_elapsed = Mutex::new((first_read, 0));
+        let unix_start = Arc::new(AtomicU64::new(first_read));
+        let implied_start = unix_start.clone();
         let now = move || {
             let (last, elapsed): &mut (Nanos, Nanos) = &mut last_read_and_elapsed.lock();
             let read = nanos(source());
             *elapsed = elapsed.saturating_add(read.saturating_sub(*last));
             *last = read;
+            implied_start.store(read.saturating_sub(*elapsed), Relaxed);
             *elapsed
         };
         Self(Kind::Virtual(Arc::new(Virtual { unix_start, now })))
@@ -94,11 +97,12 @@ impl Clock {
         }
     }
 
-    /// The Unix time at which this clock read zero.
+    /// The Unix time at which this clock read zero, going by today's date. It changes when the date
+    /// is set, or the machine wakes from a suspend.
     pub fn unix_start(&self) -> Nanos {
         match &self.0 {
-            Kind::System(counter) => counter.unix_start,
-            Kind::Virtual(clock) => clock.unix_start,
+            Kind::System(counter) => counter.unix_start(),
+            Kind::Virtual(clock) => clock.unix_start.load(Relaxed),
         }
     }
 }
@@ -126,7 +130,7 @@ struct Tsc {
     /// Nanoseconds per tick, as a 32.32 fixed-point number.
     scale: u64,
     start: Instant,
-    unix_start: Nanos,
+    unix_start: AtomicU64,
     /// What to add to a reading. If this and `synced_at` are read out of step, `now` only resyncs
     /// early, so they need no ordering.
     correction: AtomicU64,
@@ -143,7 +147,7 @@ impl Tsc {
             scale: source.delta_as_nanos(0, 1 << 32),
             source,
             start: Instant::now(),
-            unix_start: SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos),
+            unix_start: AtomicU64::new(unix_now()),
             correction: AtomicU64::new(0),
             synced_at: AtomicU64::new(0),
         };
@@ -163,6 +167,16 @@ impl Tsc {
         ((u128::from(self.source.raw()) * u128::from(self.scale)) >> 32) as Nanos
     }
 
+    /// The two clocks are never read at quite the same moment, so a small difference is ignored.
+    fn unix_start(&self) -> Nanos {
+        const LEAST_STEP: Nanos = 1_000_000_000;
+        let implied = unix_now().saturating_sub(self.now());
+        if implied.abs_diff(self.unix_start.load(Relaxed)) > LEAST_STEP {
+            self.unix_start.store(implied, Relaxed);
+        }
+        self.unix_start.load(Relaxed)
+    }
+
     #[cold]
     fn resync(&self) -> Nanos {
         let before = self.read();
@@ -174,6 +188,10 @@ impl Tsc {
         }
         now
     }
+}
+
+fn unix_now() -> Nanos {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanos)
 }
 
 #[cfg(test)]

@@ -180,6 +180,21 @@ async fn a_month_ends_at_midnight_on_the_first() {
 }
 
 #[tokio::test]
+async fn windows_follow_a_date_that_is_corrected_while_the_process_runs() {
+    let (clock, time) = clock_at(FEBRUARY + 9 * DAY);
+    let layer = by_key(Limit::calendar_month(1)).clock(clock).build().unwrap();
+    let limiter = layer.limiter();
+    limiter.reserve("ann", 1).await.unwrap();
+    for now in [FEBRUARY, FEBRUARY + 60] {
+        time.store(now, Relaxed);
+        assert!(limiter.reserve("ann", 1).await.is_err());
+    }
+    limiter.reserve("bob", 1).await.unwrap();
+    let refusal = limiter.reserve("bob", 1).await.unwrap_err();
+    assert_eq!(refusal.retry_after(), Some(seconds(29 * DAY - 60)));
+}
+
+#[tokio::test]
 async fn last_months_refund_does_not_come_off_this_month() {
     let (clock, time) = clock_at(FEBRUARY - 1);
     let layer = by_key(Limit::calendar_month(100)).clock(clock).build().unwrap();

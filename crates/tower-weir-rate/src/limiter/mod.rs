@@ -111,7 +111,9 @@ impl Limiter {
         let max_keys = bounds.max_keys.unwrap_or(1);
         let counts = Counts {
             fast_path: bounds.max_keys.is_none().then(|| Box::new(FastPath::closed())),
-            table: KeyTable::new(max_keys, |count| LimiterShard::new(meter.clone(), count)),
+            table: KeyTable::new(max_keys, |count| {
+                LimiterShard::new(meter.clone(), clock.clone(), count)
+            }),
             clock: clock.clone(),
             waiting: 0.into(),
             last_generation: 0.into(),
@@ -132,7 +134,7 @@ impl Limiter {
         Self {
             counts: old.counts.clone(),
             generation: old.counts.last_generation.fetch_add(1, Relaxed) + 1,
-            meter: ArcSwap::from_pointee(old.meter.load().with_limits(limits)),
+            meter: old.meter_for(limits).into(),
             bounds,
         }
     }
@@ -149,8 +151,13 @@ impl Limiter {
 
     /// Changes the limits, keeping what has been counted.
     pub(crate) fn set_limits(&self, limits: Limits) {
-        self.meter.store(Arc::new(self.meter.load().with_limits(limits)));
+        self.meter.store(self.meter_for(limits));
         self.update_every_shard();
+    }
+
+    fn meter_for(&self, limits: Limits) -> Arc<Meter> {
+        let created = self.meter.load().epoch().created;
+        Arc::new(Meter::new(limits, created, self.counts.clock.unix_start()))
     }
 
     fn update_every_shard(&self) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tower_weir_core::key::KeyId;
 use tower_weir_core::table::{KeyCount, Shard};
-use tower_weir_core::{Nanos, Refusal};
+use tower_weir_core::{Clock, Nanos, Refusal};
 
 use super::states::States;
 use super::wait_queue::{WaitNode, WaitQueue};
@@ -21,6 +21,7 @@ pub(super) struct LimiterShard {
     /// Only keys that have waiters have a queue.
     queues: BTreeMap<KeyId, WaitQueue>,
     states: States,
+    clock: Clock,
 }
 
 /// One key's state at one moment, for reading.
@@ -45,9 +46,9 @@ impl KeyView<'_> {
 }
 
 impl LimiterShard {
-    pub(super) fn new(meter: Arc<Meter>, count: &Arc<KeyCount>) -> Self {
+    pub(super) fn new(meter: Arc<Meter>, clock: Clock, count: &Arc<KeyCount>) -> Self {
         let states = States::new(meter, count);
-        Self { latest: 0, generation: 0, queues: BTreeMap::new(), states }
+        Self { latest: 0, generation: 0, queues: BTreeMap::new(), states, clock }
     }
 
     #[inline]
@@ -248,13 +249,16 @@ impl LimiterShard {
 
 impl Shard for LimiterShard {
     fn empty_copy(&self) -> Self {
-        Self { queues: BTreeMap::new(), states: self.states.empty_copy(), ..*self }
+        let mut states = self.states.empty_copy();
+        states.set_date(self.clock.unix_start());
+        Self { queues: BTreeMap::new(), states, clock: self.clock.clone(), ..*self }
     }
 
     fn sweep(&mut self, now: Nanos) -> usize {
         // A key whose waiter is due but not yet charged would look idle, so waiters go first.
         let now = self.advance_time(now);
         self.serve_every_queue(now);
+        self.states.set_date(self.clock.unix_start());
         self.states.sweep(now)
     }
 }

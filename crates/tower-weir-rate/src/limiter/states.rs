@@ -158,6 +158,16 @@ impl States {
         self.meter = meter;
     }
 
+    /// Follows a change of the system's date. Windows that are under way end when they were due to,
+    /// and later ones line up with the new date.
+    pub(super) fn set_date(&mut self, unix_start: Nanos) {
+        let epoch = self.meter.epoch();
+        if epoch.unix_start != unix_start {
+            self.meter =
+                Arc::new(Meter::new(self.meter.limits().clone(), epoch.created, unix_start));
+        }
+    }
+
     /// Drops idle keys, and returns how many keys it looked at.
     pub(super) fn sweep(&mut self, now: Nanos) -> usize {
         let idle_by = now.saturating_sub(KEEP_OWN_LIMITS);
