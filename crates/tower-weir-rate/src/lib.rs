@@ -1,7 +1,14 @@
 //! Rate and bandwidth limits for [tower-weir](https://docs.rs/tower-weir), which apps depend on.
 //!
-//! A [`Limit`] names an algorithm, a [`Meter`] is its arithmetic, [`RateLimiter`] and
-//! [`KeyedRateLimiter`] keep the counts and the waiters, and the layers put them before a service.
+//! From the bottom up:
+//!
+//! | module | job |
+//! | --- | --- |
+//! | `rate`, `limit`, `limits` | The settings: a count in a period, its algorithm, and a list of those. |
+//! | `algorithm`, `meter`, `usage` | The arithmetic on one key's state, with no clock or lock. |
+//! | `limiter` | Every key's state and wait queue, in memory. |
+//! | `shared` | The same in a store that instances share. |
+//! | `standalone`, `layer`, `bandwidth` | The public limiters, and the two tower layers. |
 
 mod algorithm;
 mod bandwidth;

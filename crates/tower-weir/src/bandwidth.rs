@@ -11,6 +11,11 @@
 //! let app: Router = Router::new().route("/video", get("…")).layer(per_client);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! Bodies that share a limit take equal turns at it, and are cut into pieces without being copied.
+//! Without a key, all bodies share one limit. The [handle](BandwidthHandle) changes the speed of
+//! bodies that are under way. To cap the bytes in a day instead, use a rate limit with
+//! [`count_bytes`](crate::rate_limit::RateLimitBuilder::count_bytes).
 
 pub use tower_weir_rate::{
     Bandwidth, BandwidthBuilder, BandwidthGuard, BandwidthHandle, BandwidthLayer, BandwidthPermit,

@@ -151,6 +151,12 @@ async fn mistakes_in_own_limits_are_reported() {
     assert_eq!(log().matches("its period must be above zero").count(), 1, "{}", log());
 }
 
+#[test]
+fn a_second_way_to_settle_is_not_ignored() {
+    let both = by_key(Rate::per_second(1)).count_if(|_| true).settle_in_handler().build();
+    assert!(both.unwrap_err().to_string().contains("give only one of"));
+}
+
 #[tokio::test]
 async fn a_month_ends_at_midnight_on_the_first() {
     for offset_minutes in [0, 330, -480] {

@@ -20,6 +20,19 @@ use crate::limiter::{Bounds, DEFAULT_MAX_QUEUE, Limiter};
 use crate::shared::{self, SharedLimiter, Sharing};
 
 /// Settings for a [`RateLimitLayer`].
+///
+/// ```
+/// # use std::time::Duration;
+/// # use tower_weir_core::key;
+/// # use tower_weir_rate::{Rate, RateLimitLayer};
+/// let layer = RateLimitLayer::builder([Rate::per_second(10), Rate::per_day(10_000)])
+///     .key(key::header("x-api-key").or(key::client_ip()))
+///     .cost(|request| if request.uri.path() == "/search" { 5 } else { 1 })
+///     .wait(Duration::from_millis(200))
+///     .headers(true)
+///     .build()?;
+/// # Ok::<(), tower_weir_core::BuildError>(())
+/// ```
 #[must_use]
 pub struct RateLimitBuilder {
     settings: CommonSettings,
@@ -30,7 +43,8 @@ pub struct RateLimitBuilder {
     queue: usize,
     cost: Option<CostFn>,
     limit_from: Option<LimitsFn>,
-    true_cost: Option<TrueCost>,
+    /// A list, so that `build` can report a second one.
+    true_costs: Vec<TrueCost>,
     plans: Vec<(String, Limits)>,
     choose_plan: Option<PlanFn>,
     headers: bool,
@@ -51,7 +65,7 @@ impl RateLimitBuilder {
             queue: DEFAULT_MAX_QUEUE,
             cost: None,
             limit_from: None,
-            true_cost: None,
+            true_costs: Vec::new(),
             plans: Vec::new(),
             choose_plan: None,
             headers: false,
@@ -107,7 +121,7 @@ impl RateLimitBuilder {
         self,
         cost: impl Fn(&response::Parts) -> Option<u64> + Send + Sync + 'static,
     ) -> Self {
-        Self { true_cost: Some(TrueCost::FromHead(Box::new(cost))), ..self }
+        self.with_true_cost(TrueCost::FromHead(Box::new(cost)))
     }
 
     /// Corrects a request's cost to the number in a response header, rounded up.
@@ -115,25 +129,30 @@ impl RateLimitBuilder {
     /// A response without the header keeps its cost. So does one whose value is not a number,
     /// which is logged.
     pub fn settle_from_header(self, name: HeaderName) -> Self {
-        Self { true_cost: Some(TrueCost::FromHeader(name)), ..self }
+        self.with_true_cost(TrueCost::FromHeader(name))
     }
 
     /// As [`settle_from_header`](Self::settle_from_header), for a trailer that ends a stream. A
     /// request whose caller leaves before then keeps its cost.
     pub fn settle_from_trailer(self, name: HeaderName) -> Self {
-        Self { true_cost: Some(TrueCost::FromTrailer(name)), ..self }
+        self.with_true_cost(TrueCost::FromTrailer(name))
     }
 
     /// Makes each request's [`cost`](Self::cost) an estimate, which its handler can
     /// [take](crate::Reservation::take) and settle at any later time.
     pub fn settle_in_handler(self) -> Self {
-        Self { true_cost: Some(TrueCost::FromHandler), ..self }
+        self.with_true_cost(TrueCost::FromHandler)
     }
 
     /// Makes the unit a byte of response body, charged as it is sent. A response under way is
     /// never cut short; the next request is refused.
     pub fn count_bytes(self) -> Self {
-        Self { true_cost: Some(TrueCost::BodyBytes), ..self }
+        self.with_true_cost(TrueCost::BodyBytes)
+    }
+
+    fn with_true_cost(mut self, true_cost: TrueCost) -> Self {
+        self.true_costs.push(true_cost);
+        self
     }
 
     /// Takes a key's limits from its request, such as a customer's own from a database. With
@@ -238,6 +257,10 @@ impl RateLimitBuilder {
         self.limits.check()?;
         self.key.iter().try_for_each(Key::check)?;
         check_max_keys(self.max_keys)?;
+        if self.true_costs.len() > 1 {
+            let problem = "give only one of `count_if`, `count_bytes` and the `settle` methods";
+            return Err(BuildError::new("settle", problem));
+        }
         if self.limit_from.is_some() && self.key.is_none() {
             let problem = "it gives each key its own limits, so the layer needs a `key`";
             return Err(BuildError::new("limit_from", problem));
@@ -266,7 +289,7 @@ impl RateLimitBuilder {
         let old = self.replaces.as_deref().map(|old| &old.plans);
         let max_keys = self.key.as_ref().map(|_| self.max_keys);
         let bounds = Bounds { max_keys, max_queue: self.queue };
-        let settles = self.true_cost.is_some();
+        let settles = !self.true_costs.is_empty();
         #[cfg(feature = "shared")]
         let shared = self.shared.map(|(sharing, rule)| {
             let old = old.and_then(|old| old.default.backend.as_shared());
@@ -275,7 +298,7 @@ impl RateLimitBuilder {
             shared::Settings { sharing, registration, bounds, settles, has_limit_from }
         });
         let accounting = Arc::new(Accounting {
-            true_cost: self.true_cost,
+            true_cost: self.true_costs.into_iter().next(),
             headers: self.headers,
             fields: self.fields,
             reporter: reporter.clone(),

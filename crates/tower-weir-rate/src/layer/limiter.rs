@@ -7,7 +7,7 @@ use std::time::Duration;
 use tower_weir_core::key::KeyId;
 use tower_weir_core::{BuildError, Handle, Reason, Refusal};
 
-use super::{Plan, RateLimitGuard, RateLimitPermit, Reservation};
+use super::{Plan, RateLimitGuard, Reservation};
 use crate::limiter::Acquire;
 use crate::{Limits, Usage};
 
@@ -87,13 +87,10 @@ impl LayerLimiter {
         };
         let max_wait = self.layer.max_wait.get();
         let acquire = Acquire { key, cost: estimate, max_wait, limits: limits.as_ref() };
-        let answer = match plan.backend.acquire(acquire, reporter).await {
-            Ok(receipt) => Ok(RateLimitPermit { key, receipt, plan: None }),
-            Err(refusal) => Err(plan.refuse(key, estimate, refusal)),
-        };
+        let answer = plan.backend.acquire(acquire, reporter).await;
         let mut reservation = Reservation::default();
-        if let Some(permit) = self.layer.finish_wait(answer).map_err(|no| no.refusal.clone())? {
-            reservation.add(plan.clone(), key, permit.receipt);
+        if let Some(receipt) = reporter.decide(|| answer)? {
+            reservation.add(plan.clone(), key, receipt);
         }
         Ok(reservation)
     }

@@ -16,6 +16,19 @@ use crate::{Limits, Standing};
 /// One set of limits in a running layer, with its counts. A handle's `plan` gives it.
 ///
 /// Its methods take a key as [the handle's](crate::RateLimitHandle) do.
+///
+/// ```
+/// # use tower_weir_rate::{Rate, RateLimitLayer};
+/// let layer = RateLimitLayer::builder(Rate::per_second(10))
+///     .plan("batch", Rate::per_second(100))
+///     .choose_plan(|request| request.uri.path().starts_with("/batch").then_some("batch"))
+///     .build()?;
+///
+/// if let Some(batch) = layer.handle().plan("batch") {
+///     batch.set_limit(Rate::per_second(50))?;
+/// }
+/// # Ok::<(), tower_weir_core::BuildError>(())
+/// ```
 pub struct Plan {
     /// `None` for the layer's own limits.
     pub(super) name: Option<Arc<str>>,
