@@ -226,6 +226,13 @@ impl Permit for () {
     }
 }
 
+/// A request extension that says that a permit is waiting for the response's trailers.
+///
+/// A proxy should then send `TE: trailers` upstream, whatever its own client sent: over HTTP/1.1,
+/// servers such as hyper leave trailers out without it.
+#[derive(Clone, Copy, Debug)]
+pub struct WantsTrailers;
+
 /// Tells the permit the outcome and drops it, unless that has been done.
 #[inline]
 pub(crate) fn settle(permit: &mut Option<impl Permit>, outcome: Outcome) {

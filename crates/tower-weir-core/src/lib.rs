@@ -35,7 +35,7 @@ pub use clock::{Clock, Nanos, nanos, whole_seconds};
 pub use deadline::Deadline;
 pub use error::{BuildError, Error};
 pub use fallback::Fallback;
-pub use guard::{Admission, Guard, Permit, RefusalParts, RefusalResponse, Wait};
+pub use guard::{Admission, Guard, Permit, RefusalParts, RefusalResponse, Wait, WantsTrailers};
 pub use handle::{AnyHandle, Handle, HasHandle};
 pub use head::RequestHead;
 pub use health::is_health_check;

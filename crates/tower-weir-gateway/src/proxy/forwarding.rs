@@ -8,6 +8,7 @@ use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 use smallvec::SmallVec;
 use tower_weir_config::PolicyFile;
+use tower_weir_core::WantsTrailers;
 use tower_weir_core::key::{self, ClientIp};
 
 use crate::extensions::Secure;
@@ -85,7 +86,8 @@ impl Forwarding {
             join(headers, &COOKIE, b"; ", None);
         }
         let unwanted = headers::hop_by_hop_and(headers, |name| self.is_forged(name, is_trusted));
-        let takes_trailers = unwanted.contains(&TE) && lists(headers, TE, b"trailers");
+        let takes_trailers = (unwanted.contains(&TE) && lists(headers, TE, b"trailers"))
+            || request.extensions.get::<WantsTrailers>().is_some();
         // A tunnel that carries HTTP/2 would carry its requests past every limit.
         let may_upgrade = unwanted.contains(&UPGRADE)
             && request.version == Version::HTTP_11

@@ -11,6 +11,7 @@ mod mock_command;
 mod mocks;
 mod outside;
 mod protection;
+mod quotas;
 mod reloading;
 mod resets;
 mod retries;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use http::response::Parts;
 use http::{Extensions, HeaderMap, HeaderName};
 use tower_weir_core::key::KeyId;
-use tower_weir_core::{Nanos, Outcome, Permit, Reporter};
+use tower_weir_core::{Nanos, Outcome, Permit, Reporter, WantsTrailers};
 
 use super::fields::FieldWriter;
 use super::{Fields, Plan, Reservation};
@@ -101,10 +101,13 @@ impl Permit for RateLimitPermit {
 
     #[inline]
     fn on_request(&mut self, extensions: &mut Extensions) {
-        if let Some(plan) = &self.plan
-            && let Some(TrueCost::FromHandler) = plan.accounting.true_cost
-        {
-            Reservation::offer(extensions, plan.clone(), self.key, self.receipt);
+        let Some(plan) = &self.plan else { return };
+        match plan.accounting.true_cost {
+            Some(TrueCost::FromHandler) => {
+                Reservation::offer(extensions, plan.clone(), self.key, self.receipt);
+            }
+            Some(TrueCost::FromTrailer(_)) => _ = extensions.insert(WantsTrailers),
+            Some(TrueCost::FromHead(_) | TrueCost::FromHeader(_) | TrueCost::BodyBytes) | None => {}
         }
     }
 
