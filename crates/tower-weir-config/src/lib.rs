@@ -2,7 +2,7 @@
 //!
 //! A [`SourceFile`] is parsed into a [`PolicyFile`], or into a [`PolicyError`] that names the line.
 //! A [`Matcher`] finds the tables that apply to a request. A [`WatchList`] says when to read the
-//! file again, and [`Live`] puts the result into effect.
+//! file again.
 
 #[macro_use]
 mod macros;
@@ -12,7 +12,6 @@ mod error;
 mod explain;
 mod file;
 mod gateway;
-mod live;
 mod matching;
 mod mock;
 mod redact;
@@ -27,7 +26,6 @@ pub use error::PolicyError;
 pub use explain::nearest;
 pub use file::*;
 pub use gateway::*;
-pub use live::Live;
 pub use matching::{
     HeaderTest, HostPattern, Match, Matcher, Matches, PathPattern, Prefix, normalize,
 };

@@ -9,7 +9,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use crate::preflight::PreflightCredits;
-use crate::report::{Controls, Switch};
+use crate::report::{Controls, Listener, Switch};
 use crate::service::mount::Mounts;
 use crate::{
     Admission, Fallback, Gauges, Guard, Priority, Reason, Refusal, RefusalResponse, Reporter,
@@ -39,8 +39,9 @@ struct Inner<G> {
     reporter: Arc<Reporter>,
     hooks: Hooks,
     guard: G,
-    /// What activation writes to the reporter, which the layer being replaced may still be using.
-    controls: Controls,
+    controls: Arc<Controls>,
+    /// The builder's, which activation gives to the reporter.
+    listeners: Vec<Listener>,
     is_active: AtomicBool,
     mounts: Mounts,
 }
@@ -52,9 +53,22 @@ pub trait HasHandle: Guard + Sized {
 }
 
 impl<G: Guard> Handle<G> {
-    pub(crate) fn new(guard: G, reporter: Arc<Reporter>, hooks: Hooks, controls: Controls) -> Self {
-        let mounts = Mounts::default();
-        let inner = Inner { reporter, hooks, guard, controls, is_active: false.into(), mounts };
+    pub(crate) fn new(
+        guard: G,
+        reporter: Arc<Reporter>,
+        hooks: Hooks,
+        controls: Arc<Controls>,
+        listeners: Vec<Listener>,
+    ) -> Self {
+        let inner = Inner {
+            reporter,
+            hooks,
+            guard,
+            controls,
+            listeners,
+            is_active: false.into(),
+            mounts: Mounts::default(),
+        };
         Self(Arc::new(CachePadded::new(inner)))
     }
 
@@ -63,11 +77,8 @@ impl<G: Guard> Handle<G> {
     ///
     /// Call it once requests have been switched to this layer. Later calls do nothing.
     pub fn activate(&self) {
-        if self.0.is_active.load(SeqCst) {
-            return;
-        }
-        self.0.reporter.apply(&self.0.controls);
         if !self.0.is_active.swap(true, SeqCst) {
+            self.0.reporter.apply(&self.0.controls, &self.0.listeners);
             self.0.guard.activate();
         }
     }
@@ -93,6 +104,13 @@ impl<G: Guard> Handle<G> {
         admission
     }
 
+    /// Whether the guard's refusal of this request would take effect.
+    #[doc(hidden)]
+    pub fn applies_to<'a>(&self, request: impl Into<RequestHead<'a>>) -> bool {
+        let request = request.into();
+        self.0.controls.enforces() && !self.0.hooks.skip.iter().any(|skip| skip(&request))
+    }
+
     /// Counts the result of a wait, and applies shadow mode and the fallback to it.
     #[doc(hidden)]
     pub fn finish_wait(
@@ -100,7 +118,9 @@ impl<G: Guard> Handle<G> {
         result: Result<G::Permit, RefusalResponse>,
     ) -> Result<Option<G::Permit>, RefusalResponse> {
         let mut admission = result.into();
-        self.record(&mut admission);
+        // A reload may have shadowed or disabled the layer during the wait.
+        let reporter = &self.0.reporter;
+        self.record_if(&mut admission, || reporter.is_enabled() && !reporter.is_shadow());
         match admission {
             Admission::Admit(permit) => Ok(Some(permit)),
             Admission::Refuse(refusal) => Err(refusal),
@@ -117,9 +137,9 @@ impl<G: Guard> Handle<G> {
     /// The first half of [`decide`](Self::decide): applies the common settings, then asks the guard.
     #[inline]
     pub(crate) fn ask<'a>(&'a self, mut request: RequestHead<'a>) -> Admission<G::Permit> {
-        let Inner { reporter, hooks, guard, .. } = &**self.0;
+        let Inner { reporter, hooks, guard, controls, .. } = &**self.0;
         request.reporter = Some(reporter);
-        if !reporter.is_enabled() || hooks.skip.iter().any(|skip| skip(&request)) {
+        if controls.is_disabled() || hooks.skip.iter().any(|skip| skip(&request)) {
             tracing::trace!(target: "tower_weir", layer = reporter.name(), "skipped");
             return Admission::Pass;
         }
@@ -127,7 +147,7 @@ impl<G: Guard> Handle<G> {
             Some(find) => find(&request),
             None => request.extensions.get().copied().unwrap_or_default(),
         };
-        if reporter.is(Switch::Dropping) && reporter.drop_ratio.drops(priority) {
+        if controls.drops(priority) {
             let refusal = Refusal::new(Reason::RandomShare, Duration::from_secs(1));
             return Admission::Refuse(refusal.into());
         }
@@ -142,10 +162,15 @@ impl<G: Guard> Handle<G> {
     /// The second half: counts the admission, and applies shadow mode and the fallback to it.
     #[inline]
     pub(crate) fn record(&self, admission: &mut Admission<G::Permit>) {
+        self.record_if(admission, || self.0.controls.enforces());
+    }
+
+    #[inline]
+    fn record_if(&self, admission: &mut Admission<G::Permit>, enforces: impl FnOnce() -> bool) {
         match admission {
             Admission::Admit(_) => self.0.reporter.record_admitted(),
             Admission::Refuse(response) => {
-                if !self.enforce(response) {
+                if !self.enforce(response, !enforces()) {
                     *admission = Admission::Pass;
                 }
             }
@@ -156,12 +181,8 @@ impl<G: Guard> Handle<G> {
     /// Counts a refusal and gives it the layer's fallback. Returns `false` if the request is to be
     /// admitted all the same.
     #[inline(never)]
-    fn enforce(&self, response: &mut RefusalResponse) -> bool {
-        let Inner { reporter, hooks, controls, is_active, .. } = &**self.0;
-        // Between a reload's swap and the activation, the reporter still has the old switches.
-        let about_to_stop = !is_active.load(SeqCst) && (controls.shadow || controls.disabled);
-        // A request that was waiting when the layer was switched off is not refused either.
-        let shadow = about_to_stop || reporter.is_shadow() || !reporter.is_enabled();
+    fn enforce(&self, response: &mut RefusalResponse, shadow: bool) -> bool {
+        let Inner { reporter, hooks, .. } = &**self.0;
         reporter.record_refusal(&mut response.refusal, shadow);
         if shadow {
             reporter.record_admitted();

@@ -4,7 +4,6 @@
 //! request's [`key`] and returns an [`Admission`]. An admitted request holds a [`Permit`] while the
 //! inner service runs, and the permit is then *settled*: told the call's [`Outcome`], and dropped.
 
-mod chores;
 mod clock;
 pub mod deadline;
 mod drop_ratio;
@@ -30,7 +29,6 @@ mod settings;
 pub mod table;
 mod upload;
 
-pub use chores::{do_chore, postponing_chores};
 pub use clock::{Clock, Nanos, nanos, whole_seconds};
 pub use deadline::Deadline;
 pub use error::{BuildError, Error};

@@ -181,6 +181,12 @@ impl Refusal {
         self.retry_after
     }
 
+    /// Makes the retry wait at least this long. `None` means that no wait will do.
+    #[doc(hidden)]
+    pub fn postpone_retry(&mut self, at_least: Option<Duration>) {
+        self.retry_after = self.retry_after.zip(at_least).map(|(own, other)| own.max(other));
+    }
+
     /// The name of the layer that refused, if a layer did.
     pub fn layer(&self) -> Option<&str> {
         self.layer.as_deref().map(|label| &*label.name)

@@ -80,14 +80,14 @@ impl CommonSettings {
         for list in allow {
             hooks.skip.push(list.0?);
         }
-        let controls = Controls { shadow, disabled, refuse_share, listeners };
+        let controls = Arc::new(Controls::new(shadow, disabled, refuse_share));
         let reporter = replaces.unwrap_or_else(|| {
             let reporter = Reporter::new(kind, label, clock.unwrap_or_default());
-            reporter.apply(&controls);
+            reporter.apply(&controls, &listeners);
             Arc::new(reporter)
         });
         let guard = make(&reporter)?;
-        Ok(Handle::new(guard, reporter, hooks, controls))
+        Ok(Handle::new(guard, reporter, hooks, controls, listeners))
     }
 
     /// [Prepares](Self::prepare) the layer and activates it.

@@ -8,12 +8,13 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io, thread};
 
+use arc_swap::ArcSwap;
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower::{Layer, Service};
 use tower_weir::policy::Policy;
 use tower_weir::{Monitor, PolicyLayer};
-use tower_weir_config::{Gateway as Settings, Live, PolicyError, PolicyFile, WatchList, Watcher};
+use tower_weir_config::{Gateway as Settings, PolicyError, PolicyFile, WatchList, Watcher};
 
 use crate::plan::{Plan, tls_files};
 use crate::reload::Reloader;
@@ -39,7 +40,7 @@ type Incoming = Request<axum::body::Body>;
 pub struct Gateway(Arc<Inner>);
 
 struct Inner {
-    site: Arc<Live<Site>>,
+    site: Arc<ArcSwap<Site>>,
     settings: Settings,
     planned_in_flight: usize,
     identity: Option<Arc<Identity>>,
@@ -90,7 +91,7 @@ impl Gateway {
         let policy = thread::scope(|scope| scope.spawn(|| PolicyLayer::from_file(file)).join());
         let policy = policy.unwrap_or_else(|panic| resume_unwind(panic))?;
         let mut plan = Plan::to_serve(file, Default::default())?;
-        let site = Arc::new(Live::new(Site::new(&policy, &plan)));
+        let site = Arc::new(ArcSwap::from_pointee(Site::new(&policy, &plan)));
         let identity = plan.identity.take().map(Arc::new);
         let reloader = Reloader::new(file, plan, &policy, &site, identity.clone());
         let slots =
@@ -134,12 +135,11 @@ impl Service<Incoming> for Gateway {
     fn call(&mut self, request: Incoming) -> Self::Future {
         let (mut head, body) = request.into_parts();
         proxy::note_deadline(&mut head);
-        self.0.site.with(|site| {
-            site.service.get_ref().prepare(&mut head);
-            // The router is always ready, and the policy only passes that on.
-            let response = site.service.clone().call(Request::from_parts(head, body));
-            ResponseFuture { response, headers: site.response_headers.clone() }
-        })
+        let site = self.0.site.load();
+        site.service.get_ref().prepare(&mut head);
+        // The router is always ready, and the policy only passes that on.
+        let response = site.service.clone().call(Request::from_parts(head, body));
+        ResponseFuture { response, headers: site.response_headers.clone() }
     }
 }
 

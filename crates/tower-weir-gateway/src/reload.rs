@@ -3,9 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use tower_weir::PolicyLayer;
 use tower_weir::monitor::RuleSource;
-use tower_weir_config::{Gateway as Settings, Live, PolicyError, PolicyFile, WatchList};
+use tower_weir_config::{Gateway as Settings, PolicyError, PolicyFile, WatchList};
 
 use crate::gateway::Site;
 use crate::plan::{Plan, tls_files};
@@ -13,7 +14,7 @@ use crate::tls::Identity;
 use crate::upstream::Registry;
 
 pub(crate) struct Reloader {
-    site: Arc<Live<Site>>,
+    site: Arc<ArcSwap<Site>>,
     policy: PolicyLayer,
     upstreams: Registry,
     identity: Option<Arc<Identity>>,
@@ -27,7 +28,7 @@ impl Reloader {
         file: &PolicyFile,
         plan: Plan,
         policy: &PolicyLayer,
-        site: &Arc<Live<Site>>,
+        site: &Arc<ArcSwap<Site>>,
         identity: Option<Arc<Identity>>,
     ) -> Self {
         let mut reloader = Self {
@@ -59,10 +60,8 @@ impl Reloader {
     fn apply(&mut self, file: &PolicyFile) -> Result<(), PolicyError> {
         let rules = self.policy.prepare(file)?;
         let plan = Plan::to_serve(file, self.upstreams.successor())?;
-        self.site.replace(|| {
-            self.policy = rules.commit();
-            Site::new(&self.policy, &plan)
-        });
+        self.site.store(Arc::new(Site::new(rules.layer(), &plan)));
+        self.policy = rules.commit();
         if needs_restart(&self.at_start, &file.gateway) {
             tracing::warn!("`[gateway]` has changed: restart to apply it; the rest is in effect");
         }

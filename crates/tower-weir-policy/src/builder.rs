@@ -5,9 +5,8 @@ use std::path::{self, Path};
 use std::sync::Arc;
 
 use tower_weir_config::{Match, PolicyError, PolicyFile, WatchList};
-use tower_weir_core::{Clock, CommonSettings, Event};
+use tower_weir_core::{Clock, Event};
 
-use crate::reload::Lineage;
 use crate::rule::AnyRule;
 use crate::{PolicyLayer, Rule};
 
@@ -73,9 +72,9 @@ impl PolicyBuilder {
 
     /// With the policy in a file that has been read, and is not watched.
     pub fn load(self, file: &PolicyFile) -> Result<PolicyLayer, PolicyError> {
-        let layer = self.without_rules(file);
-        layer.0.running.load(file)?;
-        layer.0.running.lineage.update_monitor();
+        let layer = PolicyLayer::without_rules(self, file);
+        layer.0.reloader.load(file, &layer.0.serving)?;
+        layer.0.reloader.update_monitor();
         Ok(layer)
     }
 
@@ -88,23 +87,22 @@ impl PolicyBuilder {
         let path = path::absolute(given).map_err(unwatchable)?;
         let mut files = WatchList::default();
         files.add(&path);
-        let layer = self.load(&PolicyFile::read(given)?)?;
-        let running = layer.0.running.clone();
+        let file = PolicyFile::read(given)?;
+        if file.source.is_blank() {
+            tracing::warn!(target: "tower_weir", "{} is empty, so it has no rules", given.display());
+        }
+        let layer = self.load(&file)?;
+        let reloader = layer.0.reloader.clone();
+        let serving = layer.0.serving.clone();
         let watcher = files.watch(move |files| {
             let file = PolicyFile::read_non_empty(&path);
             if !files.is_being_written() {
                 // A failure has been logged and alerted, and there is no caller to tell.
-                drop(running.reload(file));
+                drop(reloader.reload(file, &serving));
             }
         });
         *layer.0.watcher.lock() = Some(watcher.map_err(unwatchable)?);
         Ok(layer)
-    }
-
-    pub(crate) fn without_rules(self, file: &PolicyFile) -> PolicyLayer {
-        let mut settings = CommonSettings::default();
-        settings.clock.clone_from(&self.clock);
-        PolicyLayer::new(settings, |reporter| (Lineage::new(self, file, reporter), Arc::default()))
     }
 }
 

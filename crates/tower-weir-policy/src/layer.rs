@@ -5,21 +5,20 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use arc_swap::ArcSwap;
 use parking_lot::Mutex;
-use tower_weir_breaker::CircuitBreakerHandle;
-use tower_weir_concurrency::ConcurrencyHandle;
-use tower_weir_config::{Live, PolicyError, PolicyFile, Watcher};
+use tower_weir_config::{PolicyError, PolicyFile, Watcher};
 use tower_weir_core::{
-    Admission, AnyHandle, CommonSettings, Gauges, Guard, Handle, Priority, Reporter, guard_layer,
+    Admission, AnyHandle, CommonSettings, Gauges, Guard, LayerKind, Priority, Reporter,
+    RequestHead, guard_layer,
 };
 use tower_weir_monitor::Monitor;
-use tower_weir_rate::{BandwidthHandle, RateLimitHandle};
-use tower_weir_shed::LoadShedHandle;
 
-use crate::reload::{Lineage, Next, Running};
-use crate::rule::{AnyRule, Kind};
+use crate::reload::Reloader;
+use crate::rule::{AnyRule, RuleKind};
 use crate::rule_set::RuleSet;
-use crate::{PolicyBuilder, PolicyPermit};
+use crate::version::Version;
+use crate::{PolicyBuilder, PolicyPermit, lint};
 
 guard_layer! {
     /// Applies a whole policy: every rule that matches a request, in the order rate limit,
@@ -44,8 +43,20 @@ guard_layer! {
     /// A service behind a [`PolicyLayer`].
     pub struct Policy<S>;
 
-    /// The live handle of a [`PolicyLayer`]. It counts and switches the policy as a whole, and
-    /// [`PolicyGuard`] leads to each rule.
+    /// Reloads a running [`PolicyLayer`], leads to the handle of each of its rules, and counts and
+    /// switches the policy as a whole.
+    ///
+    /// A rule's handle goes on working until a reload changes that rule. After that, ask for it
+    /// again.
+    ///
+    /// ```
+    /// # use tower_weir_policy::PolicyLayer;
+    /// let policy: PolicyLayer = "[[concurrency]]\nname = 'all'\nmax = 100".parse()?;
+    /// let handle = policy.handle();
+    /// handle.reload("[[concurrency]]\nname = 'all'\nmax = 200")?;
+    /// handle.concurrency("all").expect("the policy has it").set_shadow(true);
+    /// # Ok::<(), tower_weir_config::PolicyError>(())
+    /// ```
     pub struct PolicyHandle;
 }
 
@@ -62,8 +73,12 @@ impl PolicyLayer {
     }
 
     /// Finds the first mistake in a file, and starts nothing.
+    ///
+    /// A part that can never have an effect, such as a key listed in two plans, counts as a mistake
+    /// here. Loading the file only logs it.
     pub fn check(file: &PolicyFile) -> Result<(), PolicyError> {
-        Self::builder().without_rules(file).prepare(file).map(drop)
+        Version::build(file, &Self::builder(), &Version::default())?;
+        lint::findings(file).into_iter().next().map_or(Ok(()), Err)
     }
 
     /// A builder, for rules made in code, listeners and a clock.
@@ -74,53 +89,81 @@ impl PolicyLayer {
     /// The monitor that has the policy's rules and `[[alert]]`s. It serves the admin page, and can
     /// watch other layers too.
     pub fn monitor(&self) -> Monitor {
-        self.0.lineage().monitor()
+        self.0.reloader.monitor()
     }
 
     /// Checks `file` as the next version of this policy, and changes nothing yet. It is for a
     /// program that reloads settings of its own in the same step.
     pub fn prepare(&self, file: &PolicyFile) -> Result<Prepared, PolicyError> {
-        Ok(Prepared { next: self.0.lineage().prepare(file)?, old: self.clone() })
+        let version = self.0.reloader.prepare(file)?;
+        let old = self.0.reporter();
+        let mut settings = CommonSettings::default();
+        settings.replaces = Some(old.clone());
+        settings.shadow = old.is_shadow();
+        settings.disabled = !old.is_enabled();
+        settings.refuse_share = old.refuse_share();
+        let layer = Self::with_rules(settings, version.set.clone(), |_| self.0.reloader.clone());
+        Ok(Prepared { layer, version })
     }
 
     /// Tells the log, the listeners and the monitor how a reload by [`prepare`](Self::prepare)
     /// ended.
     pub fn report_reload(&self, failure: Option<&PolicyError>) {
-        self.0.lineage().report(failure);
+        self.0.reloader.report(failure);
     }
 
-    pub(crate) fn new(
+    pub(crate) fn without_rules(in_code: PolicyBuilder, file: &PolicyFile) -> Self {
+        let mut settings = CommonSettings::default();
+        settings.clock.clone_from(&in_code.clock);
+        let reloader = |reporter: &_| Arc::new(Reloader::new(in_code, file, reporter));
+        let layer = Self::with_rules(settings, Arc::default(), reloader);
+        layer.0.activate();
+        layer
+    }
+
+    fn with_rules(
         settings: CommonSettings,
-        parts: impl FnOnce(&Arc<Reporter>) -> (Arc<Lineage>, Arc<RuleSet>),
+        rules: Arc<RuleSet>,
+        reloader: impl FnOnce(&Arc<Reporter>) -> Arc<Reloader>,
     ) -> Self {
-        let handle = settings.build(tower_weir_core::LayerKind::Policy, |reporter| {
-            let (lineage, rules) = parts(reporter);
-            let running = Arc::new(Running { rules: Live::new(rules), lineage });
-            Ok(PolicyGuard { running, watcher: Mutex::default() })
+        let handle = settings.prepare(LayerKind::Policy, |reporter| {
+            let serving = Arc::new(ArcSwap::new(rules));
+            Ok(PolicyGuard { serving, reloader: reloader(reporter), watcher: Mutex::default() })
         });
         Self(handle.expect("the default settings are valid"))
     }
 }
 
-/// The next version of a policy, checked and not yet in effect.
+/// The next version of a policy, checked and not yet in effect. Dropping it changes nothing.
+///
+/// ```
+/// # use tower_weir_policy::PolicyLayer;
+/// let old: PolicyLayer = "[[concurrency]]\nmax = 100".parse()?;
+/// let next = old.prepare(&"[[concurrency]]\nmax = 200".parse()?)?;
+/// // Switch requests to `next.layer()` here, in one step with the program's other changes.
+/// let new = next.commit();
+/// new.report_reload(None);
+/// # Ok::<(), tower_weir_config::PolicyError>(())
+/// ```
 #[must_use]
 pub struct Prepared {
-    next: Next,
-    old: PolicyLayer,
+    layer: PolicyLayer,
+    version: Version,
 }
 
 impl Prepared {
-    /// A layer whose rules have taken over the counts, slots and breaker states of the old layer's.
-    ///
-    /// The old layer's numbers change with them, so stop using it, and then call
-    /// [`report_reload`](PolicyLayer::report_reload).
+    /// The new layer. Its rules share their counts, slots and breaker states with the old layer's.
+    pub fn layer(&self) -> &PolicyLayer {
+        &self.layer
+    }
+
+    /// Completes the reload: waiting requests get the new numbers, and the handles lead to the new
+    /// rules. Stop using the old layer first, and call
+    /// [`report_reload`](PolicyLayer::report_reload) afterwards.
     pub fn commit(self) -> PolicyLayer {
-        let (old, mut settings) = (self.old.0, CommonSettings::default());
-        settings.replaces = Some(old.reporter().clone());
-        settings.shadow = old.reporter().is_shadow();
-        settings.disabled = !old.reporter().is_enabled();
-        settings.refuse_share = old.refuse_share();
-        PolicyLayer::new(settings, |_| (old.lineage().clone(), old.lineage().apply(self.next)))
+        self.layer.0.activate();
+        self.layer.0.reloader.commit(self.version);
+        self.layer
     }
 }
 
@@ -138,78 +181,41 @@ impl FromStr for PolicyLayer {
     }
 }
 
-/// A running policy, as its handle shows it.
-///
-/// A rule's handle goes on working until a reload changes that rule. After that, ask for it again.
-#[derive(Debug)]
-pub struct PolicyGuard {
-    pub(crate) running: Arc<Running>,
-    pub(crate) watcher: Mutex<Option<Watcher>>,
-}
-
-impl PolicyGuard {
+// The methods that find a rule of each kind by name are declared with the kinds, in `rule.rs`.
+impl PolicyHandle {
     /// Puts the policy in `text` into effect, as a changed file would be.
     pub fn reload(&self, text: &str) -> Result<(), PolicyError> {
-        self.running.reload(PolicyFile::parse_non_empty(text))
+        self.reloader.reload(PolicyFile::parse_non_empty(text), &self.serving)
     }
 
     /// Every rule, in the order in which they apply.
     pub fn rules(&self) -> Vec<AnyHandle> {
-        self.lineage().rules().rules.iter().map(AnyRule::any_handle).collect()
+        self.reloader.rules().rules.iter().map(AnyRule::any_handle).collect()
     }
 
-    /// The `[[rate_limit]]` with this name.
-    pub fn rate_limit(&self, name: &str) -> Option<RateLimitHandle> {
-        self.rule(name)
+    pub(crate) fn find<G: RuleKind>(&self, name: &str) -> Option<G::Handle> {
+        let set = self.reloader.rules();
+        let found = set.rules.iter().filter_map(G::handle).find(|handle| handle.name() == name);
+        found.cloned().map(Into::into)
     }
+}
 
-    /// The `[[bandwidth]]` with this name.
-    pub fn bandwidth(&self, name: &str) -> Option<BandwidthHandle> {
-        self.rule(name)
-    }
-
-    /// The `[[concurrency]]` with this name.
-    pub fn concurrency(&self, name: &str) -> Option<ConcurrencyHandle> {
-        self.rule(name)
-    }
-
-    /// The `[[load_shed]]` with this name.
-    pub fn load_shed(&self, name: &str) -> Option<LoadShedHandle> {
-        self.rule(name)
-    }
-
-    /// The `[[circuit_breaker]]` with this name.
-    pub fn circuit_breaker(&self, name: &str) -> Option<CircuitBreakerHandle> {
-        self.rule(name)
-    }
-
-    fn rule<G: Kind, H: From<Handle<G>>>(&self, name: &str) -> Option<H> {
-        let set = self.lineage().rules();
-        set.rules
-            .iter()
-            .filter_map(G::handle)
-            .find(|handle| handle.name() == name)
-            .cloned()
-            .map(H::from)
-    }
-
-    fn lineage(&self) -> &Arc<Lineage> {
-        &self.running.lineage
-    }
+/// The [`Guard`] of a [`PolicyLayer`].
+#[derive(Debug)]
+pub struct PolicyGuard {
+    /// The rules that requests meet. The thread that watches the file shares it.
+    pub(crate) serving: Arc<ArcSwap<RuleSet>>,
+    pub(crate) reloader: Arc<Reloader>,
+    pub(crate) watcher: Mutex<Option<Watcher>>,
 }
 
 impl Guard for PolicyGuard {
     type Permit = PolicyPermit;
 
     #[inline]
-    fn admit(
-        &self,
-        request: &tower_weir_core::RequestHead<'_>,
-        _: Priority,
-    ) -> Admission<PolicyPermit> {
-        let mut admission =
-            self.running.rules.with(|rules| rules.admit(&request.parts(), request.mount));
-        if self.lineage().reporter.is_shadow() {
+    fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<PolicyPermit> {
+        let mut admission = self.serving.load().admit(&request.parts(), request.mount);
+        if self.reloader.reporter.is_shadow() {
             match &mut admission {
                 Admission::Wait(_) => admission = Admission::Admit(PolicyPermit::default()),
                 Admission::Admit(permit) => permit.release_bandwidth(),

@@ -7,11 +7,13 @@
 mod builder;
 mod exempt;
 mod layer;
+mod lint;
 mod permit;
 mod reload;
 mod rule;
 mod rule_set;
 mod tables;
+mod version;
 
 pub use builder::PolicyBuilder;
 pub use layer::{Policy, PolicyGuard, PolicyHandle, PolicyLayer, Prepared};

@@ -1,11 +1,12 @@
-//! The permits of all a request's rules, which hear what they would hear in a stack of layers.
+//! The permits of all a request's rules, as one. Each is told what it would be told in a stack of
+//! layers.
 
-use std::cell::RefCell;
 use std::fmt;
 use std::sync::OnceLock;
 
 use http::response::Parts;
 use http::{Response, StatusCode};
+use smallvec::SmallVec;
 use tower_weir_core::{
     Direction, Guard, Outcome, Pacers, Permit, RefusalResponse, Reply, Stopwatch, Upload,
 };
@@ -15,45 +16,27 @@ use crate::rule::{AnyPermit, AnyRule, dispatch};
 /// What a request holds from a [`PolicyLayer`](crate::PolicyLayer).
 #[derive(Default)]
 pub struct PolicyPermit {
-    /// Outermost first.
-    held: Vec<Held>,
-}
-
-thread_local! {
-    /// Emptied lists, so that a request allocates nothing. A list kept inside the permit would be
-    /// copied each time that the future or the body moves.
-    static SPARE: RefCell<Vec<Vec<Held>>> = const { RefCell::new(Vec::new()) };
-}
-
-const MOST_SPARE: usize = 256;
-const LONGEST_SPARE: usize = 16;
-
-impl Drop for PolicyPermit {
-    #[inline]
-    fn drop(&mut self) {
-        self.held.clear();
-        if (1..=LONGEST_SPARE).contains(&self.held.capacity()) {
-            // It fails only while the thread ends, and the list is then freed.
-            _ = SPARE.try_with(|spare| {
-                let mut spare = spare.borrow_mut();
-                if spare.len() < MOST_SPARE {
-                    spare.push(std::mem::take(&mut self.held));
-                }
-            });
-        }
-    }
+    /// Outermost first. Most requests hold no more than these, and so allocate nothing.
+    held: SmallVec<[Held; 4]>,
 }
 
 struct Held {
     /// `None` once it is settled.
     permit: Option<AnyPermit>,
+    /// The index of its rule.
     rule: usize,
     stopwatch: Option<Stopwatch>,
-    /// What the rule's own classifier said, which the other rules must not hear.
+    /// The outcome by this rule's own `classify`, which the other rules must not be given.
     verdict: OnceLock<Outcome>,
 }
 
 impl Held {
+    #[inline]
+    fn is_noop(&self) -> bool {
+        let is_noop = |any: &AnyPermit| dispatch!(AnyPermit, any, |permit| permit.is_noop());
+        self.stopwatch.is_none() && self.permit.as_ref().is_none_or(is_noop)
+    }
+
     #[inline]
     fn outcome(&self, by_default: Outcome) -> Outcome {
         self.verdict.get().copied().unwrap_or(by_default)
@@ -61,7 +44,9 @@ impl Held {
 
     #[inline]
     fn stop_timing(&mut self) {
-        self.stopwatch.take().into_iter().for_each(Stopwatch::stop);
+        if let Some(stopwatch) = self.stopwatch.take() {
+            stopwatch.stop();
+        }
     }
 
     #[inline]
@@ -95,13 +80,15 @@ macro_rules! each {
 }
 
 impl PolicyPermit {
-    #[inline(always)]
+    #[inline]
     pub(crate) fn hold(&mut self, rule: usize, stopwatch: Option<Stopwatch>, permit: AnyPermit) {
-        if self.held.capacity() == 0 {
-            self.held =
-                SPARE.try_with(|spare| spare.borrow_mut().pop()).ok().flatten().unwrap_or_default();
-        }
         self.held.push(Held { permit: Some(permit), rule, stopwatch, verdict: OnceLock::new() });
+    }
+
+    /// Drops the permits that were kept only in case a rate limit refused.
+    #[inline]
+    pub(crate) fn drop_finished(&mut self) {
+        self.held.retain(|held| !held.is_noop());
     }
 
     /// Leaves the request's bodies unpaced.
@@ -114,13 +101,14 @@ impl PolicyPermit {
         self.held.iter_mut().flat_map(|held| &mut held.stopwatch).for_each(Stopwatch::restart);
     }
 
-    /// Tells the earlier rules that `refuser` has turned the request away.
+    /// Tells the earlier rules that `refuser` has refused the request. After a rate limit, they
+    /// get their charges back. After any other kind, they see the refusal as the response.
     #[inline(never)]
-    pub(crate) fn give_up(
+    pub(crate) fn on_refusal(
         &mut self,
         rules: &[AnyRule],
         refuser: &AnyRule,
-        denial: &mut RefusalResponse,
+        response: &mut RefusalResponse,
     ) {
         if self.held.is_empty() {
             return;
@@ -136,16 +124,16 @@ impl PolicyPermit {
             return;
         }
         let (mut head, ()) = Response::new(()).into_parts();
-        head.status = denial.refusal.status();
-        head.headers = std::mem::take(&mut denial.headers);
+        head.status = response.refusal.status();
+        head.headers = std::mem::take(&mut response.headers);
         self.on_head(&mut head, Outcome::Neither);
         self.held.iter_mut().rev().for_each(|held| held.settle(Outcome::Neither));
-        denial.headers = head.headers;
+        response.headers = head.headers;
     }
 }
 
-/// Whether calling this reply a success would still leave the body and the trailers to decide.
-fn is_promising(reply: Reply<'_>) -> bool {
+/// Whether this is a good response head, after which the body or the trailers can still fail.
+fn may_still_fail(reply: Reply<'_>) -> bool {
     matches!(reply, Reply::Head(head)
         if !head.status.is_server_error() && head.status != StatusCode::TOO_MANY_REQUESTS)
 }
@@ -153,8 +141,7 @@ fn is_promising(reply: Reply<'_>) -> bool {
 impl Permit for PolicyPermit {
     #[inline]
     fn is_noop(&self) -> bool {
-        self.held.iter().all(|held| held.stopwatch.is_none())
-            && !any!(self, |permit| !permit.is_noop())
+        self.held.iter().all(Held::is_noop)
     }
 
     #[inline]
@@ -168,7 +155,8 @@ impl Permit for PolicyPermit {
             let own = permit
                 .as_ref()
                 .and_then(|any| dispatch!(AnyPermit, any, |permit| permit.classify(reply)));
-            if let Some(own) = own.filter(|&own| own != Outcome::Success || !is_promising(reply)) {
+            if let Some(own) = own.filter(|&own| own != Outcome::Success || !may_still_fail(reply))
+            {
                 verdict.get_or_init(|| own);
             }
         }

@@ -1,25 +1,30 @@
-//! A layer of any kind, and its permit.
+//! The kinds of layer that a policy can hold. To add one, give it a line in `kinds!` here, and
+//! implement `Table` for its table: the compiler then asks for the rest.
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::request::Parts;
-use tower_weir_breaker::{CircuitBreakerGuard, CircuitBreakerLayer};
-use tower_weir_concurrency::{ConcurrencyGuard, ConcurrencyLayer};
-use tower_weir_core::{AnyHandle, Guard, Handle, RefusalResponse, Reporter, Wait};
-use tower_weir_rate::{BandwidthGuard, BandwidthLayer, RateLimitGuard, RateLimitLayer};
-use tower_weir_shed::{LoadShedGuard, LoadShedLayer};
+use tower_weir_breaker::{CircuitBreakerGuard, CircuitBreakerHandle, CircuitBreakerLayer};
+use tower_weir_concurrency::{ConcurrencyGuard, ConcurrencyHandle, ConcurrencyLayer};
+use tower_weir_core::{AnyHandle, Guard, Handle, HasHandle, RefusalResponse, Reporter, Wait};
+use tower_weir_rate::{
+    BandwidthGuard, BandwidthHandle, BandwidthLayer, RateLimitGuard, RateLimitHandle,
+    RateLimitLayer,
+};
+use tower_weir_shed::{LoadShedGuard, LoadShedHandle, LoadShedLayer};
+
+use crate::PolicyHandle;
 
 /// A layer as one rule of a policy. Each of the five layers converts into it.
 #[derive(Clone, Debug)]
 pub struct Rule(pub(crate) AnyRule);
 
 /// A guard that a policy can drive.
-pub(crate) trait Kind: Guard + Sized {
+pub(crate) trait RuleKind: HasHandle {
     /// The name of its table.
     const TABLE: &str;
-    const STAGE: Stage;
 
     fn rule(handle: Handle<Self>) -> AnyRule;
     fn handle(rule: &AnyRule) -> Option<&Handle<Self>>;
@@ -27,7 +32,7 @@ pub(crate) trait Kind: Guard + Sized {
 }
 
 macro_rules! kinds {
-    ($($variant:ident $table:literal $layer:ident $guard:ident,)*) => {
+    ($($variant:ident $table:ident $layer:ident $guard:ident $handle:ident,)*) => {
         #[derive(Clone, Debug)]
         pub(crate) enum AnyRule { $($variant(Handle<$guard>),)* }
 
@@ -44,9 +49,8 @@ macro_rules! kinds {
         }
 
         $(
-            impl Kind for $guard {
-                const TABLE: &str = $table;
-                const STAGE: Stage = Stage::$variant;
+            impl RuleKind for $guard {
+                const TABLE: &str = stringify!($table);
 
                 fn rule(handle: Handle<Self>) -> AnyRule {
                     AnyRule::$variant(handle)
@@ -56,9 +60,15 @@ macro_rules! kinds {
                     if let AnyRule::$variant(handle) = rule { Some(handle) } else { None }
                 }
 
-                #[inline(always)]
                 fn permit(permit: Self::Permit) -> AnyPermit {
                     AnyPermit::$variant(permit)
+                }
+            }
+
+            impl PolicyHandle {
+                #[doc = concat!("The `[[", stringify!($table), "]]` with this name.")]
+                pub fn $table(&self, name: &str) -> Option<$handle> {
+                    self.find::<$guard>(name)
                 }
             }
 
@@ -79,13 +89,14 @@ macro_rules! kinds {
     };
 }
 
-// Our own waits come before the shedder, so that they stay out of what it measures.
+// In the order in which a request meets them. The kinds that delay requests come before the
+// shedder, so that their waits stay out of the latencies that it measures.
 kinds! {
-    Rate "rate_limit" RateLimitLayer RateLimitGuard,
-    Bandwidth "bandwidth" BandwidthLayer BandwidthGuard,
-    Concurrency "concurrency" ConcurrencyLayer ConcurrencyGuard,
-    Shed "load_shed" LoadShedLayer LoadShedGuard,
-    Breaker "circuit_breaker" CircuitBreakerLayer CircuitBreakerGuard,
+    Rate rate_limit RateLimitLayer RateLimitGuard RateLimitHandle,
+    Bandwidth bandwidth BandwidthLayer BandwidthGuard BandwidthHandle,
+    Concurrency concurrency ConcurrencyLayer ConcurrencyGuard ConcurrencyHandle,
+    Shed load_shed LoadShedLayer LoadShedGuard LoadShedHandle,
+    Breaker circuit_breaker CircuitBreakerLayer CircuitBreakerGuard CircuitBreakerHandle,
 }
 
 impl AnyRule {
@@ -98,23 +109,23 @@ impl AnyRule {
     }
 }
 
-/// A rule's answer still to come. `None` is an admission that needs no permit.
+/// A wait in a rule of any kind. It gives `None` for an admission that needs no permit.
 pub(crate) type RuleWait = Pin<Box<dyn Wait<Permit = Option<AnyPermit>>>>;
 
-/// Has the rule count the answer of its own wait.
-pub(crate) fn conclusion<G: Kind>(
+/// Wraps a rule's wait so that the rule counts its result, as the rule's own service would.
+pub(crate) fn counted_wait<G: RuleKind>(
     handle: &Handle<G>,
     wait: Pin<Box<dyn Wait<Permit = G::Permit>>>,
 ) -> RuleWait {
-    Box::pin(Concluding { handle: handle.clone(), wait })
+    Box::pin(CountedWait { handle: handle.clone(), wait })
 }
 
-struct Concluding<G: Guard> {
+struct CountedWait<G: Guard> {
     handle: Handle<G>,
     wait: Pin<Box<dyn Wait<Permit = G::Permit>>>,
 }
 
-impl<G: Kind> Wait for Concluding<G> {
+impl<G: RuleKind> Wait for CountedWait<G> {
     type Permit = Option<AnyPermit>;
 
     fn poll_wait(

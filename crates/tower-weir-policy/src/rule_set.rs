@@ -1,4 +1,4 @@
-//! One version of a policy, and a request's way through it.
+//! The rules of one version of a policy, and a request's way through them.
 
 use std::num::NonZeroU64;
 use std::pin::Pin;
@@ -7,14 +7,15 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::request::Parts;
+use smallvec::SmallVec;
 use tower_weir_config::{Matcher, Matches};
 use tower_weir_core::{
-    Admission, Handle, Nanos, Permit, Reason, Refusal, RefusalResponse, Wait, nanos,
+    Admission, Handle, Nanos, Permit, Reason, Refusal, RefusalResponse, RequestHead, Wait, nanos,
 };
 
 use crate::PolicyPermit;
 use crate::exempt::Exempt;
-use crate::rule::{AnyRule, Kind, RuleWait, Stage, conclusion, dispatch};
+use crate::rule::{AnyRule, RuleKind, RuleWait, Stage, counted_wait, dispatch};
 
 #[derive(Debug, Default)]
 pub(crate) struct RuleSet {
@@ -24,38 +25,40 @@ pub(crate) struct RuleSet {
     pub(crate) rules: Vec<AnyRule>,
 }
 
-/// How far a request has come.
+/// How far a request has come through the rules that match it.
 struct Progress {
+    /// The rules still to ask.
     ahead: Matches,
-    /// With their rules' places. Only rate limits are waited for together.
+    /// The waits under way, each with its rule's index. Only rate limits are waited for together.
     waits: Vec<(usize, RuleWait)>,
     permit: PolicyPermit,
+    /// The request's [`RequestHead::mount`], which `Parts` does not carry.
     mount: Option<NonZeroU64>,
 }
 
 impl Progress {
-    /// Puts the request to the rule in place `at`, and keeps its permit or its wait.
-    #[inline(always)]
-    fn ask<G: Kind>(
+    /// Asks the rule with index `at`, and keeps its permit or its wait.
+    #[inline]
+    fn ask<G: RuleKind>(
         &mut self,
         at: usize,
         rule: &Handle<G>,
         request: &Parts,
     ) -> Result<(), RefusalResponse> {
-        let mut request = tower_weir_core::RequestHead::from(request);
+        let mut request = RequestHead::from(request);
         request.mount = self.mount;
         match rule.decide(request) {
             Admission::Admit(permit) => {
                 let stopwatch = rule.reporter().stopwatch();
-                // A spent permit is kept only to be revoked, should another rule refuse.
+                // A permit with nothing to do is kept only to be revoked if another rule refuses.
                 let is_last = self.ahead.peek().is_none() && self.waits.is_empty();
                 if !(is_last && permit.is_noop() && stopwatch.is_none()) {
                     self.permit.hold(at, stopwatch, G::permit(permit));
                 }
             }
             Admission::Pass => {}
-            Admission::Wait(wait) => self.waits.push((at, conclusion(rule, wait))),
-            Admission::Refuse(denial) => return Err(denial),
+            Admission::Wait(wait) => self.waits.push((at, counted_wait(rule, wait))),
+            Admission::Refuse(refusal) => return Err(refusal),
         }
         Ok(())
     }
@@ -68,22 +71,31 @@ impl RuleSet {
         request: &Parts,
         mount: Option<NonZeroU64>,
     ) -> Admission<PolicyPermit> {
+        let Parts { method, uri, .. } = request;
         if self.exempt.covers(request) {
+            tracing::debug!(target: "tower_weir", %method, path = uri.path(), "exempt from the policy");
             return Admission::Admit(PolicyPermit::default());
         }
         let ahead = self.matcher.possibly(request);
+        tracing::debug!(
+            target: "tower_weir",
+            %method,
+            path = uri.path(),
+            rules = ?ahead.clone().map(|at| self.rules[at].reporter().name()).collect::<Vec<_>>(),
+            "matched the policy's rules"
+        );
         let mut progress =
             Progress { ahead, waits: Vec::new(), permit: PolicyPermit::default(), mount };
         match self.advance(request, &mut progress) {
             Ok(()) if progress.waits.is_empty() => Admission::Admit(progress.permit),
             Ok(()) => {
                 let now = self.rules[progress.waits[0].0].reporter().clock().now();
-                let deadline = tower_weir_core::RequestHead::from(request)
+                let deadline = RequestHead::from(request)
                     .time_left()
                     .map(|left| now.saturating_add(nanos(left)));
                 Admission::Wait(Box::pin(Waiting { set: self.clone(), progress, deadline }))
             }
-            Err(denial) => Admission::Refuse(denial),
+            Err(refusal) => Admission::Refuse(refusal),
         }
     }
 
@@ -95,25 +107,38 @@ impl RuleSet {
     fn advance(&self, request: &Parts, progress: &mut Progress) -> Result<(), RefusalResponse> {
         while let Some(at) = progress.ahead.peek() {
             let rule = &self.rules[at];
-            if !progress.waits.is_empty() && rule.stage() != Stage::Rate {
-                break;
+            if rule.stage() != Stage::Rate {
+                if !progress.waits.is_empty() {
+                    break;
+                }
+                progress.permit.drop_finished();
             }
             progress.ahead.next();
             dispatch!(AnyRule, rule, |handle| progress.ask(at, handle, request))
-                .map_err(|denial| self.give_up(at, denial, progress))?;
+                .map_err(|refusal| self.abort(at, refusal, request, progress))?;
         }
         Ok(())
     }
 
-    fn give_up(
+    /// Ends a request that the rule with index `at` has refused.
+    fn abort(
         &self,
         at: usize,
-        mut denial: RefusalResponse,
+        mut response: RefusalResponse,
+        request: &Parts,
         progress: &mut Progress,
     ) -> RefusalResponse {
-        progress.waits.clear();
-        progress.permit.give_up(&self.rules, &self.rules[at], &mut denial);
-        denial
+        let waited_for: SmallVec<[usize; 4]> = progress.waits.drain(..).map(|(at, _)| at).collect();
+        progress.permit.on_refusal(&self.rules, &self.rules[at], &mut response);
+        // A retry must get past the rate limits that have not answered, too.
+        for other in waited_for.into_iter().chain(&mut progress.ahead) {
+            if let AnyRule::Rate(rule) = &self.rules[other]
+                && rule.applies_to(request)
+            {
+                response.refusal.postpone_retry(rule.time_until_admitted(request));
+            }
+        }
+        response
     }
 }
 
@@ -142,12 +167,14 @@ impl Wait for Waiting {
             let Some((place, at, answer)) = ended else { return Poll::Pending };
             drop(progress.waits.remove(place));
             let reporter = set.rules[at].reporter();
-            if let Some(given) = answer.map_err(|denial| set.give_up(at, denial, progress))? {
+            if let Some(given) =
+                answer.map_err(|refusal| set.abort(at, refusal, request, progress))?
+            {
                 progress.permit.hold(at, reporter.stopwatch(), given);
             }
             if deadline.is_some_and(|end| reporter.clock().now() >= end) && !reporter.is_shadow() {
                 let refusal = Refusal::new(Reason::WaitedTooLong, Duration::from_secs(1));
-                return Poll::Ready(Err(set.give_up(at, refusal.into(), progress)));
+                return Poll::Ready(Err(set.abort(at, refusal.into(), request, progress)));
             }
             set.advance(request, progress)?;
         }

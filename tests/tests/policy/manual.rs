@@ -39,7 +39,7 @@ fn with_environment(block: &str) -> String {
             _ if name.contains(":-") => "",
             _ if name.contains("REDIS_URL") => ":-redis://127.0.0.1",
             _ if name.contains("URL") => ":-http://127.0.0.1",
-            _ => ":-value",
+            _ => &format!(":-the-value-of-{name}-which-is-long"),
         };
         text += &format!("${{{name}{default}}}{rest}");
     }

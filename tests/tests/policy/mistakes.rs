@@ -107,6 +107,37 @@ fn a_mistake_elsewhere_is_given_its_line_and_its_remedy() {
 }
 
 #[test]
+fn what_can_have_no_effect_fails_the_check_and_still_loads() {
+    let rule = |keys: &str| table("rate_limit", &format!("rate = '9/s'; key = 'header:k'; {keys}"));
+    let plans = |first: &str, second: &str| {
+        let plan = |name, keys| format!("{{ name = '{name}', rate = '0/s', {keys} }}");
+        rule(&format!("plan = [{}, {}]", plan("a", first), plan("b", second)))
+    };
+    for (text, words) in [
+        (
+            plans("keys = ['SECRET']", "keys = ['x', 'SECRET']"),
+            "key 2 of plan \"b\" gets plan \"a\"",
+        ),
+        (plans("client_ip = '10.0.0.0/8'", "client_ip = '10.1.0.0/16'"), "network 10.1.0.0/16"),
+        (plans("headers = { x = true }", "headers = { x = '1' }"), "every caller of plan"),
+        (plans("keys = 'x'", "keys = 'SECRET'") + "allow = 'SECRET'", "is in `allow` too"),
+        (rule("cost = [2, { path = '/a', cost = 3 }]"), "entry 2 of `cost` can never match"),
+        (rule("priority = [{ level = 'low' }, { level = 'high', path = '/a' }]"), "`priority`"),
+    ] {
+        let error = mistake(&text);
+        assert!(error.cause().contains(words) && !error.cause().contains("SECRET"), "{error}");
+        text.parse::<PolicyLayer>().unwrap();
+    }
+    for sound in [
+        plans("keys = 'x', client_ip = '10.0.0.0/8'", "keys = 'x'"),
+        plans("client_ip = '10.1.0.0/16'", "client_ip = '10.0.0.0/8'"),
+        plans("keys = 'x'", "client_ip = '10.0.0.0/8'"),
+    ] {
+        PolicyLayer::check(&sound.parse().unwrap()).unwrap();
+    }
+}
+
+#[test]
 fn secrets_stay_out_of_errors() {
     for text in [
         "[[alert]]\nurl = 'hooks.test/SECRET'",

@@ -3,7 +3,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use axum::Router;
@@ -81,27 +80,56 @@ async fn a_forced_state_lasts_while_the_file_has_it() {
     app.expect(&[("/", 503)]).await;
 }
 
+#[tokio::test(start_paused = true)]
+async fn an_unnamed_rule_keeps_its_counts_when_others_come_and_go() {
+    let rule = |method, rate| {
+        table("rate_limit", &format!("path = '/d'; method = '{method}'; rate = '{rate}'"))
+    };
+    let app = App::new(&rule("POST", "1/day"));
+    app.expect(&[("POST /d", 200)]).await;
+    app.reload(&(rule("GET", "2/day") + &rule("POST", "1/day")));
+    app.expect(&[("POST /d", 429), ("GET /d", 200), ("GET /d", 200)]).await;
+    app.reload(&(rule("PUT", "1/day") + &rule("POST", "1/2day") + &rule("GET", "2/day")));
+    app.expect(&[("POST /d", 429), ("GET /d", 429), ("PUT /d", 200)]).await;
+    app.reload(&(rule("GET", "9/s") + &rule("GET", "2/day")));
+    assert_eq!(app.refuser("GET /d").await.as_deref(), Some("rate_limit /d 2"));
+}
+
 #[tokio::test]
 async fn no_request_sees_half_a_policy() {
-    // Each version refuses everything, by the rule that the other only shadows.
-    let version = |first: bool| {
-        let rule = |name, shadow| {
-            table("concurrency", &format!("name = '{name}'; max = 0; shadow = {shadow}"))
+    // In each version, one rule refuses everything and the other nothing.
+    for (kind, closed, open) in [
+        ("concurrency", "max = 0", "max = 0; shadow = true"),
+        ("concurrency", "max = 0", "max = 0; enabled = false"),
+        ("concurrency", "max = 0", "max = 9"),
+        ("load_shed", "refuse_share = 1", ""),
+        ("circuit_breaker", "force = 'open'", ""),
+        ("rate_limit", "rate = '0/s'", "rate = '1000000/s'"),
+    ] {
+        let version = move |turn: usize| {
+            let rule = |name, keys| table(kind, &format!("name = '{name}'; {keys}"));
+            rule("a", [closed, open][turn % 2]) + &rule("b", [open, closed][turn % 2])
         };
-        rule("a", first) + &rule("b", !first)
-    };
-    let (app, done) = (App::new(&version(true)), Arc::new(AtomicBool::new(false)));
-    let reloader = std::thread::spawn({
-        let (app, done) = (app.clone(), done.clone());
-        move || {
-            (0..300).for_each(|turn| app.reload(&version(turn % 2 == 1)));
-            done.store(true, Relaxed);
+        let app = App::new(&version(0));
+        let reloaded = app.clone();
+        let reloader =
+            std::thread::spawn(move || (0..200).for_each(|turn| reloaded.reload(&version(turn))));
+        while !reloader.is_finished() {
+            assert!(app.refuser("/").await.is_some(), "{closed} and {open}");
         }
-    });
-    while !done.load(Relaxed) && !reloader.is_finished() {
-        assert_eq!(app.status("/").await, 503);
+        reloader.join().unwrap();
+
+        // The same two moments, held still: before the activation, and after it on the old rules.
+        let old = App::new(&version(0));
+        let next = old.policy.prepare(&version(1).parse().unwrap()).unwrap();
+        assert_eq!(
+            App::behind(next.layer().clone()).refuser("/").await.as_deref(),
+            Some("b"),
+            "{open}"
+        );
+        next.commit();
+        assert_eq!(old.refuser("/").await.as_deref(), Some("a"), "{closed} and {open}");
     }
-    reloader.join().unwrap();
 }
 
 #[tokio::test(start_paused = true)]
@@ -116,7 +144,7 @@ async fn a_listener_may_read_the_rules_and_reload() {
 }
 
 #[test]
-fn listeners_hear_of_a_reloads_changes_once_requests_flow_again() {
+fn requests_are_served_while_a_reload_is_held_up_by_a_listener() {
     let app = App::behind(table("circuit_breaker", "").parse().unwrap());
     let (heard, (sender, statuses)) = (app.clone(), std::sync::mpsc::channel());
     app.policy.handle().rules()[0].on_event(move |event| {
@@ -129,6 +157,20 @@ fn listeners_hear_of_a_reloads_changes_once_requests_flow_again() {
     app.reload(&table("circuit_breaker", "force = 'open'"));
     assert_eq!(statuses.try_recv(), Ok(Ok(Some(503))));
     assert_eq!(app.status("/").now_or_never(), Some(200));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_listeners_reload_outlasts_the_one_that_called_it() {
+    let policy = |max, force| {
+        table("circuit_breaker", &format!("path = '/b'; {force}"))
+            + &table("circuit_breaker", &format!("name = 'last'; refuse_share = {max}"))
+    };
+    let app = App::new(&policy("0", ""));
+    let handle = app.policy.handle();
+    app.policy.handle().rules()[0]
+        .on_event(move |_| handle.reload(&policy("0.25", "force = 'open'")).unwrap());
+    app.reload(&policy("0.5", "force = 'open'"));
+    assert_eq!(app.policy.handle().circuit_breaker("last").unwrap().refuse_share(), 0.25);
 }
 
 #[tokio::test(start_paused = true)]

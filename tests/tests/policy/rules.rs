@@ -18,7 +18,17 @@ use crate::support::{App, table};
 #[tokio::test(start_paused = true)]
 async fn a_rule_applies_however_its_path_is_spelled() {
     let app = App::new(&table("rate_limit", "path = '/login'; prefix = '/api'; rate = '0/s'"));
-    for path in ["/login", "//login", "/%6Cogin", "/x/../login", "/login/", "/api/x", "/api/../x"] {
+    for path in [
+        "/login",
+        "/Login",
+        "/API/x",
+        "//login",
+        "/%6Cogin",
+        "/x/../login",
+        "/login/",
+        "/api/x",
+        "/api/../x",
+    ] {
         assert_eq!(app.status(path).await, 429, "{path}");
     }
     app.expect(&[("/apiary", 200), ("/login/help", 200)]).await;
@@ -37,9 +47,15 @@ async fn an_exemption_is_by_path_or_by_address_and_never_by_respelling() {
         ("/ x-forwarded-for=192.0.2.9", 429),
     ])
     .await;
-    for path in
-        ["//healthz", "/%68ealthz", "/x/../healthz", "/healthz/", "/open/../x", "/open/..%2Fx"]
-    {
+    for path in [
+        "//healthz",
+        "/Healthz",
+        "/%68ealthz",
+        "/x/../healthz",
+        "/healthz/",
+        "/open/../x",
+        "/open/..%2Fx",
+    ] {
         assert_eq!(app.status(path).await, 429, "{path}");
     }
 }
@@ -270,4 +286,19 @@ async fn blank_text_does_not_lift_the_rules() {
     let app = App::new(&table("rate_limit", "rate = '0/s'"));
     assert!(app.policy.handle().reload(" \n").unwrap_err().to_string().contains("is empty"));
     app.expect(&[("/", 429)]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_after_the_stated_time_gets_past_every_rate_limit() {
+    let rules = [
+        "rate = '2/2s'",
+        "rate = '2/h'",
+        "rate = '1/day'; shadow = true",
+        "rate = '1/day'; skip = { prefix = '/' }",
+    ];
+    let app = App::new(&rules.map(|keys| table("rate_limit", keys)).concat());
+    app.expect(&[("/", 200), ("/", 200)]).await;
+    assert_eq!(app.send("/").await.headers()["retry-after"], "1800");
+    tokio::time::advance(Duration::from_secs(1_800)).await;
+    app.expect(&[("/", 200)]).await;
 }

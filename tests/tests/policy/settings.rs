@@ -224,3 +224,21 @@ async fn a_breaker_opens_for_its_scope_and_closes_by_its_probes() {
     let app = App::new(&table("circuit_breaker", "consecutive_failures = 1; slow_call = '0.5s'"));
     app.expect(&[("/slow", 200), ("/slow", 503)]).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_listed_network_is_for_addresses_and_a_listed_key_for_its_value() {
+    let listed = "['192.0.2.0/24', '198.51.100.7', 'staff']";
+    let closed = table("rate_limit", "rate = '0/s'; key = 'header:k | client-ip'");
+    let plan =
+        table("rate_limit.plan", &format!("name = 'a'; rate = 'unlimited'; keys = {listed}"));
+    for policy in [format!("{closed}allow = {listed}"), closed.clone() + &plan] {
+        let passing =
+            ["/ peer=192.0.2.9", "/ peer=192.0.2.9 k=a", "/ peer=198.51.100.7", "/ k=staff"];
+        let refused = ["/", "/ k=192.0.2.0/24", "/ k=198.51.100.7", "/ k=Staff"];
+        let app = App::new(&policy);
+        app.expect(&passing.map(|line| (line, 200))).await;
+        app.expect(&refused.map(|line| (line, 429))).await;
+    }
+    let by_header = rate_limit("rate = '0/s'; key = 'header:k'; allow = '192.0.2.0/24'");
+    by_header.expect(&[("/ peer=192.0.2.9", 200), ("/ k=192.0.2.0/24", 429)]).await;
+}

@@ -108,7 +108,7 @@ fn matching() {
         let [few, many] = [10, 1_000].map(|rules| {
             let file: PolicyFile = shape.policy(rules).parse().unwrap();
             let matcher: Matcher =
-                file.rate_limit.iter().map(|rule| rule.basics().matching).collect();
+                file.rate_limit.iter().map(|rule| rule.common().matching).collect();
             let heads: Vec<_> = (0..1_000)
                 .map(shape.requests(rules))
                 .map(|request| request.into_parts().0)

@@ -23,9 +23,9 @@ macro_rules! rule {
 
         impl $name {
             /// The keys of every rule that refuses.
-            pub fn refusals(&self) -> $crate::Refusals<'_> {
+            pub fn refusals(&self) -> $crate::RefusalKeys<'_> {
                 let Self { fallback, priority, refuse_share, .. } = self;
-                $crate::Refusals { fallback: fallback.as_ref(), priority, share: *refuse_share }
+                $crate::RefusalKeys { fallback: fallback.as_ref(), priority, share: *refuse_share }
             }
         }
     };
@@ -52,10 +52,10 @@ macro_rules! rule {
         }
 
         impl $crate::RuleTable for $name {
-            fn basics(&self) -> $crate::Basics<'_> {
+            fn common(&self) -> $crate::CommonKeys<'_> {
                 let Self { name, shadow, enabled, skip, allow, .. } = self;
                 let (name, enabled) = (name.as_deref(), enabled.unwrap_or(true));
-                $crate::Basics { name, matching: self.matching(), shadow: *shadow, enabled, skip, allow }
+                $crate::CommonKeys { name, matching: self.matching(), shadow: *shadow, enabled, skip, allow }
             }
         }
     };
@@ -70,13 +70,13 @@ pub use self::rate::*;
 /// A table that becomes a layer.
 pub trait RuleTable: PartialEq {
     /// The keys that every rule has.
-    fn basics(&self) -> Basics<'_>;
+    fn common(&self) -> CommonKeys<'_>;
 }
 
 /// The keys that every rule has.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the tables describe each key")]
-pub struct Basics<'a> {
+pub struct CommonKeys<'a> {
     pub name: Option<&'a str>,
     pub matching: Match,
     pub shadow: bool,
@@ -88,7 +88,7 @@ pub struct Basics<'a> {
 /// The keys of every rule that refuses.
 #[derive(Debug)]
 #[expect(missing_docs, reason = "the tables describe each key")]
-pub struct Refusals<'a> {
+pub struct RefusalKeys<'a> {
     pub fallback: Option<&'a FixedResponse>,
     pub priority: &'a [PriorityRule],
     pub share: Share,

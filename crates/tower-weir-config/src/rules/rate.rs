@@ -210,6 +210,23 @@ table_or! {
     visit_i64(i64), "a whole number or a table"
 }
 
+impl Cost {
+    /// The requests that it is for.
+    pub fn matching(&self) -> Match {
+        match self {
+            Self::Matching(rule) => rule.matching(),
+            Self::All(_) => Match::any(),
+        }
+    }
+
+    /// What each of them costs.
+    pub fn units(&self) -> u64 {
+        match self {
+            Self::Matching(CostRule { cost, .. }) | Self::All(cost) => *cost,
+        }
+    }
+}
+
 table_or! {
     /// A rate limit's `headers`, which is both a way to match and a method of the builder.
     pub enum HeadersOrSwitch {

@@ -89,7 +89,7 @@ impl FromStr for FilePath {
 }
 
 /// An address or a network, already checked: `"192.0.2.7"`, `"10.0.0.0/8"`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Network(String);
 
 from_text!(Network, "an address or a network such as \"10.0.0.0/8\"");
@@ -98,7 +98,15 @@ impl FromStr for Network {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        key::parse_network(text).map(|network| Self(network.to_string()))
+        key::parse_network(text).map(|network| Self(network.trunc().to_string()))
+    }
+}
+
+impl Network {
+    /// This network, and then each one that contains it.
+    pub fn and_wider(&self) -> impl Iterator<Item = Self> {
+        let wider = std::iter::successors(key::parse_network(&self.0).ok(), |net| net.supernet());
+        wider.map(|network| Self(network.to_string()))
     }
 }
 
@@ -109,7 +117,7 @@ impl AsRef<str> for Network {
 }
 
 /// Text that `Debug` does not show, such as a URL with a password or an API key.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub struct Secret(String);
 
 from_text!(Secret, "text in quotes", { "type": "string" });

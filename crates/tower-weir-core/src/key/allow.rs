@@ -26,6 +26,15 @@ impl AllowList {
         self.0.as_ref().map(drop).map_err(Clone::clone)
     }
 
+    /// The requests that are on either list.
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        Self(self.0.and_then(|first| -> Result<Predicate, _> {
+            let second = other.0?;
+            Ok(Arc::new(move |request| first(request) || second(request)))
+        }))
+    }
+
     /// Whether the request is listed. A list that fails its check has none.
     #[inline]
     pub fn contains<'a>(&self, request: impl Into<RequestHead<'a>>) -> bool {

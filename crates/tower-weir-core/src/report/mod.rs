@@ -1,5 +1,6 @@
 //! What a layer says about itself: statistics, events and log lines.
 
+mod controls;
 mod event;
 mod label;
 mod mistake;
@@ -7,10 +8,11 @@ mod reporter;
 mod stats;
 mod stopwatch;
 
+pub(crate) use controls::Controls;
 pub use event::{BreakerState, Event, EventKind};
 pub(crate) use label::Label;
 pub(crate) use mistake::Mistake;
 pub use reporter::Reporter;
-pub(crate) use reporter::{Controls, Listener, Switch};
+pub(crate) use reporter::{Listener, Switch};
 pub use stats::{Gauges, Latencies, Stats};
 pub use stopwatch::Stopwatch;

@@ -5,12 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 
 use super::mistake::Mistakes;
 use super::stats::Counters;
-use super::{Event, EventKind, Gauges, Label, Stats};
-use crate::chores::announce;
-use crate::drop_ratio::DropRatio;
+use super::{Controls, Event, EventKind, Gauges, Label, Stats};
 use crate::{BuildError, Clock, LayerKind, Nanos, Reason, Refusal};
 
 /// Refusals are logged at most this often.
@@ -23,19 +22,9 @@ pub(crate) type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
 pub(crate) enum Switch {
     Off = 1,
     Shadow = 2,
-    /// The share of requests to refuse at random is above zero.
-    Dropping = 4,
     Timed = 8,
     /// See [`RequestHead::parts`](crate::RequestHead::parts).
     NeedsParts = 16,
-}
-
-/// The part of a builder's settings that is kept in the reporter.
-pub(crate) struct Controls {
-    pub(crate) shadow: bool,
-    pub(crate) disabled: bool,
-    pub(crate) refuse_share: f64,
-    pub(crate) listeners: Vec<Listener>,
 }
 
 #[derive(Clone, Default)]
@@ -58,7 +47,8 @@ pub struct Reporter {
     label: Arc<Label>,
     clock: Clock,
     switches: AtomicU8,
-    pub(crate) drop_ratio: DropRatio,
+    /// Those of the layer that was activated last. `switches` has a copy for guards to read.
+    controls: Mutex<Arc<Controls>>,
     pub(super) counters: Counters,
     pub(super) mistakes: Mistakes,
     listeners: ArcSwap<Listeners>,
@@ -73,7 +63,7 @@ impl Reporter {
             label: Arc::new(label),
             clock,
             switches: AtomicU8::new(0),
-            drop_ratio: DropRatio::default(),
+            controls: Mutex::default(),
             counters: Counters::default(),
             mistakes: Mistakes::default(),
             listeners: ArcSwap::default(),
@@ -123,39 +113,39 @@ impl Reporter {
         }
     }
 
-    pub(crate) fn apply(&self, controls: &Controls) {
-        let Controls { shadow, disabled, refuse_share, listeners } = controls;
-        self.set_shadow(*shadow);
-        self.set_enabled(!disabled);
-        self.store_refuse_share(*refuse_share);
+    pub(crate) fn apply(&self, controls: &Arc<Controls>, listeners: &[Listener]) {
+        let mut active = self.controls.lock();
+        *active = controls.clone();
+        self.set(Switch::Shadow, controls.shadow.load(Relaxed));
+        self.set(Switch::Off, controls.is_disabled());
         if !listeners.is_empty() {
-            self.edit_listeners(|all| all.from_builder.clone_from(listeners));
+            self.edit_listeners(|all| all.from_builder = listeners.to_vec());
         }
     }
 
     /// Turns shadow mode on or off.
     pub fn set_shadow(&self, shadow: bool) {
+        let active = self.controls.lock();
+        active.shadow.store(shadow, Relaxed);
         self.set(Switch::Shadow, shadow);
     }
 
     /// Turns the layer on or off.
     pub fn set_enabled(&self, enabled: bool) {
+        let active = self.controls.lock();
+        active.disabled.store(!enabled, Relaxed);
         self.set(Switch::Off, !enabled);
     }
 
     /// The share of requests being refused at random.
     pub fn refuse_share(&self) -> f64 {
-        self.drop_ratio.share()
+        self.controls.lock().drop_ratio.share()
     }
 
     /// Refuses this share of requests, from 0 to 1, at random.
     pub fn set_refuse_share(&self, share: f64) -> Result<(), BuildError> {
-        BuildError::check_share("refuse_share", share).map(|share| self.store_refuse_share(share))
-    }
-
-    fn store_refuse_share(&self, share: f64) {
-        self.drop_ratio.set(share);
-        self.set(Switch::Dropping, share > 0.0);
+        self.controls.lock().set_refuse_share(BuildError::check_share("refuse_share", share)?);
+        Ok(())
     }
 
     /// Adds a listener for every event.
@@ -223,17 +213,15 @@ impl Reporter {
     pub fn emit(&self, change: EventKind) {
         let event = Event { layer: self.label.name.clone(), kind: change };
         let listeners = self.listeners.load_full();
-        announce(move || {
-            let (layer, change) = (&*event.layer, &event.kind);
-            if change.is_trouble() {
-                tracing::warn!(target: "tower_weir", layer, "{change}");
-            } else {
-                tracing::info!(target: "tower_weir", layer, "{change}");
-            }
-            for listener in listeners.of_every_event().chain(&listeners.changes_only) {
-                listener(&event);
-            }
-        });
+        let (layer, change) = (&*event.layer, &event.kind);
+        if change.is_trouble() {
+            tracing::warn!(target: "tower_weir", layer, "{change}");
+        } else {
+            tracing::info!(target: "tower_weir", layer, "{change}");
+        }
+        for listener in listeners.of_every_event().chain(&listeners.changes_only) {
+            listener(&event);
+        }
     }
 
     /// Counts a decision that is made outside tower, minding the layer's switches. `None` means

@@ -9,6 +9,10 @@ use super::{Readied, Site, Table};
 impl Table for BreakerRule {
     type Guard = CircuitBreakerGuard;
 
+    fn key(&self) -> &[tower_weir_config::KeyChoice] {
+        &self.key
+    }
+
     fn builder(site: &Site<'_, Self>, old: Option<&CircuitBreakerHandle>) -> Readied<Self::Guard> {
         let table = site.table;
         if table.window.is_some() && table.window_calls.is_some() {

@@ -50,7 +50,7 @@ impl Context {
     }
 
     /// Connects to Redis if a rule needs it, so that an idle instance is counted too.
-    pub(crate) fn start(&self) {
+    pub(crate) fn activate(&self) {
         self.store.iter().filter(|_| self.shares).for_each(Store::start);
     }
 

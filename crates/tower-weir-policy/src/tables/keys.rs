@@ -42,32 +42,41 @@ impl<T: RuleTable> Site<'_, T> {
             Ok(keys.collect::<Result<Vec<_>, String>>()?.into_iter().reduce(Key::or))
         };
         let keys: Result<Vec<_>, String> = parts.iter().map(choose).collect();
-        Ok(keys
-            .map_err(|problem| self.error(setting, problem))?
-            .into_iter()
-            .flatten()
-            .reduce(Key::and))
+        let keys = keys.map_err(|problem| self.error(setting, problem))?;
+        let key = keys.into_iter().flatten().reduce(Key::and);
+        if parts.iter().any(|choice| choice.0.contains(&KeyPart::ClientIp)) {
+            return Ok(key);
+        }
+        Ok(key.map(|key| key.with_client(self.context.client.clone())))
     }
 
-    /// The callers for which the key, or its first choice, has one of these values.
+    /// The callers that `allow`, or a plan's `keys`, lists.
     pub(super) fn listed(&self, key: &[KeyChoice], values: &[Secret]) -> Result<AllowList, String> {
         let values = values.iter().map(Secret::expose);
+        let (networks, texts): (Vec<_>, Vec<_>) = values.partition(|it| is_network(it, key));
+        let by_address = self.context.client.clone().within(&networks);
+        if texts.is_empty() {
+            return Ok(by_address);
+        }
+        let by_value = self.listable_part(key)?.one_of(texts);
+        Ok(if networks.is_empty() { by_value } else { by_value.or(by_address) })
+    }
+
+    /// The part of `key` whose values a list can name: its first choice. A later choice gains
+    /// nothing from a list, or with `jwt:sub | header:x-user` anyone could claim to be listed.
+    pub(super) fn listable_part(&self, key: &[KeyChoice]) -> Result<Key, String> {
         let first = match key {
             [] => None,
             [choice] => choice.0.first().filter(|part| **part != KeyPart::ClientIp),
             _ => return Err("values can be listed only for a key of one part".into()),
         };
-        if let Some(key) = first.map(|part| self.part(part)).transpose()?.flatten() {
-            return Ok(key.one_of(values));
-        }
-        let list = self.context.client.clone().within(values);
         // The value stays out of the message, as it may be an API key under the wrong rule.
         let problem = "the rule has no key but the client's address, so list addresses or networks";
-        list.check().map(|()| list).map_err(|_| problem.into())
+        first.map(|part| self.part(part)).transpose()?.flatten().ok_or_else(|| problem.into())
     }
 
     fn part(&self, part: &KeyPart) -> Result<Option<Key>, String> {
-        let matching = self.table.basics().matching;
+        let matching = self.table.common().matching;
         Ok(Some(match part {
             KeyPart::None => return Ok(None),
             KeyPart::ClientIp => self.context.client.clone().into(),
@@ -86,6 +95,16 @@ impl<T: RuleTable> Site<'_, T> {
             KeyPart::Param(name) => param(matching, name.clone())?,
         }))
     }
+}
+
+/// Whether a listed value stands for clients' addresses, so that sending it as text gains nothing.
+///
+/// A single address is text only under a key that never is one, such as `host`.
+pub(super) fn is_network(value: &str, key: &[KeyChoice]) -> bool {
+    let mut parts = key.iter().flat_map(|choice| &choice.0);
+    let is_text_only = parts.clone().any(|part| *part != KeyPart::None)
+        && parts.all(|part| *part != KeyPart::ClientIp);
+    (value.contains('/') || !is_text_only) && key::parse_network(value).is_ok()
 }
 
 fn param(matching: Match, name: String) -> Result<Key, String> {

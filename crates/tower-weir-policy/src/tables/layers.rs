@@ -10,6 +10,10 @@ use super::{Readied, Site, Table};
 impl Table for BandwidthRule {
     type Guard = BandwidthGuard;
 
+    fn key(&self) -> &[tower_weir_config::KeyChoice] {
+        &self.key
+    }
+
     fn builder(site: &Site<'_, Self>, old: Option<&BandwidthHandle>) -> Readied<BandwidthGuard> {
         let table = site.table;
         let speed = |key, speed: &Option<Quantity>| {
@@ -29,6 +33,10 @@ impl Table for BandwidthRule {
 
 impl Table for ConcurrencyRule {
     type Guard = ConcurrencyGuard;
+
+    fn key(&self) -> &[tower_weir_config::KeyChoice] {
+        &self.key
+    }
 
     fn builder(
         site: &Site<'_, Self>,
@@ -55,6 +63,10 @@ impl Table for ConcurrencyRule {
 
 impl Table for ShedRule {
     type Guard = LoadShedGuard;
+
+    fn key(&self) -> &[tower_weir_config::KeyChoice] {
+        &[]
+    }
 
     fn builder(site: &Site<'_, Self>, old: Option<&LoadShedHandle>) -> Readied<LoadShedGuard> {
         let table = site.table;

@@ -8,35 +8,41 @@ mod context;
 mod keys;
 mod layers;
 mod limits;
+mod names;
 mod rate;
 #[cfg_attr(not(feature = "redis"), path = "no_redis.rs")]
 mod redis;
 
 use std::any::Any;
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use tower_weir_config::{AlertFormat, Located, Match, PolicyError, PolicyFile, RuleTable};
-use tower_weir_core::{BuildError, Handle, HasHandle};
+use parking_lot::Mutex;
+use tower_weir_config::{
+    AlertFormat, KeyChoice, Located, Match, PolicyError, PolicyFile, RuleTable,
+};
+use tower_weir_core::{Handle, HasHandle};
 use tower_weir_monitor::{Webhook, WebhookFormat};
 
 pub(crate) use self::context::Context;
 use self::context::Site;
-use crate::reload::Version;
-use crate::rule::{AnyRule, Kind, Stage};
+use crate::rule::{AnyRule, RuleKind, dispatch};
+use crate::version::Version;
 
 const MAX_RULES: usize = 10_000;
 const MAX_ALERTS: usize = 32;
 
 /// A table that a layer is built from.
 trait Table: RuleTable + Clone + Send + Sync + 'static {
-    type Guard: Kind + HasHandle;
+    type Guard: RuleKind;
 
-    /// A builder with all the table's settings, which takes over from `old` when it is built.
+    /// Builds a layer that shares the state of `old`, which is not affected until it is activated.
     fn builder(
         site: &Site<'_, Self>,
         old: Option<&<Self::Guard as HasHandle>::Handle>,
     ) -> Readied<Self::Guard>;
+
+    /// The table's `key`, if its kind has one.
+    fn key(&self) -> &[KeyChoice];
 
     /// Applies the keys that are no setting of the builder's.
     fn start(&self, _earlier: Option<&Self>, _handle: &Handle<Self::Guard>) {}
@@ -47,136 +53,121 @@ trait Table: RuleTable + Clone + Send + Sync + 'static {
     }
 }
 
-/// Only its last step is left, so that requests are held back for no more than that.
-type Readied<G> = Result<Box<dyn FnOnce() -> Result<Handle<G>, BuildError>>, PolicyError>;
+type Readied<G> = Result<Handle<G>, PolicyError>;
 
-/// The table that a rule was built from.
-pub(crate) type Origin = Arc<dyn Any + Send + Sync>;
-
-/// One rule of the next version.
-pub(crate) struct Planned {
+/// A rule of the file, with the table that it was built from.
+pub(crate) struct BuiltRule {
+    pub(crate) rule: AnyRule,
     pub(crate) matching: Match,
-    pub(crate) origin: Option<Origin>,
-    pub(crate) stage: Stage,
-    pub(crate) finish: Finish,
+    table: Box<dyn Any + Send + Sync>,
+    start: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
 
-/// Gives the rule, and changes the state that it takes over.
-type Finish = Box<dyn FnOnce() -> AnyRule>;
-
-impl Planned {
-    pub(crate) fn in_code((matching, rule): &(Match, AnyRule)) -> Self {
-        let (matching, rule) = (matching.clone(), rule.clone());
-        Self { matching, origin: None, stage: rule.stage(), finish: Box::new(|| rule) }
+impl BuiltRule {
+    pub(crate) fn activate(&self) {
+        dispatch!(AnyRule, &self.rule, |handle| handle.activate());
+        let start = self.start.lock().take();
+        if let Some(start) = start {
+            start();
+        }
     }
 }
 
-/// Builds every rule of the file, which finds its mistakes, without touching a running one.
-pub(crate) fn plan_rules(
+/// Builds every rule of the file. One whose table has not changed since `old` is kept as it is.
+pub(crate) fn build_rules(
     file: &PolicyFile,
     context: &Context,
     old: &Version,
-) -> Result<Vec<Planned>, PolicyError> {
-    let mut planned = Vec::new();
-    plan_kind(&file.rate_limit, context, old, &mut planned)?;
-    plan_kind(&file.bandwidth, context, old, &mut planned)?;
-    plan_kind(&file.concurrency, context, old, &mut planned)?;
-    plan_kind(&file.load_shed, context, old, &mut planned)?;
-    plan_kind(&file.circuit_breaker, context, old, &mut planned)?;
-    Ok(planned)
+) -> Result<Vec<BuiltRule>, PolicyError> {
+    let PolicyFile {
+        rate_limit,
+        bandwidth,
+        concurrency,
+        load_shed,
+        circuit_breaker,
+        // These are no rules. Naming them makes the compiler point here when a table is added.
+        trusted_proxies: _,
+        client_ip_header: _,
+        exempt: _,
+        redis: _,
+        alert: _,
+        gateway: _,
+        route: _,
+        mock: _,
+        source: _,
+    } = file;
+    let mut rules = Vec::new();
+    build_kind(rate_limit, context, old, &mut rules)?;
+    build_kind(bandwidth, context, old, &mut rules)?;
+    build_kind(concurrency, context, old, &mut rules)?;
+    build_kind(load_shed, context, old, &mut rules)?;
+    build_kind(circuit_breaker, context, old, &mut rules)?;
+    Ok(rules)
 }
 
-fn plan_kind<T: Table>(
+fn build_kind<T: Table>(
     tables: &[Located<T>],
     context: &Context,
     old: &Version,
-    planned: &mut Vec<Planned>,
+    rules: &mut Vec<BuiltRule>,
 ) -> Result<(), PolicyError> {
-    if let Some(one_too_many) = tables.get(MAX_RULES - planned.len()) {
+    if let Some(one_too_many) = tables.get(MAX_RULES - rules.len()) {
         let cause = format!("a policy has at most {MAX_RULES} rules");
         return Err(context.source.error(one_too_many, cause));
     }
-    let earlier = old.set.rules.iter().zip(&old.origins).filter_map(|(rule, origin)| {
-        let handle = T::Guard::handle(rule)?;
-        Some((handle.name(), (handle, origin.clone()?.downcast::<T>().ok()?)))
+    let earlier = old.from_file.iter().filter_map(|built| {
+        Some((T::Guard::handle(&built.rule)?, built.table.downcast_ref::<T>()?))
     });
-    let earlier: HashMap<_, _> = earlier.collect();
-    for (table, name) in tables.iter().zip(names(tables, context)?) {
+    let named: Vec<_> = earlier.clone().map(|(handle, table)| (handle.name(), table)).collect();
+    let names = names::assign(tables, &named, &context.source)?;
+    warn_of_moved_shared_rules(tables, &names, context)?;
+    let earlier: HashMap<_, _> = earlier.map(|rule| (rule.0.name(), rule)).collect();
+    for (table, name) in tables.iter().zip(names) {
+        let earlier = earlier.get(&*name).copied();
         let same_context =
             old.context.as_ref().is_some_and(|old| context.is_like(old, table.is_shared()));
-        let earlier = earlier.get(&*name).map(|(handle, table)| (*handle, table));
-        let site = Site { table, name, context };
-        let origin = Arc::new(T::clone(table));
-        let finish: Finish = match earlier {
-            Some((handle, old_table)) if same_context && **old_table == **table => {
-                let rule = T::Guard::rule(handle.clone());
-                Box::new(|| rule)
+        let mut start = None;
+        let handle = match earlier {
+            Some((handle, old_table)) if same_context && *old_table == **table => handle.clone(),
+            _ => {
+                let old = earlier.map(|(handle, _)| handle.clone().into());
+                let handle = T::builder(&Site { table, name, context }, old.as_ref())?;
+                let (new, old, started) =
+                    (T::clone(table), earlier.map(|it| it.1.clone()), handle.clone());
+                start =
+                    Some(Box::new(move || new.start(old.as_ref(), &started))
+                        as Box<dyn FnOnce() + Send>);
+                handle
             }
-            _ => plan_change(&site, origin.clone(), earlier)?,
         };
-        let matching = table.basics().matching;
-        planned.push(Planned { matching, origin: Some(origin), stage: T::Guard::STAGE, finish });
+        rules.push(BuiltRule {
+            rule: T::Guard::rule(handle),
+            matching: table.common().matching,
+            table: Box::new(T::clone(table)),
+            start: Mutex::new(start),
+        });
     }
     Ok(())
 }
 
-fn plan_change<T: Table>(
-    site: &Site<'_, T>,
-    table: Arc<T>,
-    earlier: Option<(&Handle<T::Guard>, &Arc<T>)>,
-) -> Result<Finish, PolicyError> {
-    // Taking over changes the running rule, so mistakes are found on a rule without a past.
-    let fresh = T::builder(site, None)?().map_err(|error| site.blame(&error))?;
-    let take_over =
-        earlier.map(|(old, _)| T::builder(site, Some(&old.clone().into()))).transpose()?;
-    let build = take_over.unwrap_or_else(|| {
-        for listener in site.context.listeners.iter().cloned() {
-            fresh.on_event(move |event| listener(event));
-        }
-        Box::new(|| Ok(fresh))
-    });
-    let earlier = earlier.map(|(_, table)| table.clone());
-    Ok(Box::new(move || {
-        let handle = build().expect("the same settings have been built once");
-        table.start(earlier.as_deref(), &handle);
-        T::Guard::rule(handle)
-    }))
-}
-
-/// A table with no name is named for its kind and its first path, which a reload seldom changes.
-fn names<'a, T: Table>(
-    tables: &'a [Located<T>],
+/// An unnamed rule keeps its name over a reload, but an instance that starts afresh cannot know
+/// that name, and would count the rule under another in Redis.
+fn warn_of_moved_shared_rules<T: Table>(
+    tables: &[Located<T>],
+    names: &[String],
     context: &Context,
-) -> Result<Vec<String>, PolicyError> {
-    let mut taken = HashMap::new();
-    for table in tables {
-        let Some(name) = table.basics().name else { continue };
-        if let Some(first) = taken.insert(name.to_owned(), table) {
-            let line = context.source.line(first);
-            let problem =
-                format!("{name:?} already names the `[[{}]]` on line {line}", T::Guard::TABLE);
-            return Err(context.source.error_in(table, "name", problem));
+) -> Result<(), PolicyError> {
+    let afresh = names::assign(tables, &[], &context.source)?;
+    for ((table, name), afresh) in tables.iter().zip(names).zip(afresh) {
+        if table.is_shared() && *name != afresh {
+            let cause = format!(
+                "add `name = {name:?}` to this shared rule, or after a restart it will count as \
+                 {afresh:?}"
+            );
+            tracing::warn!(target: "tower_weir", "{}", context.source.error(table, cause));
         }
     }
-    let mut last_numbers = HashMap::new();
-    let name = |table: &'a Located<T>| {
-        let basics = table.basics();
-        if let Some(name) = basics.name {
-            return name.to_owned();
-        }
-        let path = basics.matching.patterns().first().map(|path| format!(" {path}"));
-        let printable = |c: &char| matches!(c, ' '..='~') && !"\"\\".contains(*c);
-        let path: String = path.unwrap_or_default().chars().filter(printable).take(100).collect();
-        let stem = format!("{}{path}", T::Guard::TABLE);
-        let (number, mut name) = (last_numbers.entry(stem.clone()).or_insert(1), stem.clone());
-        while taken.contains_key(&name) {
-            *number += 1;
-            name = format!("{stem} {number}");
-        }
-        taken.insert(name.clone(), table);
-        name
-    };
-    Ok(tables.iter().map(name).collect())
+    Ok(())
 }
 
 pub(crate) fn webhooks(file: &PolicyFile) -> Result<Vec<Webhook>, PolicyError> {

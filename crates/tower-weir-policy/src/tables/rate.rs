@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use http::{request, response};
 use tower_weir_config::{
-    Cost, CostField, FieldStyle, HeadersOrSwitch, LimitTable, Located, Match, Matcher, PlanTable,
+    Cost, CostField, FieldStyle, HeadersOrSwitch, LimitTable, Located, Matcher, PlanTable,
     PolicyError, RateRule, Sharing, StatusPattern,
 };
 use tower_weir_core::grpc;
@@ -22,6 +22,10 @@ const MAX_PLANS: usize = 100;
 
 impl Table for RateRule {
     type Guard = RateLimitGuard;
+
+    fn key(&self) -> &[tower_weir_config::KeyChoice] {
+        &self.key
+    }
 
     fn builder(site: &Site<'_, Self>, old: Option<&RateLimitHandle>) -> Readied<RateLimitGuard> {
         let table = site.table;
@@ -91,7 +95,7 @@ impl Site<'_, RateRule> {
     /// A cost that never fits is a mistake, unless the limit is closed or the cost is for a plan.
     fn check_costs(&self, limits: &Limits) -> Result<(), PolicyError> {
         let most = Meter::new(limits.clone(), 0, 0).capacity();
-        let cost = self.table.cost.iter().map(|entry| split(entry).1).max().unwrap_or(0);
+        let cost = self.table.cost.iter().map(Cost::units).max().unwrap_or(0);
         if cost > most && most > 0 && self.table.plan.is_empty() {
             let problem = format!("a cost of {cost} never fits: the limit admits {most} at once");
             return Err(self.error("cost", problem));
@@ -159,16 +163,9 @@ impl Site<'_, RateRule> {
     }
 }
 
-fn split(entry: &Cost) -> (Match, u64) {
-    match entry {
-        Cost::Matching(rule) => (rule.matching(), rule.cost),
-        Cost::All(cost) => (Match::any(), *cost),
-    }
-}
-
 fn cost(entries: &[Cost]) -> Option<impl Fn(&request::Parts) -> u64 + Send + Sync + 'static> {
-    let (matches, costs): (Vec<_>, Vec<_>) = entries.iter().map(split).unzip();
-    let matcher = Matcher::from_iter(matches);
+    let matcher: Matcher = entries.iter().map(Cost::matching).collect();
+    let costs: Vec<_> = entries.iter().map(Cost::units).collect();
     (!entries.is_empty()).then_some(move |request: &request::Parts| {
         matcher.least(request, |first| Reverse(first.map_or(1, |at| costs[at]))).0
     })

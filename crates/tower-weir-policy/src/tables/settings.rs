@@ -28,23 +28,26 @@ macro_rules! refusals {
     }};
 }
 
-/// Applies the keys of every rule, and readies the build. `$key` is the one that `allow` lists values of.
+/// Applies the keys of every rule, and builds the layer without activating it. `$key` is the one that `allow` lists values of.
 macro_rules! finish {
     ($builder:expr, $site:expr, $key:expr, $old:expr) => {{
-        let (site, basics) = ($site, tower_weir_config::RuleTable::basics(&**$site.table));
-        let skip = (!basics.skip.is_empty()).then(|| {
-            let exempt = crate::exempt::Exempt::new(basics.skip, &[], &site.context.client);
+        let (site, common) = ($site, tower_weir_config::RuleTable::common(&**$site.table));
+        let skip = (!common.skip.is_empty()).then(|| {
+            let exempt = crate::exempt::Exempt::new(common.skip, &[], &site.context.client);
             move |request: &http::request::Parts| exempt.covers(request)
         });
-        let allow = (!basics.allow.is_empty()).then(|| site.listed($key, basics.allow));
+        let allow = (!common.allow.is_empty()).then(|| site.listed($key, common.allow));
         let builder = given!(
-            $builder.name(&site.name).shadow(basics.shadow).enabled(basics.enabled),
+            $builder.name(&site.name).shadow(common.shadow).enabled(common.enabled),
             skip: skip,
             allow: allow.transpose().map_err(|problem| site.error("allow", problem))?,
             clock: site.context.clock.clone(),
             replacing: $old,
         );
-        Ok(Box::new(|| builder.build().map(|layer| tower_weir_core::Handle::clone(&layer.handle()))))
+        let listeners = site.context.listeners.iter().cloned();
+        let builder = listeners.fold(builder, |it, listener| it.on_event(move |event| listener(event)));
+        let layer = builder.prepare().map_err(|error| site.blame(&error))?;
+        Ok(tower_weir_core::Handle::clone(&layer.handle()))
     }};
 }
 
