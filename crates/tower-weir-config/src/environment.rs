@@ -1,5 +1,6 @@
 //! `${NAME}` in strings.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::env::{self, VarError};
 
@@ -26,7 +27,7 @@ pub(crate) fn expand_all<'a>(
     let offset = value.span().start;
     match value.get_mut() {
         DeValue::String(text) if text.contains("${") => {
-            let text = expand(text, |name| env::var(name)).map_err(|cause| (offset, cause))?;
+            let text = expand_text(text).map_err(|cause| (offset, cause))?.into_owned();
             let bare = unquoted.get(&offset).and_then(|text| bare_value(text));
             *value.get_mut() = bare.unwrap_or_else(|| DeValue::String(text.clone().into()));
             expansions.push(Expansion { offset, path: path.to_owned(), text });
@@ -39,6 +40,15 @@ pub(crate) fn expand_all<'a>(
             expand_all(value, &format!("{path}.{}", key.get_ref()), unquoted, expansions)
         }),
         _ => Ok(()),
+    }
+}
+
+/// Replaces the variables in one text.
+pub(crate) fn expand_text(text: &str) -> Result<Cow<'_, str>, String> {
+    if text.contains("${") {
+        expand(text, |name| env::var(name)).map(Cow::Owned)
+    } else {
+        Ok(text.into())
     }
 }
 

@@ -52,7 +52,7 @@ impl PolicyError {
     pub fn excerpt(&self) -> Option<String> {
         let (source, offset) = self.place.as_ref()?;
         let line = source.line_at(*offset);
-        let (before, after) = redact::excerpt(source.text(), &line.span, *offset, &self.cause);
+        let (before, after) = redact::excerpt(source, &line.span, *offset, &self.cause);
         let margin = " ".repeat(line.number.to_string().len());
         let indent = " ".repeat(before.chars().count());
         Some(format!("{} | {before}{after}\n{margin} | {indent}^", line.number))

@@ -39,7 +39,7 @@ fn is_abbreviation(word: &[String], name: &[String]) -> bool {
 }
 
 /// Says that `word` is not one of the `known` keys or values, and which was probably meant.
-pub(crate) fn unknown(what: &str, word: &str, known: &[&str]) -> String {
+pub fn unknown(what: &str, word: &str, known: &[&str]) -> String {
     let expected = known.join("`, `");
     match nearest(word, known.iter().copied()) {
         Some(meant) => format!("unknown {what} `{word}`; did you mean `{meant}`?"),

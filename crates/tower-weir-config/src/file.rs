@@ -1,6 +1,6 @@
 //! The file as a whole.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::source::MAX_POLICY_SIZE;
@@ -65,6 +65,12 @@ impl PolicyFile {
     /// Parses text that is to replace a running policy. Blank text is a mistake.
     pub fn parse_non_empty(text: &str) -> Result<Self, PolicyError> {
         Self::non_empty(SourceFile::new(text))
+    }
+
+    /// The files that its rules are built from. A policy that failed may load once one changes.
+    pub fn referenced_files(&self) -> Vec<PathBuf> {
+        let callers = self.rate_limit.iter().filter_map(|rule| rule.callers.as_ref());
+        callers.map(|path| self.source.resolve(path)).collect()
     }
 
     fn non_empty(source: SourceFile) -> Result<Self, PolicyError> {

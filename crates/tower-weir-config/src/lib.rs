@@ -7,6 +7,7 @@
 #[macro_use]
 mod macros;
 
+mod callers;
 mod environment;
 mod error;
 mod explain;
@@ -22,8 +23,9 @@ mod source;
 mod value;
 mod watch;
 
+pub use callers::{CallerError, CallersFile};
 pub use error::PolicyError;
-pub use explain::nearest;
+pub use explain::{nearest, unknown};
 pub use file::*;
 pub use gateway::*;
 pub use matching::{

@@ -7,6 +7,8 @@ use std::ops::Range;
 
 use toml_parser::lexer::TokenKind;
 
+use crate::SourceFile;
+
 const HIDDEN: &str = "…";
 /// In characters. It leaves room for the list of a table's keys.
 const MAX_CAUSE_LENGTH: usize = 800;
@@ -39,11 +41,12 @@ pub(crate) fn cause(cause: &str) -> String {
 /// The part of `line` before `offset` and the part from it on, each cut short and with its values
 /// hidden. A value that `cause` quotes is known to be harmless.
 pub(crate) fn excerpt(
-    text: &str,
+    source: &SourceFile,
     line: &Range<usize>,
     offset: usize,
     cause: &str,
 ) -> (String, String) {
+    let text = source.text();
     let is_header = text[line.clone()].trim_start().starts_with('[');
     let (mut before, mut after) = (String::new(), String::new());
     // Lexed from the top, since the line may be in the middle of a multi-line string.
@@ -56,7 +59,7 @@ pub(crate) fn excerpt(
             TokenKind::Atom => {
                 let is_key = is_header || text[span.end..].trim_start().starts_with('=');
                 let is_small_number = written.parse::<i16>().is_ok();
-                let is_harmless = (is_key && is_name(written))
+                let is_harmless = (is_key && is_name(written) && !source.has_secret_keys)
                     || is_small_number
                     || matches!(written, "true" | "false")
                     || cause.contains(written);

@@ -26,7 +26,11 @@ pub(crate) type Value<'a> = Spanned<DeValue<'a>>;
 
 /// The text of a TOML file and where it came from. It is cheap to clone.
 #[derive(Clone, Default)]
-pub struct SourceFile(Arc<Contents>);
+pub struct SourceFile {
+    contents: Arc<Contents>,
+    /// Whether an excerpt must hide keys too.
+    pub(crate) has_secret_keys: bool,
+}
 
 #[derive(Default)]
 struct Contents {
@@ -55,7 +59,7 @@ impl SourceFile {
         let with_text = |text| Self::with_path(Some(path.into()), text);
         String::from_utf8(bytes).map(with_text).map_err(|error| {
             let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            let source = with_text(String::from_utf8_lossy(valid).into_owned());
+            let source = with_text(String::from_utf8_lossy(valid).into_owned()).with_secret_keys();
             source.error_at(Some(source.text().len()), "this is not UTF-8; save the file as UTF-8")
         })
     }
@@ -67,16 +71,21 @@ impl SourceFile {
 
     fn with_path(path: Option<PathBuf>, mut text: String) -> Self {
         text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-        Self(Arc::new(Contents { path, text, line_breaks: OnceLock::new() }))
+        let contents = Arc::new(Contents { path, text, line_breaks: OnceLock::new() });
+        Self { contents, has_secret_keys: false }
+    }
+
+    pub(crate) fn with_secret_keys(self) -> Self {
+        Self { has_secret_keys: true, ..self }
     }
 
     /// The file that the text came from.
     pub fn path(&self) -> Option<&Path> {
-        self.0.path.as_deref()
+        self.contents.path.as_deref()
     }
 
     pub(crate) fn text(&self) -> &str {
-        &self.0.text
+        &self.contents.text
     }
 
     /// Whether there is nothing but white space, as in a file that is about to be written.
@@ -198,7 +207,7 @@ impl SourceFile {
 
     pub(crate) fn line_at(&self, offset: usize) -> Line {
         let find_breaks = || self.text().match_indices('\n').map(|(at, _)| at).collect();
-        let breaks = self.0.line_breaks.get_or_init(find_breaks);
+        let breaks = self.contents.line_breaks.get_or_init(find_breaks);
         let index = breaks.partition_point(|&at| at < offset);
         let start = index.checked_sub(1).map_or(0, |previous| breaks[previous] + 1);
         let end = breaks.get(index).copied().unwrap_or(self.text().len());

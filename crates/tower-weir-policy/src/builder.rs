@@ -96,9 +96,14 @@ impl PolicyBuilder {
         let serving = layer.0.serving.clone();
         let watcher = files.watch(move |files| {
             let file = PolicyFile::read_non_empty(&path);
-            if !files.is_being_written() {
-                // A failure has been logged and alerted, and there is no caller to tell.
-                drop(reloader.reload(file, &serving));
+            if files.is_being_written() {
+                return;
+            }
+            let referenced = file.as_ref().map(PolicyFile::referenced_files).unwrap_or_default();
+            // A failure has been logged and alerted. Its cure may be in another of these files.
+            match reloader.reload(file, &serving) {
+                Ok(()) => files.retain(|watched| watched == path),
+                Err(_) => referenced.iter().for_each(|other| files.add(other)),
             }
         });
         *layer.0.watcher.lock() = Some(watcher.map_err(unwatchable)?);

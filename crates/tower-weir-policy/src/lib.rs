@@ -5,6 +5,7 @@
 //! puts a request to the layers that match it and holds all their permits as one.
 
 mod builder;
+mod callers;
 mod exempt;
 mod layer;
 mod lint;

@@ -102,7 +102,10 @@ impl<'a> Members<'a> {
 
     /// Which callers of `later` always get this plan instead, if any do.
     fn takes_from(&self, later: &PlanTable) -> Option<String> {
-        if !self.plan.matching().covers(&later.matching()) {
+        let is_for_listed_callers = |plan: &PlanTable| {
+            plan.keys.is_none() && plan.client_ip.is_none() && plan.headers.is_empty()
+        };
+        if is_for_listed_callers(self.plan) || !self.plan.matching().covers(&later.matching()) {
             return None;
         }
         let has_key = |key: &Secret| self.keys.as_ref().is_none_or(|ours| ours.contains(key));

@@ -4,14 +4,16 @@
 //! Requests never take a lock for any of this. `ARCHITECTURE.md` has the whole design.
 
 use std::fmt;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, ReentrantMutex};
-use tower_weir_config::{PolicyError, PolicyFile};
+use tower_weir_config::{PolicyError, PolicyFile, WatchList, Watcher};
 use tower_weir_core::{EventKind, Reporter};
 use tower_weir_monitor::{Monitor, RuleSource};
 
+use crate::callers::CallerFiles;
 use crate::rule::AnyRule;
 use crate::rule_set::RuleSet;
 use crate::version::Version;
@@ -25,6 +27,10 @@ pub(crate) struct Reloader {
     path: Option<String>,
     latest: ArcSwap<Version>,
     monitor: OnceLock<(Monitor, Mutex<RuleSource>)>,
+    /// Follows the `callers` files of the latest version.
+    callers_watcher: Mutex<Option<Watcher>>,
+    /// Whether the last reload of the policy itself failed.
+    is_stale: AtomicBool,
     /// Puts reloads in order. It is reentrant because a listener that a reload calls may reload.
     reloading: ReentrantMutex<()>,
 }
@@ -44,6 +50,8 @@ impl Reloader {
             path: file.source.path().map(|path| path.display().to_string()),
             latest: ArcSwap::default(),
             monitor: OnceLock::new(),
+            callers_watcher: Mutex::default(),
+            is_stale: false.into(),
             reloading: ReentrantMutex::default(),
         }
     }
@@ -62,16 +70,38 @@ impl Reloader {
     }
 
     /// Makes `version`, which requests already meet, the latest.
-    pub(crate) fn commit(&self, version: Version) {
+    pub(crate) fn commit(self: &Arc<Self>, mut version: Version) {
         let _in_order = self.reloading.lock();
+        let callers = version.context.as_ref().map(|context| context.callers.clone());
+        let watched = std::mem::take(&mut version.watched);
+        *self.callers_watcher.lock() = self.watch_callers(callers.unwrap_or_default(), watched);
         let version = Arc::new(version);
         self.latest.store(version.clone());
         version.activate();
     }
 
+    fn watch_callers(
+        self: &Arc<Self>,
+        callers: CallerFiles,
+        watched: WatchList,
+    ) -> Option<Watcher> {
+        if callers.is_empty() {
+            return None;
+        }
+        // Weak, since the thread ends only when this drops its watcher.
+        let reloader = Arc::downgrade(self);
+        let watcher = watched.watch(move |watched| {
+            if let Some((result, reloader)) = callers.reload(watched).zip(reloader.upgrade()) {
+                reloader.announce(result.as_ref().err());
+            }
+        });
+        let warn = |error| tracing::error!(target: "tower_weir", "cannot watch `callers`: {error}");
+        watcher.map_err(warn).ok()
+    }
+
     /// Builds `file`, stores its rules in `serving`, and activates them.
     pub(crate) fn load(
-        &self,
+        self: &Arc<Self>,
         file: &PolicyFile,
         serving: &ArcSwap<RuleSet>,
     ) -> Result<(), PolicyError> {
@@ -87,7 +117,7 @@ impl Reloader {
 
     /// Loads a file that may not have parsed, and reports the result.
     pub(crate) fn reload(
-        &self,
+        self: &Arc<Self>,
         file: Result<PolicyFile, PolicyError>,
         serving: &ArcSwap<RuleSet>,
     ) -> Result<(), PolicyError> {
@@ -97,14 +127,22 @@ impl Reloader {
         result
     }
 
-    /// Tells the monitor, the log and the listeners how a reload ended.
+    /// Reports how a reload of the policy itself ended.
     pub(crate) fn report(&self, failure: Option<&PolicyError>) {
+        self.is_stale.store(failure.is_some(), Relaxed);
+        self.announce(failure);
+    }
+
+    /// Tells the monitor, the log and the listeners how a reload of any file ended.
+    fn announce(&self, failure: Option<&PolicyError>) {
         let event = match failure {
             Some(error) => EventKind::ReloadFailed { cause: error.to_string() },
             None => EventKind::Reloaded,
         };
         self.update_monitor();
-        if let Some((_, source)) = self.monitor.get() {
+        // A good `callers` file must not resolve the alert about a bad policy.
+        let is_news = failure.is_some() || !self.is_stale.load(Relaxed);
+        if is_news && let Some((_, source)) = self.monitor.get() {
             source.lock().report(&event);
         }
         self.reporter.emit(event);

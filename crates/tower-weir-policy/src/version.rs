@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tower_weir_config::{PolicyError, PolicyFile};
+use tower_weir_config::{PolicyError, PolicyFile, WatchList};
 use tower_weir_monitor::Webhook;
 
 use crate::PolicyBuilder;
@@ -19,6 +19,8 @@ pub(crate) struct Version {
     pub(crate) from_file: Vec<BuiltRule>,
     /// `None` before the first file is loaded.
     pub(crate) context: Option<Context>,
+    /// Its `callers` files, as they were just before they were read.
+    pub(crate) watched: WatchList,
 }
 
 impl Version {
@@ -28,7 +30,8 @@ impl Version {
         in_code: &PolicyBuilder,
         old: &Self,
     ) -> Result<Self, PolicyError> {
-        let context = Context::new(file, in_code, old.context.as_ref())?;
+        let mut watched = WatchList::default();
+        let context = Context::new(file, in_code, old.context.as_ref(), &mut watched)?;
         let from_file = tables::build_rules(file, &context, old)?;
         let mut rules = in_code.rules.clone();
         rules.extend(from_file.iter().map(|built| (built.matching.clone(), built.rule.clone())));
@@ -40,7 +43,7 @@ impl Version {
             rules,
         };
         let webhooks = tables::webhooks(file)?;
-        Ok(Self { set: Arc::new(set), webhooks, from_file, context: Some(context) })
+        Ok(Self { set: Arc::new(set), webhooks, from_file, context: Some(context), watched })
     }
 
     /// Does what must follow the swap, such as waking waiters under a raised limit. It may call

@@ -1,5 +1,6 @@
 //! The policy file, through `PolicyLayer`.
 
+mod callers;
 mod manual;
 mod mistakes;
 mod quotas;

@@ -60,6 +60,7 @@ macro_rules! limit_of {
 with_limit! {
     table [
         /// A rate and its algorithm.
+        #[derive(Default)]
         pub struct LimitTable
     ] {}
 }
@@ -97,6 +98,8 @@ with_limit! {
         /// Other limits for some callers. The first plan that fits wins.
         #[serde(default)]
         pub plan: Vec<Located<PlanTable>>,
+        /// A file of values of the key, each with its plan or its own rate. It is reloaded by itself.
+        pub callers: Option<crate::FilePath>,
         /// Admitted responses say what is left too. `headers = true` means the same.
         #[serde(default)]
         pub send_headers: bool,
@@ -111,7 +114,8 @@ with_limit! {
 
 with_limit! {
     table [
-        /// Limits for the callers that meet all of `keys`, `client_ip` and `headers` that are given.
+        /// Limits for the callers that meet all of `keys`, `client_ip` and `headers` that are given,
+        /// and for those that the rule's `callers` file gives this plan.
         pub struct PlanTable
     ] {
         /// More limits with settings of their own, charged all or none with `rate`.

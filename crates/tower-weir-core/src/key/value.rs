@@ -21,7 +21,7 @@ impl KeyValue {
     }
 
     /// The value as text, if it was hashed as a `str` is.
-    pub(super) fn as_text(&self) -> Option<&str> {
+    pub fn as_text(&self) -> Option<&str> {
         str::from_utf8(self.0.strip_suffix(&[super::END_OF_TEXT])?).ok()
     }
 }

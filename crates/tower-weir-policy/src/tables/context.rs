@@ -1,18 +1,24 @@
 //! What a table is read beside.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
-use tower_weir_config::{HeaderName, List, Located, Network, PolicyError, PolicyFile, SourceFile};
+use tower_weir_config::{
+    HeaderName, List, Located, Network, PolicyError, PolicyFile, SourceFile, WatchList,
+};
 use tower_weir_core::key::{self, ClientIp};
 use tower_weir_core::{BuildError, Clock};
 
+use super::Table;
 use super::redis::Store;
 use crate::PolicyBuilder;
 use crate::builder::Listener;
+use crate::callers::CallerFiles;
 
 /// The parts of a policy that all its rules depend on.
 pub(crate) struct Context {
     pub(crate) client: ClientIp,
+    pub(crate) callers: CallerFiles,
     pub(super) source: SourceFile,
     pub(super) clock: Option<Clock>,
     pub(super) listeners: Vec<Listener>,
@@ -27,6 +33,7 @@ impl Context {
         file: &PolicyFile,
         in_code: &PolicyBuilder,
         old: Option<&Self>,
+        watched: &mut WatchList,
     ) -> Result<Self, PolicyError> {
         let mut client = key::client_ip().behind(file.trusted_proxies.iter());
         if let Some(header) = &file.client_ip_header {
@@ -46,7 +53,17 @@ impl Context {
             .transpose()?;
         let (clock, listeners) = (in_code.clock.clone(), in_code.listeners.clone());
         let shares = file.rate_limit.iter().any(|rule| rule.shared.is_some());
-        Ok(Self { client, source: file.source.clone(), clock, listeners, store, shares, proxies })
+        let callers = CallerFiles::read(file, old.map(|old| &old.callers), watched)?;
+        Ok(Self {
+            client,
+            callers,
+            source: file.source.clone(),
+            clock,
+            listeners,
+            store,
+            shares,
+            proxies,
+        })
     }
 
     /// Connects to Redis if a rule needs it, so that an idle instance is counted too.
@@ -55,8 +72,10 @@ impl Context {
     }
 
     /// Whether a table would give the same layer in both.
-    pub(super) fn is_like(&self, other: &Self, shared: bool) -> bool {
-        self.proxies == other.proxies && (!shared || self.store == other.store)
+    pub(super) fn is_like(&self, other: &Self, table: &impl Table) -> bool {
+        self.proxies == other.proxies
+            && (!table.is_shared() || self.store == other.store)
+            && table.callers(self).map(Arc::as_ptr) == table.callers(other).map(Arc::as_ptr)
     }
 }
 

@@ -10,6 +10,9 @@ use tower_weir_core::key::{self, AllowList, Key};
 use super::Site;
 
 const MAX_PARTS: usize = 16;
+/// It leaves the value out, as that may be an API key under the wrong rule.
+const ONLY_ADDRESSES: &str =
+    "the rule has no key but the client's address, so list addresses or networks";
 
 /// Hashes as a `str` does, and seldom allocates.
 struct Text(SmallVec<[u8; 64]>);
@@ -58,21 +61,13 @@ impl<T: RuleTable> Site<'_, T> {
         if texts.is_empty() {
             return Ok(by_address);
         }
-        let by_value = self.listable_part(key)?.one_of(texts);
+        let by_value = self.listable_key(key)?.one_of(texts);
         Ok(if networks.is_empty() { by_value } else { by_value.or(by_address) })
     }
 
-    /// The part of `key` whose values a list can name: its first choice. A later choice gains
-    /// nothing from a list, or with `jwt:sub | header:x-user` anyone could claim to be listed.
-    pub(super) fn listable_part(&self, key: &[KeyChoice]) -> Result<Key, String> {
-        let first = match key {
-            [] => None,
-            [choice] => choice.0.first().filter(|part| **part != KeyPart::ClientIp),
-            _ => return Err("values can be listed only for a key of one part".into()),
-        };
-        // The value stays out of the message, as it may be an API key under the wrong rule.
-        let problem = "the rule has no key but the client's address, so list addresses or networks";
-        first.map(|part| self.part(part)).transpose()?.flatten().ok_or_else(|| problem.into())
+    /// The key whose values a list names.
+    pub(super) fn listable_key(&self, key: &[KeyChoice]) -> Result<Key, String> {
+        self.part(listable_part(key)?)?.ok_or_else(|| ONLY_ADDRESSES.into())
     }
 
     fn part(&self, part: &KeyPart) -> Result<Option<Key>, String> {
@@ -97,10 +92,22 @@ impl<T: RuleTable> Site<'_, T> {
     }
 }
 
+/// The part of `key` whose values a list can name: its first choice. A later choice gains nothing
+/// from a list, or with `jwt:sub | header:x-user` anyone could claim to be listed.
+pub(crate) fn listable_part(key: &[KeyChoice]) -> Result<&KeyPart, String> {
+    let first = match key {
+        [] => None,
+        [choice] => choice.0.first(),
+        _ => return Err("values can be listed only for a key of one part".into()),
+    };
+    let is_text = |part: &&KeyPart| !matches!(part, KeyPart::ClientIp | KeyPart::None);
+    first.filter(is_text).ok_or_else(|| ONLY_ADDRESSES.into())
+}
+
 /// Whether a listed value stands for clients' addresses, so that sending it as text gains nothing.
 ///
 /// A single address is text only under a key that never is one, such as `host`.
-pub(super) fn is_network(value: &str, key: &[KeyChoice]) -> bool {
+pub(crate) fn is_network(value: &str, key: &[KeyChoice]) -> bool {
     let mut parts = key.iter().flat_map(|choice| &choice.0);
     let is_text_only = parts.clone().any(|part| *part != KeyPart::None)
         && parts.all(|part| *part != KeyPart::ClientIp);

@@ -7,15 +7,15 @@ use tower_weir_core::BuildError;
 use tower_weir_rate::{Limit, Limits};
 
 /// What a table takes from the one that it is in, unless it gives its own.
-#[derive(Clone, Copy)]
-pub(super) struct Inherited {
-    pub(super) algorithm: Option<Algorithm>,
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Inherited {
+    pub(crate) algorithm: Option<Algorithm>,
     /// Only months inherit it.
-    pub(super) utc_offset: Option<UtcOffset>,
+    pub(crate) utc_offset: Option<UtcOffset>,
 }
 
 impl Inherited {
-    pub(super) fn overridden_by(self, table: &LimitTable) -> Self {
+    pub(crate) fn overridden_by(self, table: &LimitTable) -> Self {
         Self {
             algorithm: table.algorithm.or(self.algorithm),
             utc_offset: table.utc_offset.or(self.utc_offset),
@@ -23,7 +23,7 @@ impl Inherited {
     }
 }
 
-pub(super) fn limits(table: &LimitTable, outer: Inherited) -> Result<Vec<Limit>, BuildError> {
+pub(crate) fn limits(table: &LimitTable, outer: Inherited) -> Result<Vec<Limit>, BuildError> {
     let fail = |key, problem: &str| Err(BuildError::new(key, problem));
     if table.rate.len() > 1 && table.burst.is_some() {
         return fail(

@@ -5,9 +5,9 @@ mod settings;
 
 mod breaker;
 mod context;
-mod keys;
+pub(crate) mod keys;
 mod layers;
-mod limits;
+pub(crate) mod limits;
 mod names;
 mod rate;
 #[cfg_attr(not(feature = "redis"), path = "no_redis.rs")]
@@ -15,6 +15,7 @@ mod redis;
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tower_weir_config::{
@@ -25,6 +26,7 @@ use tower_weir_monitor::{Webhook, WebhookFormat};
 
 pub(crate) use self::context::Context;
 use self::context::Site;
+use crate::callers::Callers;
 use crate::rule::{AnyRule, RuleKind, dispatch};
 use crate::version::Version;
 
@@ -50,6 +52,11 @@ trait Table: RuleTable + Clone + Send + Sync + 'static {
     /// Whether the layer depends on `[redis]`.
     fn is_shared(&self) -> bool {
         false
+    }
+
+    /// The `callers` file that the layer reads.
+    fn callers<'a>(&self, _context: &'a Context) -> Option<&'a Arc<Callers>> {
+        None
     }
 }
 
@@ -124,8 +131,7 @@ fn build_kind<T: Table>(
     let earlier: HashMap<_, _> = earlier.map(|rule| (rule.0.name(), rule)).collect();
     for (table, name) in tables.iter().zip(names) {
         let earlier = earlier.get(&*name).copied();
-        let same_context =
-            old.context.as_ref().is_some_and(|old| context.is_like(old, table.is_shared()));
+        let same_context = old.context.as_ref().is_some_and(|old| context.is_like(old, &**table));
         let mut start = None;
         let handle = match earlier {
             Some((handle, old_table)) if same_context && *old_table == **table => handle.clone(),

@@ -16,7 +16,8 @@ use tower_weir_rate::{
 
 use super::limits::{Inherited, limits};
 use super::redis::Store;
-use super::{Readied, Site, Table};
+use super::{Context, Readied, Site, Table};
+use crate::callers::{CallerLookup, Callers};
 
 const MAX_PLANS: usize = 100;
 
@@ -60,6 +61,10 @@ impl Table for RateRule {
     fn is_shared(&self) -> bool {
         self.shared.is_some()
     }
+
+    fn callers<'a>(&self, context: &'a Context) -> Option<&'a Arc<Callers>> {
+        context.callers.get(&context.source.resolve(self.callers.as_ref()?), self)
+    }
 }
 
 /// Whom a plan is for.
@@ -96,7 +101,7 @@ impl Site<'_, RateRule> {
     fn check_costs(&self, limits: &Limits) -> Result<(), PolicyError> {
         let most = Meter::new(limits.clone(), 0, 0).capacity();
         let cost = self.table.cost.iter().map(Cost::units).max().unwrap_or(0);
-        if cost > most && most > 0 && self.table.plan.is_empty() {
+        if cost > most && most > 0 && self.table.plan.is_empty() && self.table.callers.is_none() {
             let problem = format!("a cost of {cost} never fits: the limit admits {most} at once");
             return Err(self.error("cost", problem));
         }
@@ -119,33 +124,48 @@ impl Site<'_, RateRule> {
     }
 
     fn with_plans(&self, mut builder: RateLimitBuilder) -> Result<RateLimitBuilder, PolicyError> {
-        let mut audiences: Vec<Audience> = Vec::new();
-        for plan in &self.table.plan {
+        let mut audiences = Vec::new();
+        for (at, plan) in self.table.plan.iter().enumerate() {
             let source = &self.context.source;
-            if audiences.len() == MAX_PLANS {
+            if at == MAX_PLANS {
                 return Err(source.error(plan, format!("a rule has at most {MAX_PLANS} plans")));
             }
-            if audiences.iter().any(|earlier| *earlier.plan == plan.name) {
+            if self.table.plan[..at].iter().any(|earlier| earlier.name == plan.name) {
                 return Err(source.error_in(
                     plan,
                     "name",
                     format!("two plans are named {:?}", plan.name),
                 ));
             }
-            audiences.push(self.audience(plan)?);
+            audiences.extend(self.audience(plan)?);
             builder = builder.plan(&plan.name, self.limits(plan, &plan.limit(), &plan.also)?);
         }
-        let choose = (!audiences.is_empty()).then_some(move |request: &request::Parts| {
+        let callers = self.caller_lookup()?;
+        let own_limits =
+            callers.clone().map(|it| move |request: &request::Parts| it.limits(request));
+        let choose = (!self.table.plan.is_empty()).then_some(move |request: &request::Parts| {
             let fits = |audience: &&Audience| {
                 audience.lists.iter().all(|list| list.contains(request))
                     && audience.headers.as_ref().is_none_or(|headers| headers.surely(request))
             };
-            audiences.iter().find(fits).map(|audience| audience.plan.clone())
+            let listed = callers.as_ref().and_then(|callers| callers.plan(request));
+            listed.or_else(|| audiences.iter().find(fits).map(|audience| audience.plan.clone()))
         });
-        Ok(given!(builder, choose_plan: choose))
+        Ok(given!(builder, choose_plan: choose, limit_from: own_limits))
     }
 
-    fn audience(&self, plan: &Located<PlanTable>) -> Result<Audience, PolicyError> {
+    fn caller_lookup(&self) -> Result<Option<CallerLookup>, PolicyError> {
+        let Some(callers) = self.table.callers(self.context).cloned() else { return Ok(None) };
+        if self.key("key", &self.table.key)?.is_none() {
+            return Err(self.error("callers", "it lists values of `key`, so the rule needs one"));
+        }
+        // Without such a key, a file that lists anything but addresses has been refused.
+        let key = self.listable_key(&self.table.key).ok();
+        Ok(Some(CallerLookup { callers, key, client: self.context.client.clone() }))
+    }
+
+    /// `None` for a plan that only the `callers` file gives out.
+    fn audience(&self, plan: &Located<PlanTable>) -> Result<Option<Audience>, PolicyError> {
         let source = &self.context.source;
         let by_key = plan.keys.as_ref().map(|keys| self.listed(&self.table.key, keys));
         let by_key =
@@ -154,12 +174,12 @@ impl Site<'_, RateRule> {
             plan.client_ip.as_ref().map(|list| self.context.client.clone().within(list.iter()));
         let lists: Vec<_> = by_key.into_iter().chain(by_address).collect();
         let headers = (!plan.headers.is_empty()).then(|| Matcher::from_iter([plan.matching()]));
-        if lists.is_empty() && headers.is_none() {
-            return Err(
-                source.error(plan, "say whom the plan is for: `keys`, `client_ip` or `headers`")
-            );
+        if !lists.is_empty() || headers.is_some() {
+            return Ok(Some(Audience { plan: plan.name.as_str().into(), lists, headers }));
         }
-        Ok(Audience { plan: plan.name.as_str().into(), lists, headers })
+        let cause =
+            "say whom the plan is for: `keys`, `client_ip`, `headers`, or the rule's `callers`";
+        self.table.callers.as_ref().map(|_| None).ok_or_else(|| source.error(plan, cause))
     }
 }
 
