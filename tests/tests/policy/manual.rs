@@ -1,9 +1,10 @@
-//! Every `toml` block of the manual is a sound policy.
+//! Every `toml` block of the manual is a sound policy, or a file that one of them names.
 
 use std::fs;
 use std::path::Path;
 
 use tower_weir::PolicyLayer;
+use tower_weir::policy::PolicyFile;
 
 /// Each block's place and text, except for pieces of `Cargo.toml`.
 pub(crate) fn policies() -> Vec<(String, String)> {
@@ -48,10 +49,20 @@ fn with_environment(block: &str) -> String {
 
 #[test]
 fn every_policy_in_the_manual_is_sound() {
-    let policies = policies();
+    let folder = tempfile::tempdir().unwrap();
+    let mut policies = policies();
+    // A block that starts with `# NAME.toml` is a file for the others to read.
+    policies.retain(|(_, text)| {
+        let name = text.lines().next().and_then(|line| line.strip_prefix("# "));
+        let name = name.filter(|name| name.ends_with(".toml") && !name.contains([' ', '/']));
+        let other_file = name.filter(|name| *name != "weir.toml");
+        other_file.inspect(|name| fs::write(folder.path().join(name), text).unwrap()).is_none()
+    });
     assert!(policies.len() >= 5);
     let mistakes = policies.iter().filter_map(|(place, text)| {
-        let error = text.parse().and_then(|file| PolicyLayer::check(&file)).err()?;
+        let path = folder.path().join("weir.toml");
+        fs::write(&path, text).unwrap();
+        let error = PolicyFile::read(path).and_then(|file| PolicyLayer::check(&file)).err()?;
         Some(format!("{place}: {error}\n"))
     });
     assert_eq!(mistakes.collect::<String>(), "");
