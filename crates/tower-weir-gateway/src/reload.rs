@@ -52,7 +52,10 @@ impl Reloader {
             let named = tls_files(&file);
             files.retain(|watched| watched == path || named.iter().any(|named| named == watched));
             named.iter().for_each(|named| files.add(named));
-            self.apply(&file)
+            // The policy follows its other files by itself, but only once it has loaded.
+            let watch_the_rest =
+                |_: &_| file.referenced_files().iter().for_each(|it| files.add(it));
+            self.apply(&file).inspect_err(watch_the_rest)
         });
         self.policy.report_reload(result.as_ref().err());
     }
