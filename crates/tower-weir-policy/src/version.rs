@@ -7,6 +7,7 @@ use tower_weir_monitor::Webhook;
 
 use crate::PolicyBuilder;
 use crate::exempt::Exempt;
+use crate::rule::{AnyRule, dispatch};
 use crate::rule_set::RuleSet;
 use crate::tables::{self, BuiltRule, Context};
 
@@ -49,7 +50,9 @@ impl Version {
     /// Does what must follow the swap, such as waking waiters under a raised limit. It may call
     /// listeners. Each part is done once, however often this is called.
     pub(crate) fn activate(&self) {
-        self.from_file.iter().for_each(BuiltRule::activate);
+        for built in &self.from_file {
+            dispatch!(AnyRule, &built.rule, |handle| handle.activate());
+        }
         if let Some(context) = &self.context {
             context.activate();
         }

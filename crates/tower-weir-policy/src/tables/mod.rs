@@ -17,7 +17,6 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tower_weir_config::{
     AlertFormat, KeyChoice, Located, Match, PolicyError, PolicyFile, RuleTable,
 };
@@ -27,7 +26,7 @@ use tower_weir_monitor::{Webhook, WebhookFormat};
 pub(crate) use self::context::Context;
 use self::context::Site;
 use crate::callers::Callers;
-use crate::rule::{AnyRule, RuleKind, dispatch};
+use crate::rule::{AnyRule, RuleKind};
 use crate::version::Version;
 
 const MAX_RULES: usize = 10_000;
@@ -45,9 +44,6 @@ trait Table: RuleTable + Clone + Send + Sync + 'static {
 
     /// The table's `key`, if its kind has one.
     fn key(&self) -> &[KeyChoice];
-
-    /// Applies the keys that are no setting of the builder's.
-    fn start(&self, _earlier: Option<&Self>, _handle: &Handle<Self::Guard>) {}
 
     /// Whether the layer depends on `[redis]`.
     fn is_shared(&self) -> bool {
@@ -67,17 +63,6 @@ pub(crate) struct BuiltRule {
     pub(crate) rule: AnyRule,
     pub(crate) matching: Match,
     table: Box<dyn Any + Send + Sync>,
-    start: Mutex<Option<Box<dyn FnOnce() + Send>>>,
-}
-
-impl BuiltRule {
-    pub(crate) fn activate(&self) {
-        dispatch!(AnyRule, &self.rule, |handle| handle.activate());
-        let start = self.start.lock().take();
-        if let Some(start) = start {
-            start();
-        }
-    }
 }
 
 /// Builds every rule of the file. One whose table has not changed since `old` is kept as it is.
@@ -132,25 +117,17 @@ fn build_kind<T: Table>(
     for (table, name) in tables.iter().zip(names) {
         let earlier = earlier.get(&*name).copied();
         let same_context = old.context.as_ref().is_some_and(|old| context.is_like(old, &**table));
-        let mut start = None;
         let handle = match earlier {
             Some((handle, old_table)) if same_context && *old_table == **table => handle.clone(),
             _ => {
                 let old = earlier.map(|(handle, _)| handle.clone().into());
-                let handle = T::builder(&Site { table, name, context }, old.as_ref())?;
-                let (new, old, started) =
-                    (T::clone(table), earlier.map(|it| it.1.clone()), handle.clone());
-                start =
-                    Some(Box::new(move || new.start(old.as_ref(), &started))
-                        as Box<dyn FnOnce() + Send>);
-                handle
+                T::builder(&Site { table, name, context }, old.as_ref())?
             }
         };
         rules.push(BuiltRule {
             rule: T::Guard::rule(handle),
             matching: table.common().matching,
             table: Box::new(T::clone(table)),
-            start: Mutex::new(start),
         });
     }
     Ok(())
