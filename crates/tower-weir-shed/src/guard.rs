@@ -19,6 +19,7 @@ use crate::measure::Ending;
 #[derive(Debug)]
 pub struct LoadShedGuard {
     pub(crate) gate: Arc<Gate<Governor>>,
+    pub(crate) bounds: Bounds,
     pub(crate) tenant: Option<Key>,
     pub(crate) reporter: Arc<Reporter>,
 }
@@ -57,6 +58,10 @@ impl LoadShedGuard {
 
 impl Guard for LoadShedGuard {
     type Permit = LoadShedPermit;
+
+    fn activate(&self) {
+        self.change_bounds(|old| *old = self.bounds).expect("the builder checked them");
+    }
 
     #[inline]
     fn admit(

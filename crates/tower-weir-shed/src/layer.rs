@@ -116,15 +116,20 @@ impl LoadShedBuilder {
 
     /// The layer, or an error that names the bad setting.
     pub fn build(self) -> Result<LoadShedLayer, BuildError> {
+        self.prepare().inspect(|layer| layer.0.activate())
+    }
+
+    /// As `build`, but the layer being replaced is not affected until this one is activated.
+    #[doc(hidden)]
+    pub fn prepare(self) -> Result<LoadShedLayer, BuildError> {
         let Self { bounds, tenant, replaces, settings } = self;
         bounds.check()?;
         Caller::check_tenant(tenant.as_ref())?;
-        let handle = settings.build(tower_weir_core::LayerKind::LoadShed, |reporter| {
+        let handle = settings.prepare(tower_weir_core::LayerKind::LoadShed, |reporter| {
             let new_gate = || Gate::new(Governor::new(bounds, reporter), reporter);
             let gate = replaces.map_or_else(new_gate, |old| old.gate.clone());
-            Ok(LoadShedGuard { gate, tenant, reporter: reporter.clone() })
+            Ok(LoadShedGuard { gate, bounds, tenant, reporter: reporter.clone() })
         })?;
-        handle.change_bounds(|old| *old = bounds)?;
         Ok(LoadShedLayer(handle))
     }
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tempfile::TempDir;
-use tower_weir::{Clock, EventKind, PolicyError, PolicyLayer};
+use tower_weir::policy::PolicyError;
+use tower_weir::{Clock, EventKind, PolicyLayer};
 use tower_weir_tests::until;
 
 use crate::support::{App, table};
