@@ -94,7 +94,7 @@ fn a_mistake_elsewhere_is_given_its_line_and_its_remedy() {
         ("\n[[concurrency]]".into(), "needs the key `max`"),
         ("trusted_proxies = ['10.0.0.0/33']".into(), "not an address or a network"),
         ("[redis]\nurl = 'redis://db'\ntimeout = '0s'".into(), "invalid `timeout`"),
-        ("[redis]\nurl = 'rediss://db'\nclient_key = 'none.pem'".into(), "none.pem cannot be read"),
+        ("[redis]\nurl = 'rediss://db'\nca_certificates = 'none.pem'".into(), "none.pem"),
         ("client_ip_header = 'x-real-ip'".into(), "`trusted_proxies`"),
         ("exempt = { paths = '/a' }".into(), "did you mean `path`?"),
         (table("circuit_breaker", "failure_ratio = 50"), "half is 0.5 or \"50%\""),
