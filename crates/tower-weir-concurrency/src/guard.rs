@@ -1,5 +1,6 @@
 //! The decision on each request.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +14,12 @@ use tower_weir_core::{Admission, Gauges, Guard, Priority, Reason, Refusal, Repor
 use crate::keyed::Semaphores;
 use crate::limits::Limits;
 use crate::semaphore::{Acquire, Semaphore, Slot, uncounted_slots};
+#[cfg(feature = "shared")]
+use crate::shared::SharedSlots;
 use crate::{Caller, ConcurrencyPermit};
 
 /// Nobody knows when a slot will be free, so a refusal names the least that `Retry-After` can say.
-const RETRY_AFTER: Duration = Duration::from_secs(1);
+pub(crate) const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// What decides the requests of a [`ConcurrencyLayer`](crate::ConcurrencyLayer).
 #[derive(Debug)]
@@ -29,16 +32,23 @@ pub struct ConcurrencyGuard {
     /// Held while the two copies are changed.
     pub(crate) updating: Mutex<()>,
     pub(crate) semaphores: Arc<Semaphores>,
+    #[cfg(feature = "shared")]
+    pub(crate) shared: Option<Arc<SharedSlots>>,
 }
-
-/// A wait for a permit.
-pub(crate) type PermitFuture =
-    std::pin::Pin<Box<dyn Future<Output = Result<ConcurrencyPermit, Refusal>> + Send>>;
 
 /// The guard's answer, for the layer and the limiter alike.
 pub(crate) enum Decision {
     Now(Result<ConcurrencyPermit, Refusal>),
-    Later(PermitFuture),
+    Later(Pin<Box<dyn Future<Output = Result<ConcurrencyPermit, Refusal>> + Send>>),
+}
+
+impl Decision {
+    pub(crate) async fn finish(self) -> Result<ConcurrencyPermit, Refusal> {
+        match self {
+            Self::Now(answer) => answer,
+            Self::Later(wait) => wait.await,
+        }
+    }
 }
 
 impl ConcurrencyGuard {
@@ -75,6 +85,21 @@ impl ConcurrencyGuard {
             Err(Some(semaphore)) => self.acquire_slowly(&semaphore, limits, caller),
             Err(None) => Decision::Now(Err(self.table_is_full())),
         }
+    }
+
+    #[inline]
+    fn decide(&self, key: KeyId, request: &RequestHead<'_>, priority: Priority) -> Decision {
+        let caller = || Caller::of(request, priority, self.tenant.as_ref());
+        #[cfg(feature = "shared")]
+        if let Some(shared) = &self.shared {
+            return shared.acquire(
+                self,
+                key,
+                shared.digest_of_request(self.key.as_ref(), request),
+                caller(),
+            );
+        }
+        self.acquire(key, caller)
     }
 
     #[inline(never)]
@@ -176,7 +201,7 @@ impl Guard for ConcurrencyGuard {
         // Over HTTP/2, a WebSocket begins with CONNECT (RFC 8441).
         let is_upgrade = request.headers.contains_key(UPGRADE) || request.method == Method::CONNECT;
         let finish = move |permit: ConcurrencyPermit| permit.upgradable_if(is_upgrade);
-        match self.acquire(key, || Caller::of(request, priority, self.tenant.as_ref())) {
+        match self.decide(key, request, priority) {
             Decision::Now(answer) => answer.map(finish).into(),
             Decision::Later(wait) => {
                 Admission::Wait(Box::pin(async move { wait.await.map(finish) }))
@@ -187,6 +212,10 @@ impl Guard for ConcurrencyGuard {
     fn activate(&self) {
         self.semaphores.set_max_keys(self.max_keys);
         self.update_limits(|_| {});
+        #[cfg(feature = "shared")]
+        if let Some(shared) = &self.shared {
+            shared.registration.activate();
+        }
     }
 
     fn gauges(&self) -> Gauges {
@@ -196,6 +225,8 @@ impl Guard for ConcurrencyGuard {
             queued: Some(semaphores.iter().map(|each| each.queued() as u64).sum()),
             limit: Some(self.limits.load().max as f64),
             keys: self.semaphores.keys().map(|keys| keys as u64),
+            #[cfg(feature = "shared")]
+            store_up: self.shared.as_ref().map(|shared| shared.registration.is_store_up()),
             ..Gauges::default()
         }
     }

@@ -7,10 +7,14 @@ use parking_lot::Mutex;
 use tower_weir_core::key::{self, Key};
 use tower_weir_core::table::{DEFAULT_MAX_KEYS, check_max_keys};
 use tower_weir_core::{BuildError, CommonSettings, LayerKind, common_settings, guard_layer};
+#[cfg(feature = "shared")]
+use tower_weir_rate::shared::Sharing;
 
 use crate::keyed::Semaphores;
 use crate::limits::Limits;
 use crate::semaphore::Shared;
+#[cfg(feature = "shared")]
+use crate::shared::SharedSlots;
 use crate::{Caller, ConcurrencyGuard, ConcurrencyLimiter};
 
 guard_layer! {
@@ -58,6 +62,8 @@ impl ConcurrencyLayer {
             max_keys: DEFAULT_MAX_KEYS,
             tenants: Tenants::Default,
             replaces: None,
+            #[cfg(feature = "shared")]
+            shared: None,
             settings: CommonSettings::default(),
         }
     }
@@ -92,6 +98,8 @@ pub struct ConcurrencyBuilder {
     max_keys: usize,
     tenants: Tenants,
     replaces: Option<ConcurrencyHandle>,
+    #[cfg(feature = "shared")]
+    shared: Option<(Sharing, String)>,
     settings: CommonSettings,
 }
 
@@ -138,6 +146,25 @@ impl ConcurrencyBuilder {
         self
     }
 
+    /// Counts the slots in `store`, together with every instance that shares a concurrency limit of
+    /// this `name` there. The layer takes the name too, unless it has one.
+    ///
+    /// ```
+    /// # use tower_weir_concurrency::ConcurrencyLayer;
+    /// # use tower_weir_core::key;
+    /// # let redis = tower_weir_rate::shared::MemoryStore::new();
+    /// let customer = key::header("x-customer");
+    /// let exports = ConcurrencyLayer::builder(3).key(customer).shared(&redis, "exports").build()?;
+    /// # Ok::<(), tower_weir_core::BuildError>(())
+    /// ```
+    #[cfg(feature = "shared")]
+    pub fn shared(mut self, store: impl Into<Sharing>, name: impl Into<String>) -> Self {
+        let name = name.into();
+        self.settings.name.get_or_insert_with(|| name.clone());
+        self.shared = Some((store.into(), name));
+        self
+    }
+
     /// Takes over the slots, waiters, name, clock and counts of a running layer, under these
     /// settings. Slots start afresh if only one of the two layers has a key.
     pub fn replacing(mut self, old: &ConcurrencyHandle) -> Self {
@@ -154,7 +181,16 @@ impl ConcurrencyBuilder {
     /// The layer, which leaves the one that it replaces alone until it is activated.
     #[doc(hidden)]
     pub fn prepare(self) -> Result<ConcurrencyLayer, BuildError> {
-        let Self { limits, key, max_keys, tenants, replaces, settings } = self;
+        let Self {
+            limits,
+            key,
+            max_keys,
+            tenants,
+            replaces,
+            #[cfg(feature = "shared")]
+            shared,
+            settings,
+        } = self;
         check_max_keys(max_keys)?;
         key.as_ref().map_or(Ok(()), Key::check)?;
         let tenant = match tenants {
@@ -164,6 +200,14 @@ impl ConcurrencyBuilder {
         };
         Caller::check_tenant(tenant.as_ref())?;
         let handle = settings.prepare(LayerKind::Concurrency, |reporter| {
+            #[cfg(feature = "shared")]
+            let shared = match shared {
+                Some((sharing, name)) => {
+                    let old = replaces.as_ref().and_then(|old| old.shared.as_deref());
+                    Some(Arc::new(SharedSlots::new(sharing, name, reporter, old)?))
+                }
+                None => None,
+            };
             let semaphores = match replaces {
                 Some(old) if old.key.is_some() == key.is_some() => old.semaphores.clone(),
                 _ => {
@@ -179,6 +223,8 @@ impl ConcurrencyBuilder {
                 limits: limits.into(),
                 updating,
                 semaphores,
+                #[cfg(feature = "shared")]
+                shared,
             })
         });
         handle.map(ConcurrencyLayer)

@@ -13,6 +13,8 @@ mod limits;
 mod permit;
 mod queue;
 mod semaphore;
+#[cfg(feature = "shared")]
+mod shared;
 
 pub use caller::Caller;
 pub use guard::ConcurrencyGuard;

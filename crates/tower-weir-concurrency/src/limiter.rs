@@ -26,6 +26,9 @@ use crate::{Caller, ConcurrencyHandle, ConcurrencyLayer, ConcurrencyPermit};
 pub struct ConcurrencyLimiter {
     handle: ConcurrencyHandle,
     key: KeyId,
+    /// What stands for the key in the store, if the limit is shared and a key has been given.
+    #[cfg(feature = "shared")]
+    digest: Option<u64>,
 }
 
 impl ConcurrencyLimiter {
@@ -35,19 +38,43 @@ impl ConcurrencyLimiter {
     }
 
     pub(crate) fn sharing(handle: ConcurrencyHandle) -> Self {
-        Self { handle, key: KeyId::EVERYONE }
+        Self {
+            handle,
+            key: KeyId::EVERYONE,
+            #[cfg(feature = "shared")]
+            digest: None,
+        }
     }
 
     /// The limiter of one key, if the layer has a key. Otherwise all keys share the one limit.
     #[must_use]
     pub fn for_key(&self, key: &(impl Hash + ?Sized)) -> Self {
-        Self { handle: self.handle(), key: KeyId::of(key) }
+        Self {
+            handle: self.handle(),
+            key: KeyId::of(key),
+            #[cfg(feature = "shared")]
+            digest: self
+                .handle
+                .key
+                .as_ref()
+                .and(self.handle.shared.as_ref())
+                .map(|shared| shared.digest_of(key)),
+        }
     }
 
     /// Takes a slot if one is free now.
+    ///
+    /// A shared limit cannot know that without asking its store, so it always refuses. Use
+    /// [`acquire`](Self::acquire), which waits only for the store unless there is a queue.
     pub fn try_acquire(&self) -> Result<ConcurrencyPermit, Refusal> {
         let guard = &self.handle;
         let permit = guard.reporter().decide(|| {
+#[cfg(feature = "shared")]
+            if guard.shared.is_some() {
+                let layer = guard.name();
+                tracing::error!(target: "tower_weir", layer, "`try_acquire` cannot ask a shared limit's store: use `acquire().await`");
+                return Err(Refusal::without_retry(Reason::StoreUnavailable));
+            }
             match guard.try_acquire(self.key, guard.limits.load().slots()) {
                 Ok(slot) => Ok(ConcurrencyPermit::new(slot)),
                 Err(Some(_)) => Err(guard.refusal()(Reason::AtCapacity)),
@@ -68,11 +95,17 @@ impl ConcurrencyLimiter {
         if !reporter.is_enabled() {
             return Ok(ConcurrencyPermit::default());
         }
-        let answer = match self.handle.acquire(self.key, || caller) {
-            Decision::Now(answer) => answer,
-            Decision::Later(wait) => wait.await,
-        };
+        let answer = self.decide(caller).finish().await;
         reporter.decide(|| answer).map(Option::unwrap_or_default)
+    }
+
+    fn decide(&self, caller: Caller) -> Decision {
+        #[cfg(feature = "shared")]
+        if let Some(shared) = &self.handle.shared {
+            let digest = self.digest.unwrap_or_else(|| shared.digest_of(&()));
+            return shared.acquire(&self.handle, self.key, digest, caller);
+        }
+        self.handle.acquire(self.key, || caller)
     }
 
     /// A handle that reads this limiter's statistics and changes its settings as it runs.

@@ -6,6 +6,8 @@ use http::Extensions;
 use tower_weir_core::Permit;
 
 use crate::semaphore::Slot;
+#[cfg(feature = "shared")]
+use crate::shared::Lease;
 
 /// A held slot. Dropping it frees the slot.
 ///
@@ -28,6 +30,12 @@ enum Held {
     Local {
         _slot: Slot,
     },
+    /// A slot in the store, and the local one. The lease goes first, so that the store hears of its
+    /// release before the next waiter here asks.
+    #[cfg(feature = "shared")]
+    Shared {
+        _held: Box<(Option<Lease>, ConcurrencyPermit)>,
+    },
     /// A slot that the handler may keep after the response.
     Upgradable(Arc<ConcurrencyPermit>),
 }
@@ -36,6 +44,11 @@ impl ConcurrencyPermit {
     #[inline]
     pub(crate) fn new(slot: Slot) -> Self {
         Self(Held::Local { _slot: slot })
+    }
+
+    #[cfg(feature = "shared")]
+    pub(crate) fn with_lease(self, lease: Option<Lease>) -> Self {
+        Self(Held::Shared { _held: Box::new((lease, self)) })
     }
 
     /// Shares the slot with the handler. That allocates, so only upgrade requests do it.

@@ -13,13 +13,15 @@ use parking_lot::Mutex;
 use redis::Value;
 use tokio::runtime::{self, Handle};
 use tower_weir_core::Clock;
-use tower_weir_rate::shared::{Maintenance, Registration, Store, StoreRequest, SubmitError};
+use tower_weir_rate::shared::{
+    Maintenance, Registration, SlotGrant, SlotReport, Store, StoreRequest, SubmitError,
+};
 
 use crate::builder::Config;
 use crate::call::EvalError;
 use crate::layout::hash_tag_of;
 use crate::router::Router;
-use crate::script::Invocation;
+use crate::script::{self, Invocation};
 use crate::tasks::Tasks;
 
 pub(crate) struct Client {
@@ -44,7 +46,6 @@ impl Client {
     ///
     /// It is queued at once, so the future may be dropped if the reply does not matter. It shares
     /// the connection, the timeout and `max_pending` with the rate limits, and never runs twice.
-    #[expect(dead_code, reason = "only rate limits are shared so far")]
     pub(crate) fn eval(
         &self,
         invocation: Invocation,
@@ -114,6 +115,11 @@ impl Store for Client {
             if request.is_awaited() { self.router_to_wait_for().ok() } else { self.router() };
         let router = router.ok_or(SubmitError::Down)?;
         router.with_queue(hash_tag_of(request.key()), |queue| queue.submit(request))
+    }
+
+    fn report_slots(&self, report: SlotReport<'_>) -> SlotGrant {
+        let reply = self.eval(script::slots(&self.config.layout, report));
+        Box::pin(async { redis::from_redis_value(reply.await.ok()?).ok() })
     }
 
     fn is_reachable(&self, key: u64) -> bool {

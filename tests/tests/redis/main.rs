@@ -8,4 +8,5 @@ mod leased;
 mod outage;
 mod proxy;
 mod sentinel;
+mod slots;
 mod support;

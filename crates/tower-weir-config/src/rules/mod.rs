@@ -124,9 +124,15 @@ rule! {
         pub key: OneOrMore<KeyChoice>,
         /// The most keys kept in memory.
         pub max_keys: Option<usize>,
-        /// Within a priority, waiters with different values of this key take turns.
+        /// Who shares the slots and takes turns in the queue: `client-ip` by default, if there is no
+        /// `key`. With `none`, one caller can take every slot.
         #[serde(default)]
         pub tenant: OneOrMore<KeyChoice>,
+        /// Counts the slots in Redis, with every instance that has a shared rule of this name.
+        #[serde(default)]
+        pub shared: bool,
+        /// What this shared limit does while Redis is away, in place of what `[redis]` says.
+        pub on_outage: Option<crate::OnOutage>,
     }
 }
 

@@ -8,6 +8,7 @@ use tower_weir_config::{
 };
 use tower_weir_core::key::{self, ClientIp};
 use tower_weir_core::{BuildError, Clock};
+use tower_weir_rate::shared::Sharing;
 
 use super::Table;
 use super::redis::Store;
@@ -52,7 +53,8 @@ impl Context {
             .map(|table| Store::new(table, &file.source, old_store))
             .transpose()?;
         let (clock, listeners) = (in_code.clock.clone(), in_code.listeners.clone());
-        let shares = file.rate_limit.iter().any(|rule| rule.shared.is_some());
+        let shares = file.rate_limit.iter().any(|rule| rule.shared.is_some())
+            || file.concurrency.iter().any(|rule| rule.shared);
         let callers = CallerFiles::read(file, old.map(|old| &old.callers), watched)?;
         Ok(Self {
             client,
@@ -89,6 +91,22 @@ pub(super) struct Site<'a, T> {
 impl<T> Site<'_, T> {
     pub(super) fn error(&self, key: &str, problem: impl Display) -> PolicyError {
         self.context.source.error_in(self.table, key, problem)
+    }
+
+    /// The store of a rule that is `shared`.
+    pub(super) fn sharing(
+        &self,
+        is_shared: bool,
+        on_outage: Option<tower_weir_config::OnOutage>,
+    ) -> Result<Option<Sharing>, PolicyError> {
+        if !is_shared {
+            let problem = || self.error("on_outage", "only a `shared` limit has outages");
+            return on_outage.map_or(Ok(None), |_| Err(problem()));
+        }
+        let store = self.context.store.as_ref().ok_or("it needs a `[redis]` table with a `url`");
+        let exact =
+            store.and_then(Store::sharing).map_err(|problem| self.error("shared", problem))?;
+        Ok(Some(given!(exact, on_outage: on_outage.map(super::settings::on_outage))))
     }
 
     /// A builder's methods are the table's keys, so its error finds the line.

@@ -57,7 +57,15 @@ impl Table for ConcurrencyRule {
             }
             None => builder.one_tenant(),
         };
+        let builder = match site.sharing(table.shared, table.on_outage)? {
+            Some(sharing) => builder.shared(sharing, &site.name),
+            None => builder,
+        };
         finish!(builder, site, &table.key, old)
+    }
+
+    fn is_shared(&self) -> bool {
+        self.shared
     }
 }
 

@@ -15,7 +15,6 @@ use tower_weir_rate::{
 };
 
 use super::limits::{Inherited, limits};
-use super::redis::Store;
 use super::{Context, Readied, Site, Table};
 use crate::callers::{CallerLookup, Callers};
 
@@ -109,18 +108,11 @@ impl Site<'_, RateRule> {
     }
 
     fn with_sharing(&self, builder: RateLimitBuilder) -> Result<RateLimitBuilder, PolicyError> {
-        let (mode, on_outage) = match (self.table.shared, self.table.on_outage) {
-            (None, None) => return Ok(builder),
-            (None, Some(_)) => {
-                return Err(self.error("on_outage", "only a `shared` limit has outages"));
-            }
-            (Some(mode), on_outage) => (mode, on_outage.map(super::settings::on_outage)),
+        let Some(exact) = self.sharing(self.table.shared.is_some(), self.table.on_outage)? else {
+            return Ok(builder);
         };
-        let store = self.context.store.as_ref().ok_or("it needs a `[redis]` table with a `url`");
-        let exact =
-            store.and_then(Store::sharing).map_err(|problem| self.error("shared", problem))?;
-        let sharing = if mode == Sharing::Leased { exact.leased() } else { exact };
-        Ok(builder.shared(given!(sharing, on_outage: on_outage), &self.name))
+        let is_leased = self.table.shared == Some(Sharing::Leased);
+        Ok(builder.shared(if is_leased { exact.leased() } else { exact }, &self.name))
     }
 
     fn with_plans(&self, mut builder: RateLimitBuilder) -> Result<RateLimitBuilder, PolicyError> {

@@ -10,9 +10,10 @@ use tower_weir_core::{Clock, Nanos};
 
 use super::counts::Counts;
 use super::limit_set::LimitSet;
+use super::slots::SlotLeases;
 use super::{
-    Batch, BatchReply, Batcher, Maintenance, Op, Registration, Sharing, Store, StoreRequest,
-    SubmitError, TakeResult,
+    Batch, BatchReply, Batcher, Maintenance, Op, Registration, Sharing, SlotGrant, SlotReport,
+    Store, StoreRequest, SubmitError, TakeResult,
 };
 
 /// Stands in for Redis in tests. Each layer that shares a name in it is one instance.
@@ -43,6 +44,7 @@ struct Memory {
     is_reachable: AtomicBool,
     /// Each key's counts, and the limits that they were last changed under.
     keys: Mutex<HashMap<u64, (Arc<LimitSet>, Counts)>>,
+    slots: Mutex<SlotLeases>,
     registrations: Mutex<Vec<Weak<Registration>>>,
     maintenance: Mutex<Vec<Maintenance>>,
 }
@@ -59,6 +61,7 @@ impl MemoryStore {
             clock,
             is_reachable: true.into(),
             keys: Mutex::default(),
+            slots: Mutex::default(),
             registrations: Mutex::default(),
             maintenance: Mutex::default(),
         }))
@@ -167,6 +170,11 @@ impl Store for Memory {
         batcher.push(request);
         batcher.take().into_iter().for_each(|batch| self.run(batch));
         Ok(())
+    }
+
+    fn report_slots(&self, report: SlotReport<'_>) -> SlotGrant {
+        let grant = || self.slots.lock().report(report, self.clock.now());
+        Box::pin(std::future::ready(self.is_reachable.load(Relaxed).then(grant)))
     }
 
     fn is_reachable(&self, _: u64) -> bool {

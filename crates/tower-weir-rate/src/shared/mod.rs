@@ -21,6 +21,7 @@ mod protocol;
 mod query;
 mod registration;
 mod reply;
+mod slots;
 
 use std::fmt::Debug;
 use std::sync::{Arc, Weak};
@@ -37,12 +38,16 @@ pub use self::outage::OnOutage;
 pub use self::params::{LimitParams, LimitState};
 pub use self::protocol::{BatchReply, Op, TakeResult};
 pub use self::registration::Registration;
+pub use self::slots::{SLOT_LEASE, SlotGrant, SlotReport};
 use crate::Limits;
 
 /// Where instances keep their counts. No method may block.
 pub trait Store: Debug + Send + Sync + 'static {
     /// Takes a request, whose batch it must complete or fail within its timeout.
     fn submit(&self, request: StoreRequest<'_>) -> Result<(), SubmitError>;
+
+    /// Takes a concurrency limit's report, and answers it within the timeout.
+    fn report_slots(&self, report: SlotReport<'_>) -> SlotGrant;
 
     /// Whether the server that holds `key` is not known to be down.
     fn is_reachable(&self, key: u64) -> bool;
@@ -101,6 +106,26 @@ impl Sharing {
     /// What this limit does while the store cannot be reached.
     pub fn on_outage(self, on_outage: OnOutage) -> Self {
         Self { on_outage, ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn store(&self) -> &Arc<dyn Store> {
+        &self.store
+    }
+
+    #[doc(hidden)]
+    pub fn is_leased(&self) -> bool {
+        self.is_leased
+    }
+
+    #[doc(hidden)]
+    pub fn outage_mode(&self) -> OnOutage {
+        self.on_outage
+    }
+
+    #[doc(hidden)]
+    pub fn assumed_instances(&self) -> u64 {
+        self.assumed_instances
     }
 
     /// The registration of a layer that replaces the one whose default plan is `old`.

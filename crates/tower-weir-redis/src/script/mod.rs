@@ -9,10 +9,10 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use redis::{Cmd, ToRedisArgs};
-use tower_weir_rate::shared::{Batch, Digest};
+use tower_weir_rate::shared::{Batch, Digest, SLOT_LEASE, SlotReport};
 
 pub(crate) use self::decode::{decode, instances_by_rule};
-use crate::layout::{HashTag, Layout};
+use crate::layout::{HashTag, Layout, hash_tag_of};
 
 static LIMITS: Script = Script::new(concat!(
     "local function load_algorithms(...)\n",
@@ -21,6 +21,7 @@ static LIMITS: Script = Script::new(concat!(
     include_str!("limits.lua")
 ));
 static HEARTBEAT: Script = Script::new(include_str!("heartbeat.lua"));
+static SLOTS: Script = Script::new(include_str!("slots.lua"));
 const PROBE: &str = include_str!("probe.lua");
 
 /// The hash tag of the keys that count the instances.
@@ -85,6 +86,14 @@ pub(crate) fn limits(layout: &Layout, batches: &[Batch], with_source: bool) -> C
     LIMITS.start(&mut command, with_source);
     encode::keys_and_args(&mut command, layout, batches);
     command
+}
+
+/// Reports the slots that an instance holds for one key, and asks for more.
+pub(crate) fn slots(layout: &Layout, report: SlotReport<'_>) -> Invocation {
+    let SlotReport { rule, key, holder, held, wanted, max } = report;
+    let hash_tag = hash_tag_of(key);
+    let name = layout.key(hash_tag, format_args!("{rule}:{key:016x}:slots"));
+    SLOTS.on(hash_tag, name).arg(holder).arg(held).arg(wanted).arg(max).arg(SLOT_LEASE.as_secs())
 }
 
 /// A call that works only where the other scripts would, and otherwise says why.

@@ -10,8 +10,8 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use tower_weir_core::{Admission, Clock, Guard, Nanos, Priority};
 use tower_weir_rate::shared::{
-    BatchReply, Batcher, Maintenance, Op, Registration, Sharing, Store, StoreRequest, SubmitError,
-    TakeResult,
+    BatchReply, Batcher, Maintenance, Op, Registration, Sharing, SlotGrant, SlotReport, Store,
+    StoreRequest, SubmitError, TakeResult,
 };
 use tower_weir_rate::{Limit, Limits, Rate, RateLimitHandle, RateLimitLayer, RateLimitPermit};
 use tower_weir_testkit::redis_server::RedisServer;
@@ -42,6 +42,10 @@ impl Store for ManualStore {
     fn submit(&self, request: StoreRequest<'_>) -> Result<(), SubmitError> {
         self.0.lock().push(request);
         Ok(())
+    }
+
+    fn report_slots(&self, _: SlotReport<'_>) -> SlotGrant {
+        unreachable!("these tests have no concurrency limit")
     }
 
     fn is_reachable(&self, _: u64) -> bool {
