@@ -224,3 +224,15 @@ paths:
         json!({"Accounts": [{"AccountID": 2, "Name": "b"}]})
     );
 }
+
+#[tokio::test]
+async fn a_renamed_item_moves_with_all_that_is_under_it() {
+    let mock = tracker();
+    let labels = create_project(&mock, "a").await + "/labels";
+    post(&mock, &labels, &json!({"name": "old"})).await;
+    write(&mock, "PUT", &format!("{labels}/old/notes/1"), &json!({})).await;
+    write(&mock, "PATCH", &format!("{labels}/old"), &json!({"name": "new"})).await;
+    for (path, status) in [("new", 200), ("new/notes/1", 204), ("old", 404), ("old/notes/1", 404)] {
+        assert_eq!(get(&mock, &format!("{labels}/{path}")).await.status, status, "{path}");
+    }
+}

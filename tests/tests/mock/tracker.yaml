@@ -44,6 +44,10 @@ paths:
       responses: { 201: {} }
   /projects/{id}/labels/{name}:
     get: { responses: { 200: { content: { application/json: { example: { name: bug, color: red } } } } } }
+    patch: { responses: { 204: {} } }
+  /projects/{id}/labels/{name}/notes/{key}:
+    get: { responses: { 204: {} } }
+    put: { responses: { 201: {} } }
   /projects/{id}/tasks:
     get: { responses: { 200: { content: { application/json: { schema: { type: array } } } } } }
     post: { responses: { 201: {} } }

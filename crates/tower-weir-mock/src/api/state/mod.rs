@@ -66,7 +66,7 @@ impl Api {
         let prefer = Prefer::of(&request.headers);
         let selection = operation.select(request, &prefer, options)?;
         // A client that asks for an error or an example is rehearsing, and changes nothing.
-        if prefer.example.is_some() || prefer.code.is_some() && !selection.status.is_success() {
+        if prefer.example.is_some() || selection.status >= StatusCode::BAD_REQUEST {
             return self.respond(route, request, options);
         }
         let refuse = |problem| Ok(self.described_error(route, request, problem));
@@ -209,18 +209,17 @@ impl Exchange<'_> {
             }
             (Action::Read | Action::Create | Action::List, _) => return Ok((item, false)),
         });
-        // An item whose path has its name moves when it is renamed.
+        // An item whose path has its name moves when a patch renames it. In a `PUT` the path wins.
         let new_key = self
             .id_field
             .as_ref()
-            .filter(|field| is_natural_key(field))
+            .filter(|field| action == Action::Update && is_natural_key(field))
             .map(|field| sent.get(field));
         if let Some(key) =
             new_key.filter(|key| is_usable_id(key) && key.to_text() != item.id.to_text())
         {
             self.require_free(items, key)?;
-            items.delete(&item);
-            item.id = key.clone();
+            items.rename(&mut item, key.clone());
         }
         items.put(item.clone());
         Ok((item, false))

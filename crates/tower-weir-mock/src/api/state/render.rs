@@ -12,7 +12,8 @@ use crate::schema::{Direction, Id, Schemas, Validator};
 
 /// Each attempt draws other branches of the schema's `oneOf`s, in search of the one that was sent.
 const ATTEMPTS: u64 = 8;
-const MAX_STEPS: usize = 10_000_000;
+/// For one item, on top of a few for each of its bytes. Past that, the validator accepts anything.
+const MAX_STEPS: usize = 100_000;
 
 pub(super) struct Renderer<'a> {
     pub(super) schemas: &'a Schemas,
@@ -53,6 +54,8 @@ impl<'a> Renderer<'a> {
 
     /// `fields` as a value of this shape. `id` goes in the shape's own id field.
     pub(super) fn item(&mut self, shape: &Shape, fields: &Json, id: &Json, seed: u64) -> Json {
+        let max_steps = MAX_STEPS + 4 * fields.size();
+        self.validator = Validator::new(self.schemas, Direction::Response, max_steps);
         let mut fields = fields.clone();
         if let Some(name) = shape.id_field(self.schemas, self.collection) {
             fields.set(&[name], id.clone());

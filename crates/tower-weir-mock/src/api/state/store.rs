@@ -51,6 +51,10 @@ impl Item {
         item_path(&self.collection, &self.id.to_text())
     }
 
+    fn is_under(&self, prefix: &str) -> bool {
+        self.collection.starts_with(prefix) || self.posted_to.starts_with(prefix)
+    }
+
     fn size(&self) -> usize {
         let paths = 2 * self.collection.len() + self.posted_to.len() + self.id.size();
         paths + self.generated.size() + self.fields.as_ref().map_or(0, Json::size)
@@ -105,11 +109,31 @@ impl Items {
         }
     }
 
+    /// Gives an item another id, and moves all that is under it. The caller puts the item back.
+    pub(super) fn rename(&mut self, item: &mut Item, id: Json) {
+        let old = item.path() + "/";
+        let children: Vec<_> =
+            self.by_path.values().filter(|child| child.is_under(&old)).cloned().collect();
+        self.delete(item);
+        item.id = id;
+        let moved = |path: &Text| {
+            path.strip_prefix(&old)
+                .map_or(path.clone(), |rest| format!("{}/{rest}", item.path()).into())
+        };
+        for child in children {
+            self.put(Item {
+                collection: moved(&child.collection),
+                posted_to: moved(&child.posted_to),
+                ..child
+            });
+        }
+    }
+
     /// Deletes an item and all that was created under it.
     pub(super) fn delete(&mut self, item: &Item) {
         let inside = item.path() + "/";
-        self.by_path.retain(|path, child| {
-            let is_child = path.starts_with(&inside) || child.posted_to.starts_with(&inside);
+        self.by_path.retain(|_, child| {
+            let is_child = child.is_under(&inside);
             self.bytes -= if is_child { child.size() } else { 0 };
             !is_child
         });
