@@ -7,7 +7,7 @@ use super::shape::NATURAL_KEYS;
 use super::store::{Item, Items, item_path};
 use crate::api::coerce::Coercer;
 use crate::escape::excerpt;
-use crate::json::Json;
+use crate::json::{Json, Text};
 use crate::names::{is_one_of, normalized};
 use crate::problem::Problem;
 use crate::schema::Id;
@@ -15,6 +15,19 @@ use crate::schema::Id;
 const MAX_ID_ATTEMPTS: u64 = 32;
 
 impl Exchange<'_> {
+    /// The id in the path's own parameter, which follows those of the collection, or else in the body.
+    pub(super) fn requested_id(
+        &self,
+        own_parameters: &[(&str, &str)],
+        sent: &Json,
+    ) -> Option<Text> {
+        if let Some((_, id)) = own_parameters.first() {
+            return Some(Text::from(*id));
+        }
+        let id = sent.get(self.id_field.as_ref()?);
+        is_usable_id(id).then(|| id.to_text())
+    }
+
     /// By its id or, where the path does not say what it takes, as in `/repos/{repo}`, by its name.
     pub(super) fn find<'i>(&self, items: &'i Items, id: &str) -> Option<&'i Item> {
         items.get(&item_path(&self.stored_path, id)).or_else(|| {

@@ -96,37 +96,28 @@ impl Api {
             renderer: Renderer::new(&self.schemas, collection, parents),
         };
         let sent = exchange.sent(body);
-        let response = match action {
-            Action::List => exchange.list(store, selection).transpose(),
-            Action::Create => Some(
-                exchange
-                    .create_all(store, &sent)
-                    .and_then(|items| exchange.show(&items, selection, true)),
-            ),
-            _ => {
-                let is_json_patch =
-                    sent.items().iter().all(|operation| operation.child("op").is_some());
-                let sent = sent.items().first().filter(|_| !is_json_patch).unwrap_or(&sent);
-                let id_in_body = exchange
-                    .id_field
-                    .as_ref()
-                    .map(|field| sent.get(field))
-                    .filter(|id| is_usable_id(id));
-                let id =
-                    own.first().map(|(_, id)| Text::from(*id)).or(id_in_body.map(Json::to_text));
-                id.map(|id| {
-                    let (item, is_new) = exchange.on_item(&mut store.lock(), *action, &id, sent)?;
+        let response = match (*action, exchange.requested_id(own, &sent)) {
+            (Action::List, _) => exchange.list(store, selection),
+            (Action::Create, _) => {
+                let items = exchange.create_all(store, &sent);
+                items.and_then(|items| exchange.show(&items, selection, true)).map(Some)
+            }
+            (action, Some(id)) => {
+                let outcome = exchange.on_item(&mut store.lock(), action, &id, &sent);
+                outcome.and_then(|(item, is_new)| {
                     let code = prefer.code.or_else(|| operation.success_code(is_new));
                     let selection =
                         operation.select(request, &Prefer { code, ..prefer }, options)?;
-                    exchange.show(&[item], selection, is_new)
+                    exchange.show(&[item], selection, is_new).map(Some)
                 })
             }
+            (_, None) => Ok(None),
         };
-        response.map_or_else(
-            || self.respond(route, request, options),
-            |response| response.or_else(refuse),
-        )
+        match response {
+            Ok(Some(response)) => Ok(response),
+            Ok(None) => self.respond(route, request, options),
+            Err(problem) => refuse(problem),
+        }
     }
 }
 
@@ -182,6 +173,9 @@ impl Exchange<'_> {
         id: &str,
         sent: &Json,
     ) -> Result<(Item, bool), Problem> {
+        // A list is a JSON Patch, or else the one item in an API that wraps everything in lists.
+        let is_json_patch = sent.items().iter().all(|operation| operation.child("op").is_some());
+        let sent = sent.items().first().filter(|_| !is_json_patch).unwrap_or(sent);
         let Some(mut item) = self.find(items, id).cloned() else {
             let may_create =
                 !self.collection.has_create || self.operation.success_code(true).is_some();

@@ -122,15 +122,17 @@ impl Shape {
         };
         let in_path =
             names.iter().filter(|name| collection.path_repeats(name)).max_by_key(|name| name.len());
-        // `remote_name` for `/mirrors/{name}`, but never `owner_id` for `/pets/{id}`.
-        let qualified = || {
-            let (parameter, _) = collection
-                .id_parameter
-                .as_ref()
-                .filter(|(name, _)| is_one_of(name, &NATURAL_KEYS))?;
-            names.iter().find(|name| normalized(name).ends_with(&normalized(parameter)))
+        // `remote_name` for `/mirrors/{name}`, and `domain` for `/domains/{domain_name}`. But never
+        // `owner_id` for `/pets/{id}`, or `comment` for `/comments/{comment_id}`.
+        let named_like_parameter = || {
+            let parameter = normalized(&collection.id_parameter.as_ref()?.0);
+            let is_alike = |name: &str| {
+                name.ends_with(&parameter)
+                    || parameter.starts_with(name) && collection.is_called(name)
+            };
+            names.iter().find(|name| !parameter.ends_with("id") && is_alike(&normalized(name)))
         };
-        in_path.or_else(named_like_id).or_else(qualified).cloned()
+        in_path.or_else(named_like_id).or_else(named_like_parameter).cloned()
     }
 
     /// The item in a response that holds one.
