@@ -43,7 +43,7 @@ fn list_calls(snapshot: &Snapshot, request: &Parts) -> Result<Response<Bytes>, P
             "path" => calls.retain(|call| fits_template(&call.path, &wanted)),
             "prefix" => calls.retain(|call| call.path.starts_with(&*wanted)),
             "status" => {
-                calls.retain(|call| call.status.is_some_and(|status| status.as_str() == wanted))
+                calls.retain(|call| call.status.is_some_and(|status| status.as_str() == wanted));
             }
             _ => {
                 let detail = format!(

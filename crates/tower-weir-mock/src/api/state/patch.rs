@@ -75,11 +75,11 @@ fn edit(target: &mut Json, path: &[String], value: Option<Json>) -> Option<()> {
     let (step, rest) = path.split_first()?;
     match (target, rest, value) {
         (Json::Object(fields), [], Some(value)) => {
-            _ = Arc::make_mut(fields).insert(step.as_str().into(), value)
+            _ = Arc::make_mut(fields).insert(step.as_str().into(), value);
         }
         (Json::Object(fields), [], None) => _ = Arc::make_mut(fields).shift_remove(&**step)?,
         (Json::Object(fields), _, value) => {
-            edit(Arc::make_mut(fields).get_mut(&**step)?, rest, value)?
+            edit(Arc::make_mut(fields).get_mut(&**step)?, rest, value)?;
         }
         (Json::Array(items), _, value) => {
             let mut list = items.to_vec();
