@@ -160,7 +160,7 @@ async fn every_style_of_the_specification_is_accepted() {
     let free = json!({"type": "object", "additionalProperties": {"type": "integer"}});
     let one = json!({"type": "integer"});
     let text = json!({"enum": ["a b+c"]});
-    let cases: [(&str, &str, bool, &Value, &[&str], &str); 24] = [
+    let cases: [(_, _, _, _, &[&str], _); 24] = [
         ("path", "simple", false, &list, &["/1,2", "/1%2C2"], "/1,x"),
         ("path", "simple", false, &words, &["/x%2Cy,z"], "/x,y"),
         ("path", "simple", false, &object, &["/r,1,g,a=b"], "/r,1"),
