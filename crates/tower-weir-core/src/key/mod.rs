@@ -172,6 +172,9 @@ impl Key {
     #[doc(hidden)]
     #[must_use]
     pub fn with_client(self, client: ClientIp) -> Self {
+        if self.client().is_some() {
+            return self;
+        }
         Self(Extractor::WithClient(Box::new((self, client))))
     }
 
