@@ -38,6 +38,7 @@ pub struct Limit {
 /// A [`Limit`]'s algorithm, with the settings that the methods of the same names give it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[expect(missing_docs, reason = "the methods of `Limit` describe each variant and field")]
+#[non_exhaustive]
 pub enum Algorithm {
     TokenBucket { burst: u64 },
     FixedWindow { utc_offset_minutes: i32 },

@@ -23,6 +23,7 @@ const MAX_FIELDS: usize = 24_000;
 
 /// Which response fields tell a client what it has left.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Fields {
     /// `RateLimit` and `RateLimit-Policy`, as in draft-ietf-httpapi-ratelimit-headers-10.
     #[default]
