@@ -11,7 +11,8 @@ use crate::{
 };
 
 /// The keys that must stand above the first table: below it, TOML makes them keys of that table.
-pub(crate) const TOP_LEVEL_KEYS: [&str; 3] = ["trusted_proxies", "client_ip_header", "exempt"];
+pub(crate) const TOP_LEVEL_KEYS: [&str; 4] =
+    ["trusted_proxies", "client_ip_header", "ungrouped_networks", "exempt"];
 
 table! {
     /// A tower-weir policy.
@@ -22,6 +23,8 @@ table! {
         pub trusted_proxies: List<Network>,
         /// The header in which those proxies name the client. Default: `X-Forwarded-For`.
         pub client_ip_header: Option<Located<HeaderName>>,
+        /// IPv6 networks in which each address is a client of its own, in place of each /64.
+        pub ungrouped_networks: List<Network>,
         /// Requests that no rule applies to.
         pub exempt: Located<List<Exemption>>,
         /// Where shared rate limits keep their counts.

@@ -84,6 +84,19 @@ async fn the_client_is_read_from_the_named_header() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn addresses_in_an_ungrouped_network_are_separate_clients() {
+    let rule = table("rate_limit", "rate = '1/day'; key = 'client-ip'");
+    let app = App::new(&format!("ungrouped_networks = '2001:db8:64::/96'\n{rule}"));
+    app.expect(&[
+        ("/ peer=2001:db8:64::1", 200),
+        ("/ peer=2001:db8:64::2", 200),
+        ("/ peer=2001:db8:65::1", 200),
+        ("/ peer=2001:db8:65::2", 429),
+    ])
+    .await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn plans_are_picked_by_key_network_or_header() {
     let plan = |keys| table("rate_limit.plan", keys);
     let app = App::new(

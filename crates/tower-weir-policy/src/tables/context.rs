@@ -26,7 +26,8 @@ pub(crate) struct Context {
     pub(super) store: Option<Store>,
     /// Whether any rule counts in the store.
     shares: bool,
-    proxies: (List<Network>, Option<Located<HeaderName>>),
+    /// The keys that `client` was made from.
+    client_keys: (List<Network>, Option<Located<HeaderName>>, List<Network>),
 }
 
 impl Context {
@@ -36,7 +37,9 @@ impl Context {
         old: Option<&Self>,
         watched: &mut WatchList,
     ) -> Result<Self, PolicyError> {
-        let mut client = key::client_ip().behind(file.trusted_proxies.iter());
+        let mut client = key::client_ip()
+            .behind(file.trusted_proxies.iter())
+            .ungrouped(file.ungrouped_networks.iter());
         if let Some(header) = &file.client_ip_header {
             if file.trusted_proxies.is_empty() {
                 let cause = "any client can forge this header: list the proxies that write it in \
@@ -45,7 +48,11 @@ impl Context {
             }
             client = client.header(&header.0);
         }
-        let proxies = (file.trusted_proxies.clone(), file.client_ip_header.clone());
+        let client_keys = (
+            file.trusted_proxies.clone(),
+            file.client_ip_header.clone(),
+            file.ungrouped_networks.clone(),
+        );
         let old_store = old.and_then(|old| old.store.as_ref());
         let store = file
             .redis
@@ -64,7 +71,7 @@ impl Context {
             listeners,
             store,
             shares,
-            proxies,
+            client_keys,
         })
     }
 
@@ -75,7 +82,7 @@ impl Context {
 
     /// Whether a table would give the same layer in both.
     pub(super) fn is_like(&self, other: &Self, table: &impl Table) -> bool {
-        self.proxies == other.proxies
+        self.client_keys == other.client_keys
             && (!table.is_shared() || self.store == other.store)
             && table.callers(self).map(Arc::as_ptr) == table.callers(other).map(Arc::as_ptr)
     }

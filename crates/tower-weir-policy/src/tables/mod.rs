@@ -80,6 +80,7 @@ pub(crate) fn build_rules(
         // These are no rules. Naming them makes the compiler point here when a table is added.
         trusted_proxies: _,
         client_ip_header: _,
+        ungrouped_networks: _,
         exempt: _,
         redis: _,
         alert: _,
