@@ -20,7 +20,6 @@ const MAX_DEFERRED: usize = 4_096;
 ///
 /// Whatever it admits meanwhile is charged when the store is back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum OnOutage {
     /// Each instance admits an equal share of what it knew a key to have left, rounded up.
     #[default]
