@@ -135,7 +135,8 @@ impl<G: Guard> Handle<G> {
     }
 
     /// The first half of [`decide`](Self::decide): applies the common settings, then asks the guard.
-    #[inline]
+    // Left to itself, the compiler calls this, and copies the head in and the permit out.
+    #[inline(always)]
     pub(crate) fn ask<'a>(&'a self, mut request: RequestHead<'a>) -> Admission<G::Permit> {
         let Inner { reporter, hooks, guard, controls, .. } = &**self.0;
         request.reporter = Some(reporter);

@@ -202,6 +202,11 @@ impl Key {
                 .map(|group| KeyId::of(&group))
                 .ok_or_else(no_peer_address);
         }
+        self.id_of_any_key(request)
+    }
+
+    #[inline(never)]
+    fn id_of_any_key(&self, request: &RequestHead<'_>) -> Result<KeyId, Refusal> {
         let mut hasher = KeyId::hasher();
         self.write(request, &mut hasher)?;
         Ok(KeyId::from_hasher(&hasher))

@@ -55,7 +55,8 @@ impl<B, P: Permit> ResponseBody<B, P> {
     }
 
     /// Shows the permit the response, and moves it into the body unless that settles it.
-    #[inline]
+    // Left to itself, the compiler calls this, and copies the response in and out.
+    #[inline(always)]
     pub(super) fn wrap(response: Response<B>, permit: &mut Option<P>) -> Response<Self>
     where
         B: Body,

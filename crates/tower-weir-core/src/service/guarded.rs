@@ -1,12 +1,14 @@
 //! The service that puts a guard in front of another service.
 
 use std::fmt;
+use std::num::NonZeroU64;
 use std::task::{Context, Poll};
 
+use http::request::Parts;
 use tower_service::Service;
 
 use super::{AsResponses, Mode, ResponseFuture};
-use crate::{Guard, Handle, RequestHead};
+use crate::{Admission, Guard, Handle, RequestHead};
 
 /// A service behind a [`Guard`], in one of the [modes](Mode).
 ///
@@ -44,6 +46,14 @@ impl<G, S, M> Guarded<G, S, M> {
     }
 }
 
+impl<G: Guard, S, M> Guarded<G, S, M> {
+    /// Kept out of `call`, so that the guard is inlined there only once.
+    #[inline(never)]
+    fn ask_with_parts(&self, parts: &Parts, mount: Option<NonZeroU64>) -> Admission<G::Permit> {
+        self.handle.ask(RequestHead { mount, ..parts.into() })
+    }
+}
+
 impl<G, S, M, Req> Service<Req> for Guarded<G, S, M>
 where
     G: Guard,
@@ -64,9 +74,8 @@ where
         let mount = self.handle.mounts().mount_of(self.number);
         let mut admission;
         if self.handle.needs_parts() {
-            (request, admission) = M::with_parts(request, |parts| {
-                self.handle.ask(RequestHead { mount, ..parts.into() })
-            });
+            (request, admission) =
+                M::with_parts(request, |parts| self.ask_with_parts(parts, mount));
         } else {
             admission = self.handle.ask(RequestHead { mount, ..M::head(&request) });
         }

@@ -27,7 +27,8 @@ pub(super) struct Observer<P: Permit> {
 impl<P: Permit> Observer<P> {
     /// Shows the permit the response's head. The permit is settled now, unless it asks to stay and
     /// there is a body to come.
-    #[inline]
+    // Left to itself, the compiler calls this, which forces the head and the permit into memory.
+    #[inline(always)]
     pub(super) fn new(head: &mut Parts, body_has_ended: bool, permit: &mut Option<P>) -> Self {
         let mut classification = Classification::Tentative;
         let mut remaining = UNKNOWN_LENGTH;
