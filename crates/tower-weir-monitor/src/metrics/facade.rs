@@ -33,6 +33,7 @@ pub(crate) struct Facade {
 }
 
 impl Facade {
+    #[expect(clippy::mutable_key_type, reason = "a key only caches its own hash")]
     pub(crate) fn publish(&mut self, metrics: &Metrics) {
         let before = std::mem::take(&mut self.gauges);
         self.last_counts = std::mem::take(&mut self.counts);
