@@ -21,7 +21,7 @@ fuzz_target!(|text: &str| {
         Err(error) => return check_error(text, &error),
     };
     // Building these would open files and connections that the input names.
-    if file.redis.is_some() || !file.alert.is_empty() {
+    if file.redis.is_some() || file.jwt.is_some() || !file.referenced_files().is_empty() || !file.alert.is_empty() {
         return;
     }
     match PolicyLayer::check(&file) {

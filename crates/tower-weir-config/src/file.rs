@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use crate::source::MAX_POLICY_SIZE;
 use crate::{
-    BandwidthRule, BreakerRule, ConcurrencyRule, FilePath, Gateway, HeaderName, List, Located,
-    MockRule, Network, OneOrMore, PolicyError, RateRule, Route, Secret, Share, ShedRule,
+    BandwidthRule, BreakerRule, ConcurrencyRule, FilePath, Gateway, HeaderName, JwtTable, List,
+    Located, MockRule, Network, OneOrMore, PolicyError, RateRule, Route, Secret, Share, ShedRule,
     SourceFile, Time,
 };
 
@@ -29,6 +29,8 @@ table! {
         pub exempt: Located<List<Exemption>>,
         /// Where shared rate limits keep their counts.
         pub redis: Option<Located<Redis>>,
+        /// How the bearer tokens that `jwt:` keys read are verified.
+        pub jwt: Option<Located<JwtTable>>,
         /// Limits on requests in a span of time.
         pub rate_limit: Vec<Located<RateRule>>,
         /// Limits on bytes a second.
@@ -73,7 +75,8 @@ impl PolicyFile {
     /// The files that its rules are built from. A policy that failed may load once one changes.
     pub fn referenced_files(&self) -> Vec<PathBuf> {
         let callers = self.rate_limit.iter().filter_map(|rule| rule.callers.as_ref());
-        callers.map(|path| self.source.resolve(path)).collect()
+        let keys = self.jwt.iter().filter_map(|jwt| jwt.key_file());
+        callers.chain(keys).map(|path| self.source.resolve(path)).collect()
     }
 
     fn non_empty(source: SourceFile) -> Result<Self, PolicyError> {

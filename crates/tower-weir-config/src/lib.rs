@@ -13,6 +13,7 @@ mod error;
 mod explain;
 mod file;
 mod gateway;
+mod jwt;
 mod matching;
 mod mock;
 mod redact;
@@ -28,6 +29,7 @@ pub use error::PolicyError;
 pub use explain::{nearest, unknown};
 pub use file::*;
 pub use gateway::*;
+pub use jwt::{JwksLocation, JwtTable};
 pub use matching::{
     HeaderTest, HostPattern, Match, Matcher, Matches, PathPattern, Prefix, normalize,
 };

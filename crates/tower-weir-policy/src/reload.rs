@@ -66,6 +66,9 @@ impl Reloader {
         for finding in lint::findings(file) {
             tracing::warn!(target: "tower_weir", "{finding}");
         }
+        if let Some(context) = &version.context {
+            context.fetch_keys();
+        }
         Ok(version)
     }
 

@@ -36,6 +36,7 @@
 //! | `tonic` | the same for tonic |
 //! | `redis` | `RedisStore`, for limits shared by many instances |
 //! | `policy` | `PolicyLayer`, which runs a policy file |
+//! | `jwt` | keys from the claims of a verified token, in code and in a policy file |
 //! | `monitor` | `Monitor`: metrics, alerts and the admin page |
 //! | `mock` | `MockLayer` |
 //! | `full` | all of these |
@@ -46,6 +47,8 @@ pub mod bandwidth;
 pub mod circuit_breaker;
 pub mod concurrency;
 pub mod guard;
+#[cfg(feature = "jwt")]
+pub mod jwt;
 pub mod key;
 pub mod load_shed;
 #[cfg(feature = "mock")]

@@ -1,6 +1,7 @@
 //! The policy file, through `PolicyLayer`.
 
 mod callers;
+mod jwt;
 mod manual;
 mod mistakes;
 mod quotas;

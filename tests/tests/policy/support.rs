@@ -39,6 +39,7 @@ impl App {
     }
 
     /// Sends `[METHOD] TARGET [name=value]..`, where the name `peer` gives the socket's address.
+    /// A `~` in a value is a space.
     pub(crate) async fn send_body(&self, line: &str, body: impl Into<Body>) -> Response {
         let mut words = line.split(' ').peekable();
         let method = words.next_if(|word| !word.starts_with('/')).unwrap_or("GET");
@@ -47,7 +48,7 @@ impl App {
         for (name, value) in words.map(|word| word.split_once('=').unwrap()) {
             match name {
                 "peer" => peer = value,
-                _ => request = request.header(name, value),
+                _ => request = request.header(name, value.replace('~', " ")),
             }
         }
         let request = request.extension(ConnectInfo(SocketAddr::new(peer.parse().unwrap(), 1)));

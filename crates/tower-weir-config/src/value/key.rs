@@ -18,6 +18,8 @@ pub enum KeyPart {
     Cookie(String),
     /// `param:NAME`, a `{NAME}` in the rule's own `path` or `prefix`.
     Param(String),
+    /// `jwt:CLAIM`, a claim of a bearer token that `[jwt]` verifies.
+    Jwt(String),
     /// `route`
     Route,
     /// `grpc-method`
@@ -36,7 +38,7 @@ from_text!(KeyChoice, "a key such as \"client-ip\" or \"header:x-api-key\"", {
     "type": "string",
     "examples": [
         "client-ip", "header:x-api-key", "query:token", "cookie:session", "param:id", "route",
-        "grpc-method", "host", "none", "header:x-api-key | client-ip"
+        "grpc-method", "host", "none", "header:x-api-key | client-ip", "jwt:sub | client-ip"
     ]
 });
 
@@ -56,7 +58,7 @@ impl FromStr for KeyPart {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        const NAMED: [&str; 4] = ["header", "query", "cookie", "param"];
+        const NAMED: [&str; 5] = ["header", "query", "cookie", "param", "jwt"];
         const BARE: [&str; 5] = ["client-ip", "route", "grpc-method", "host", "none"];
         let (kind, name) = text.split_once(':').unwrap_or((text, ""));
         let (kind, name) = (plain_word(kind), name.trim());
@@ -77,6 +79,7 @@ impl FromStr for KeyPart {
             ("query", name) => Self::Query(name.into()),
             ("cookie", name) => Self::Cookie(name.into()),
             ("param", name) => Self::Param(name.into()),
+            ("jwt", name) => Self::Jwt(name.into()),
             _ => {
                 let name = if redact::is_name(name) && !name.is_empty() { name } else { "NAME" };
                 let named = NAMED.map(|kind| format!("{kind}:{name}"));

@@ -13,6 +13,10 @@ impl Table for BreakerRule {
         &self.key
     }
 
+    fn second_key(&self) -> &[tower_weir_config::KeyChoice] {
+        &self.caller
+    }
+
     fn builder(site: &Site<'_, Self>, old: Option<&CircuitBreakerHandle>) -> Readied<Self::Guard> {
         let table = site.table;
         if table.window.is_some() && table.window_calls.is_some() {

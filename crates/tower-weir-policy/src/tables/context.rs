@@ -11,6 +11,7 @@ use tower_weir_core::{BuildError, Clock};
 use tower_weir_rate::shared::Sharing;
 
 use super::Table;
+use super::jwt::Verifier;
 use super::redis::Store;
 use crate::PolicyBuilder;
 use crate::builder::Listener;
@@ -24,6 +25,7 @@ pub(crate) struct Context {
     pub(super) clock: Option<Clock>,
     pub(super) listeners: Vec<Listener>,
     pub(super) store: Option<Store>,
+    pub(super) jwt: Option<Verifier>,
     /// Whether any rule counts in the store.
     shares: bool,
     /// The keys that `client` was made from.
@@ -62,9 +64,16 @@ impl Context {
         let (clock, listeners) = (in_code.clock.clone(), in_code.listeners.clone());
         let shares = file.rate_limit.iter().any(|rule| rule.shared.is_some())
             || file.concurrency.iter().any(|rule| rule.shared);
+        let old_jwt = old.and_then(|old| old.jwt.as_ref());
+        let jwt = file
+            .jwt
+            .as_ref()
+            .map(|table| Verifier::new(table, &file.source, old_jwt))
+            .transpose()?;
         let callers = CallerFiles::read(file, old.map(|old| &old.callers), watched)?;
         Ok(Self {
             client,
+            jwt,
             callers,
             source: file.source.clone(),
             clock,
@@ -73,6 +82,14 @@ impl Context {
             shares,
             client_keys,
         })
+    }
+
+    /// Gets the keys of `[jwt]`. This comes before the swap, so that no request meets a verifier
+    /// that has none yet.
+    pub(crate) fn fetch_keys(&self) {
+        if let Some(jwt) = &self.jwt {
+            jwt.start();
+        }
     }
 
     /// Connects to Redis if a rule needs it, so that an idle instance is counted too.
@@ -84,6 +101,7 @@ impl Context {
     pub(super) fn is_like(&self, other: &Self, table: &impl Table) -> bool {
         self.client_keys == other.client_keys
             && (!table.is_shared() || self.store == other.store)
+            && (!table.reads_jwt() || self.jwt == other.jwt)
             && table.callers(self).map(Arc::as_ptr) == table.callers(other).map(Arc::as_ptr)
     }
 }

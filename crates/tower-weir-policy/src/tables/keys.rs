@@ -78,6 +78,10 @@ impl<T: RuleTable> Site<'_, T> {
             KeyPart::Header(name) => key::header(name),
             KeyPart::Query(name) => key::query(name),
             KeyPart::Cookie(name) => key::cookie(name),
+            KeyPart::Jwt(claim) => {
+                let problem = "a claim needs a `[jwt]` table that says how tokens are verified";
+                self.context.jwt.as_ref().ok_or(problem)?.claim(claim)?
+            }
             KeyPart::GrpcMethod => key::grpc_method(),
             KeyPart::Host => {
                 key::from_fn(|request: &Parts| Match::host_of(request).map(|host| Text::of(&host)))

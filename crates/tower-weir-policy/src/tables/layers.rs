@@ -14,6 +14,10 @@ impl Table for BandwidthRule {
         &self.key
     }
 
+    fn second_key(&self) -> &[tower_weir_config::KeyChoice] {
+        &[]
+    }
+
     fn builder(site: &Site<'_, Self>, old: Option<&BandwidthHandle>) -> Readied<BandwidthGuard> {
         let table = site.table;
         let speed = |key, speed: &Option<Quantity>| {
@@ -36,6 +40,10 @@ impl Table for ConcurrencyRule {
 
     fn key(&self) -> &[tower_weir_config::KeyChoice] {
         &self.key
+    }
+
+    fn second_key(&self) -> &[tower_weir_config::KeyChoice] {
+        &self.tenant
     }
 
     fn builder(
@@ -74,6 +82,10 @@ impl Table for ShedRule {
 
     fn key(&self) -> &[tower_weir_config::KeyChoice] {
         &[]
+    }
+
+    fn second_key(&self) -> &[tower_weir_config::KeyChoice] {
+        &self.tenant
     }
 
     fn builder(site: &Site<'_, Self>, old: Option<&LoadShedHandle>) -> Readied<LoadShedGuard> {

@@ -5,6 +5,8 @@ mod settings;
 
 mod breaker;
 mod context;
+#[cfg_attr(not(feature = "jwt"), path = "no_jwt.rs")]
+mod jwt;
 pub(crate) mod keys;
 mod layers;
 pub(crate) mod limits;
@@ -18,7 +20,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tower_weir_config::{
-    AlertFormat, KeyChoice, Located, Match, PolicyError, PolicyFile, RuleTable,
+    AlertFormat, KeyChoice, KeyPart, Located, Match, PolicyError, PolicyFile, RuleTable,
 };
 use tower_weir_core::{Handle, HasHandle};
 use tower_weir_monitor::{Webhook, WebhookFormat};
@@ -45,9 +47,18 @@ trait Table: RuleTable + Clone + Send + Sync + 'static {
     /// The table's `key`, if its kind has one.
     fn key(&self) -> &[KeyChoice];
 
+    /// Its `tenant` or `caller`, if its kind has one.
+    fn second_key(&self) -> &[KeyChoice];
+
     /// Whether the layer depends on `[redis]`.
     fn is_shared(&self) -> bool {
         false
+    }
+
+    /// Whether any of the table's keys is a claim, so that the layer depends on `[jwt]`.
+    fn reads_jwt(&self) -> bool {
+        let choices = self.key().iter().chain(self.second_key());
+        choices.flat_map(|choice| &choice.0).any(|part| matches!(part, KeyPart::Jwt(_)))
     }
 
     /// The `callers` file that the layer reads.
@@ -83,6 +94,7 @@ pub(crate) fn build_rules(
         ungrouped_networks: _,
         exempt: _,
         redis: _,
+        jwt: _,
         alert: _,
         gateway: _,
         route: _,

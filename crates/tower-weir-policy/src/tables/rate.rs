@@ -27,6 +27,10 @@ impl Table for RateRule {
         &self.key
     }
 
+    fn second_key(&self) -> &[tower_weir_config::KeyChoice] {
+        &[]
+    }
+
     fn builder(site: &Site<'_, Self>, old: Option<&RateLimitHandle>) -> Readied<RateLimitGuard> {
         let table = site.table;
         let corrections = [!table.count_if.is_empty(), table.settle.is_some(), table.count_bytes];
