@@ -143,12 +143,9 @@ table! {
 
 words! {
     /// What a shared limit does while Redis is away.
-    pub enum OnOutage {
-        /// Each instance enforces its share.
+    pub struct OnOutage(tower_weir_rate::shared::OnOutage) {
         Local = "local",
-        /// Everything passes.
         Allow = "allow",
-        /// Nothing passes.
         Refuse = "refuse",
     }
 }
@@ -165,14 +162,16 @@ table! {
     }
 }
 
+/// Unchecked text, in a build that sends no alerts.
+#[cfg(not(any(test, feature = "monitor")))]
+pub type AlertFormat = String;
+
+#[cfg(any(test, feature = "monitor"))]
 words! {
     /// The shape of a webhook's body.
-    pub enum AlertFormat {
-        /// One plain object for each alert.
+    pub struct AlertFormat(tower_weir_monitor::WebhookFormat) {
         Json = "json",
-        /// Alertmanager's `/api/v2/alerts`.
         Alertmanager = "alertmanager",
-        /// A Slack incoming webhook.
         Slack = "slack",
     }
 }

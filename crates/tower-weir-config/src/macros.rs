@@ -105,6 +105,8 @@ macro_rules! schema {
 }
 
 /// Declares a choice of words, read in any letter case and with `-`, `_` or a space between parts.
+///
+/// As a `struct`, it gives words to the variants of an enum that a layer already has.
 macro_rules! words {
     (
         $(#[$attribute:meta])*
@@ -114,19 +116,25 @@ macro_rules! words {
         $(#[$attribute])*
         pub enum $name { $($(#[$about])* $variant,)* }
 
-        impl $name {
-            /// The word as the manual spells it.
-            pub fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => $word,)* }
-            }
-        }
+        words!(@parse $name, $($word => Self::$variant,)*);
+    };
+    (
+        $(#[$attribute:meta])*
+        pub struct $name:ident($enum:ty) { $($variant:ident = $word:literal,)* }
+    ) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        $(#[$attribute])*
+        pub struct $name(pub $enum);
 
+        words!(@parse $name, $($word => Self(<$enum>::$variant),)*);
+    };
+    (@parse $name:ident, $($word:literal => $value:expr,)*) => {
         impl std::str::FromStr for $name {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
                 match &*$crate::value::plain_word(text) {
-                    $($word => Ok(Self::$variant),)*
+                    $($word => Ok($value),)*
                     _ => Err($crate::explain::unknown("value", text, &[$($word),*])),
                 }
             }

@@ -65,10 +65,8 @@ table! {
 
 words! {
     /// A state that an operator holds a breaker in.
-    pub enum Forced {
-        /// Refuses every call.
+    pub struct Forced(tower_weir_core::BreakerState) {
         Open = "open",
-        /// Admits every call.
         Closed = "closed",
     }
 }

@@ -164,14 +164,10 @@ table! {
 
 words! {
     /// How much a request matters.
-    pub enum Level {
-        /// Refused last.
+    pub struct Level(tower_weir_core::Priority) {
         Critical = "critical",
-        /// Served ahead of ordinary traffic.
         High = "high",
-        /// The default.
         Normal = "normal",
-        /// Refused first.
         Low = "low",
     }
 }

@@ -322,14 +322,10 @@ words! {
 
 words! {
     /// Which response fields tell a client what it has left.
-    pub enum FieldStyle {
-        /// `RateLimit` and `RateLimit-Policy`.
+    pub struct FieldStyle(tower_weir_rate::Fields) {
         Standard = "standard",
-        /// `X-RateLimit-Limit`, `-Remaining` and `-Reset`.
         Legacy = "legacy",
-        /// Both kinds.
         Both = "both",
-        /// Neither.
         None = "none",
     }
 }

@@ -1,66 +1,71 @@
 //! `[[circuit_breaker]]`.
 
 use tower_weir_breaker::{CircuitBreakerGuard, CircuitBreakerHandle, CircuitBreakerLayer};
-use tower_weir_config::{BreakerRule, Classify, Forced, KeyChoice, KeyPart, StatusPattern};
-use tower_weir_core::{BreakerState, Outcome, Reply, key};
+use tower_weir_config::{BreakerRule, Classify, KeyChoice, KeyPart, StatusPattern};
+use tower_weir_core::{Outcome, Reply, key};
 
-use super::{Readied, Site, Table};
+use super::{BuildResult, RuleSpec, Table};
 
 impl Table for BreakerRule {
     type Guard = CircuitBreakerGuard;
 
-    fn key(&self) -> &[tower_weir_config::KeyChoice] {
+    fn key(&self) -> &[KeyChoice] {
         &self.key
     }
 
-    fn second_key(&self) -> &[tower_weir_config::KeyChoice] {
+    fn second_key(&self) -> &[KeyChoice] {
         &self.caller
     }
 
-    fn builder(site: &Site<'_, Self>, old: Option<&CircuitBreakerHandle>) -> Readied<Self::Guard> {
-        let table = site.table;
-        if table.window.is_some() && table.window_calls.is_some() {
-            return Err(site.error("window_calls", "give only one of `window` and `window_calls`"));
+    fn build(
+        spec: &RuleSpec<'_, Self>,
+        old: Option<&CircuitBreakerHandle>,
+    ) -> BuildResult<Self::Guard> {
+        let table = spec.table;
+        let own_keys!(refusing BreakerRule {
+            consecutive_failures, failure_ratio, slow_call, slow_call_ratio, min_calls, window,
+            window_calls, open_for, max_open_for, probes, probe_success_ratio, classify, caller,
+            key, one_for_all, max_keys, force,
+        }) = Self::clone(table);
+        if window.is_some() && window_calls.is_some() {
+            return Err(spec.error("window_calls", "give only one of `window` and `window_calls`"));
         }
-        if table.one_for_all && !table.key.is_empty() {
-            return Err(site.error("one_for_all", "give only one of `key` and `one_for_all`"));
+        if one_for_all && !key.is_empty() {
+            return Err(spec.error("one_for_all", "give only one of `key` and `one_for_all`"));
         }
-        let classify = table.classify.as_ref().map(classifier).transpose();
+        let classify = classify.as_ref().map(classifier).transpose();
         let builder = given!(
             refusals!(CircuitBreakerLayer::builder(), table),
-            consecutive_failures: table.consecutive_failures,
-            failure_ratio: table.failure_ratio.map(|share| share.0),
-            slow_call: table.slow_call.map(|time| time.0),
-            slow_call_ratio: table.slow_call_ratio.map(|share| share.0),
-            min_calls: table.min_calls,
-            window: table.window.map(|time| time.0),
-            window_calls: table.window_calls,
-            open_for: table.open_for.map(|time| time.0),
-            max_open_for: table.max_open_for.map(|time| time.0),
-            probes: table.probes,
-            probe_success_ratio: table.probe_success_ratio.map(|share| share.0),
-            classify: classify.map_err(|problem| site.error("classify", problem))?,
-            max_keys: table.max_keys,
-            forced: table.force.map(|forced| match forced {
-                Forced::Open => BreakerState::Open,
-                Forced::Closed => BreakerState::Closed,
-            }),
+            consecutive_failures,
+            failure_ratio: failure_ratio.map(|share| share.0),
+            slow_call: slow_call.map(|time| time.0),
+            slow_call_ratio: slow_call_ratio.map(|share| share.0),
+            min_calls,
+            window: window.map(|time| time.0),
+            window_calls,
+            open_for: open_for.map(|time| time.0),
+            max_open_for: max_open_for.map(|time| time.0),
+            probes,
+            probe_success_ratio: probe_success_ratio.map(|share| share.0),
+            classify: classify.map_err(|problem| spec.error("classify", problem))?,
+            max_keys,
+            forced: force.map(|state| state.0),
         );
-        let builder = match site.key("caller", &table.caller)? {
+        let builder = match spec.key("caller", &caller)? {
             Some(caller) => builder.caller(caller),
-            None if table.caller.is_empty() => builder.caller(site.context.client.clone()),
+            None if caller.is_empty() => builder.caller(spec.context.client.clone()),
             None => builder.caller(key::from_fn(|_| Some(()))),
         };
         // With one path this is the builder's default, which also names the route in events.
-        let by_route = *table.key == [KeyChoice(vec![KeyPart::Route])]
-            && table.matching().patterns().len() <= 1;
-        let builder = match site.key("key", &table.key)? {
+        let by_route =
+            *key == [KeyChoice(vec![KeyPart::Route])] && table.matching().patterns().len() <= 1;
+        let builder = match spec.key("key", &key)? {
             _ if by_route => builder,
             Some(key) => builder.key(key),
-            None if table.one_for_all || !table.key.is_empty() => builder.one_for_all(),
+            None if one_for_all || !key.is_empty() => builder.one_for_all(),
             None => builder,
         };
-        finish!(builder, site, &table.key, old)
+        finish!(builder, spec, old)
     }
 }
 

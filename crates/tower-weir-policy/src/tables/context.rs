@@ -1,4 +1,4 @@
-//! What a table is read beside.
+//! What building a rule needs besides its own table.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -97,8 +97,8 @@ impl Context {
         self.store.iter().filter(|_| self.shares).for_each(Store::start);
     }
 
-    /// Whether a table would give the same layer in both.
-    pub(super) fn is_like(&self, other: &Self, table: &impl Table) -> bool {
+    /// Whether `table` gives the same layer in both, so that a reload can keep the old one.
+    pub(super) fn builds_the_same(&self, other: &Self, table: &impl Table) -> bool {
         self.client_keys == other.client_keys
             && (!table.is_shared() || self.store == other.store)
             && (!table.reads_jwt() || self.jwt == other.jwt)
@@ -106,14 +106,14 @@ impl Context {
     }
 }
 
-/// A table in its file.
-pub(super) struct Site<'a, T> {
+/// All that one rule is built from.
+pub(super) struct RuleSpec<'a, T> {
     pub(super) table: &'a Located<T>,
     pub(super) name: String,
     pub(super) context: &'a Context,
 }
 
-impl<T> Site<'_, T> {
+impl<T> RuleSpec<'_, T> {
     pub(super) fn error(&self, key: &str, problem: impl Display) -> PolicyError {
         self.context.source.error_in(self.table, key, problem)
     }
@@ -131,11 +131,11 @@ impl<T> Site<'_, T> {
         let store = self.context.store.as_ref().ok_or("it needs a `[redis]` table with a `url`");
         let exact =
             store.and_then(Store::sharing).map_err(|problem| self.error("shared", problem))?;
-        Ok(Some(given!(exact, on_outage: on_outage.map(super::settings::on_outage))))
+        Ok(Some(given!(exact, on_outage: on_outage.map(|word| word.0))))
     }
 
-    /// A builder's methods are the table's keys, so its error finds the line.
-    pub(super) fn blame(&self, error: &BuildError) -> PolicyError {
+    /// A builder's error names one of its methods, which is also the table's key, so it has a line.
+    pub(super) fn build_error(&self, error: &BuildError) -> PolicyError {
         self.error(error.setting(), error.problem())
     }
 }

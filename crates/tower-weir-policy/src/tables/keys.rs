@@ -7,14 +7,14 @@ use smallvec::SmallVec;
 use tower_weir_config::{KeyChoice, KeyPart, Match, PolicyError, RuleTable, Secret, nearest};
 use tower_weir_core::key::{self, AllowList, Key};
 
-use super::Site;
+use super::RuleSpec;
 
 const MAX_PARTS: usize = 16;
 /// It leaves the value out, as that may be an API key under the wrong rule.
 const ONLY_ADDRESSES: &str =
     "the rule has no key but the client's address, so list addresses or networks";
 
-/// Hashes as a `str` does, and seldom allocates.
+/// Text copied out of a request. It hashes as a `str` does, and allocates only if it is long.
 struct Text(SmallVec<[u8; 64]>);
 
 impl Text {
@@ -30,7 +30,7 @@ impl Hash for Text {
     }
 }
 
-impl<T: RuleTable> Site<'_, T> {
+impl<T: RuleTable> RuleSpec<'_, T> {
     /// The key that `setting` describes, unless it is left out or is `none`.
     pub(super) fn key(
         &self,

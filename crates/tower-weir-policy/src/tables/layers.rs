@@ -1,75 +1,81 @@
 //! `[[bandwidth]]`, `[[concurrency]]` and `[[load_shed]]`.
 
 use tower_weir_concurrency::{ConcurrencyGuard, ConcurrencyHandle, ConcurrencyLayer};
-use tower_weir_config::{BandwidthRule, ConcurrencyRule, Quantity, ShedRule};
+use tower_weir_config::{BandwidthRule, ConcurrencyRule, KeyChoice, Quantity, ShedRule};
 use tower_weir_rate::{BandwidthGuard, BandwidthHandle, BandwidthLayer, ByteRate};
 use tower_weir_shed::{LoadShedGuard, LoadShedHandle, LoadShedLayer};
 
-use super::{Readied, Site, Table};
+use super::{BuildResult, RuleSpec, Table};
 
 impl Table for BandwidthRule {
     type Guard = BandwidthGuard;
 
-    fn key(&self) -> &[tower_weir_config::KeyChoice] {
+    fn key(&self) -> &[KeyChoice] {
         &self.key
     }
 
-    fn second_key(&self) -> &[tower_weir_config::KeyChoice] {
+    fn second_key(&self) -> &[KeyChoice] {
         &[]
     }
 
-    fn builder(site: &Site<'_, Self>, old: Option<&BandwidthHandle>) -> Readied<BandwidthGuard> {
-        let table = site.table;
-        let speed = |key, speed: &Option<Quantity>| {
+    fn build(
+        spec: &RuleSpec<'_, Self>,
+        old: Option<&BandwidthHandle>,
+    ) -> BuildResult<BandwidthGuard> {
+        let own_keys!(BandwidthRule { download, upload, key, max_keys }) = Self::clone(spec.table);
+        let speed = |setting, speed: &Option<Quantity>| {
             let speed = speed.as_ref().map(|speed| speed.0.parse::<ByteRate>());
-            speed.transpose().map_err(|problem| site.error(key, problem))
+            speed.transpose().map_err(|problem| spec.error(setting, problem))
         };
         let builder = given!(
             BandwidthLayer::builder(),
-            download: speed("download", &table.download)?,
-            upload: speed("upload", &table.upload)?,
-            key: site.key("key", &table.key)?,
-            max_keys: table.max_keys,
+            download: speed("download", &download)?,
+            upload: speed("upload", &upload)?,
+            key: spec.key("key", &key)?,
+            max_keys,
         );
-        finish!(builder, site, &table.key, old)
+        finish!(builder, spec, old)
     }
 }
 
 impl Table for ConcurrencyRule {
     type Guard = ConcurrencyGuard;
 
-    fn key(&self) -> &[tower_weir_config::KeyChoice] {
+    fn key(&self) -> &[KeyChoice] {
         &self.key
     }
 
-    fn second_key(&self) -> &[tower_weir_config::KeyChoice] {
+    fn second_key(&self) -> &[KeyChoice] {
         &self.tenant
     }
 
-    fn builder(
-        site: &Site<'_, Self>,
+    fn build(
+        spec: &RuleSpec<'_, Self>,
         old: Option<&ConcurrencyHandle>,
-    ) -> Readied<ConcurrencyGuard> {
-        let table = site.table;
+    ) -> BuildResult<ConcurrencyGuard> {
+        let table = spec.table;
+        let own_keys!(refusing ConcurrencyRule {
+            max, queue, wait, key, max_keys, tenant, shared, on_outage,
+        }) = Self::clone(table);
         let builder = given!(
-            refusals!(ConcurrencyLayer::builder(table.max), table),
-            queue: table.queue,
-            wait: table.wait.map(|wait| wait.0),
-            key: site.key("key", &table.key)?,
-            max_keys: table.max_keys,
+            refusals!(ConcurrencyLayer::builder(max), table),
+            queue,
+            wait: wait.map(|wait| wait.0),
+            key: spec.key("key", &key)?,
+            max_keys,
         );
-        let builder = match site.key("tenant", &table.tenant)? {
+        let builder = match spec.key("tenant", &tenant)? {
             Some(tenant) => builder.tenant(tenant),
-            None if table.tenant.is_empty() && site.key("key", &table.key)?.is_none() => {
-                builder.tenant(site.context.client.clone())
+            None if tenant.is_empty() && spec.key("key", &key)?.is_none() => {
+                builder.tenant(spec.context.client.clone())
             }
             None => builder.one_tenant(),
         };
-        let builder = match site.sharing(table.shared, table.on_outage)? {
-            Some(sharing) => builder.shared(sharing, &site.name),
+        let builder = match spec.sharing(shared, on_outage)? {
+            Some(sharing) => builder.shared(sharing, &spec.name),
             None => builder,
         };
-        finish!(builder, site, &table.key, old)
+        finish!(builder, spec, old)
     }
 
     fn is_shared(&self) -> bool {
@@ -80,24 +86,30 @@ impl Table for ConcurrencyRule {
 impl Table for ShedRule {
     type Guard = LoadShedGuard;
 
-    fn key(&self) -> &[tower_weir_config::KeyChoice] {
+    fn key(&self) -> &[KeyChoice] {
         &[]
     }
 
-    fn second_key(&self) -> &[tower_weir_config::KeyChoice] {
+    fn second_key(&self) -> &[KeyChoice] {
         &self.tenant
     }
 
-    fn builder(site: &Site<'_, Self>, old: Option<&LoadShedHandle>) -> Readied<LoadShedGuard> {
-        let table = site.table;
+    fn build(
+        spec: &RuleSpec<'_, Self>,
+        old: Option<&LoadShedHandle>,
+    ) -> BuildResult<LoadShedGuard> {
+        let table = spec.table;
+        let own_keys!(refusing ShedRule {
+            tenant, min_limit, max_limit, queue, wait,
+        }) = Self::clone(table);
         let builder = given!(
             refusals!(LoadShedLayer::builder(), table),
-            tenant: site.key("tenant", &table.tenant)?,
-            min_limit: table.min_limit,
-            max_limit: table.max_limit,
-            queue: table.queue,
-            wait: table.wait.map(|wait| wait.0),
+            tenant: spec.key("tenant", &tenant)?,
+            min_limit,
+            max_limit,
+            queue,
+            wait: wait.map(|wait| wait.0),
         );
-        finish!(builder, site, &[], old)
+        finish!(builder, spec, old)
     }
 }

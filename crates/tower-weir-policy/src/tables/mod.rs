@@ -20,13 +20,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use tower_weir_config::{
-    AlertFormat, KeyChoice, KeyPart, Located, Match, PolicyError, PolicyFile, RuleTable,
+    Alert, KeyChoice, KeyPart, Located, Match, PolicyError, PolicyFile, RuleTable,
 };
 use tower_weir_core::{Handle, HasHandle};
-use tower_weir_monitor::{Webhook, WebhookFormat};
+use tower_weir_monitor::Webhook;
 
 pub(crate) use self::context::Context;
-use self::context::Site;
+use self::context::RuleSpec;
 use crate::callers::Callers;
 use crate::rule::{AnyRule, RuleKind};
 use crate::version::Version;
@@ -39,10 +39,10 @@ trait Table: RuleTable + Clone + Send + Sync + 'static {
     type Guard: RuleKind;
 
     /// Builds a layer that shares the state of `old`, which is not affected until it is activated.
-    fn builder(
-        site: &Site<'_, Self>,
+    fn build(
+        spec: &RuleSpec<'_, Self>,
         old: Option<&<Self::Guard as HasHandle>::Handle>,
-    ) -> Readied<Self::Guard>;
+    ) -> BuildResult<Self::Guard>;
 
     /// The table's `key`, if its kind has one.
     fn key(&self) -> &[KeyChoice];
@@ -67,7 +67,7 @@ trait Table: RuleTable + Clone + Send + Sync + 'static {
     }
 }
 
-type Readied<G> = Result<Handle<G>, PolicyError>;
+type BuildResult<G> = Result<Handle<G>, PolicyError>;
 
 /// A rule of the file, with the table that it was built from.
 pub(crate) struct BuiltRule {
@@ -129,12 +129,13 @@ fn build_kind<T: Table>(
     let earlier: HashMap<_, _> = earlier.map(|rule| (rule.0.name(), rule)).collect();
     for (table, name) in tables.iter().zip(names) {
         let earlier = earlier.get(&*name).copied();
-        let same_context = old.context.as_ref().is_some_and(|old| context.is_like(old, &**table));
+        let same_context =
+            old.context.as_ref().is_some_and(|old| context.builds_the_same(old, &**table));
         let handle = match earlier {
             Some((handle, old_table)) if same_context && *old_table == **table => handle.clone(),
             _ => {
                 let old = earlier.map(|(handle, _)| handle.clone().into());
-                T::builder(&Site { table, name, context }, old.as_ref())?
+                T::build(&RuleSpec { table, name, context }, old.as_ref())?
             }
         };
         rules.push(BuiltRule {
@@ -173,16 +174,11 @@ pub(crate) fn webhooks(file: &PolicyFile) -> Result<Vec<Webhook>, PolicyError> {
             .error(one_too_many, format!("a policy has at most {MAX_ALERTS} alerts")));
     }
     let webhooks = file.alert.iter().map(|alert| {
-        let format = match alert.format {
-            None | Some(AlertFormat::Json) => WebhookFormat::Json,
-            Some(AlertFormat::Alertmanager) => WebhookFormat::Alertmanager,
-            Some(AlertFormat::Slack) => WebhookFormat::Slack,
-        };
-        let webhook = Webhook::new(alert.url.expose(), format).and_then(|webhook| {
-            match alert.refused_share {
-                Some(share) => webhook.refused_share(share.0),
-                None => Ok(webhook),
-            }
+        let Alert { url, format, refused_share } = &**alert;
+        let format = format.map(|word| word.0).unwrap_or_default();
+        let webhook = Webhook::new(url.expose(), format).and_then(|webhook| match refused_share {
+            Some(share) => webhook.refused_share(share.0),
+            None => Ok(webhook),
         });
         webhook.map_err(|error| file.source.error_in(alert, error.setting(), error.problem()))
     });

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use http::{request, response};
 use tower_weir_config::{
-    Cost, CostField, FieldStyle, HeadersOrSwitch, LimitTable, Located, Matcher, PlanTable,
+    Cost, CostField, HeadersOrSwitch, KeyChoice, LimitTable, Located, Matcher, PlanTable,
     PolicyError, RateRule, Sharing, StatusPattern,
 };
 use tower_weir_core::grpc;
 use tower_weir_core::key::AllowList;
 use tower_weir_rate::{
-    Fields, Limits, Meter, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer,
+    Limits, Meter, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer,
 };
 
 use super::limits::{Inherited, limits};
-use super::{Context, Readied, Site, Table};
+use super::{BuildResult, Context, RuleSpec, Table};
 use crate::callers::{CallerLookup, Callers};
 
 const MAX_PLANS: usize = 100;
@@ -23,42 +23,54 @@ const MAX_PLANS: usize = 100;
 impl Table for RateRule {
     type Guard = RateLimitGuard;
 
-    fn key(&self) -> &[tower_weir_config::KeyChoice] {
+    fn key(&self) -> &[KeyChoice] {
         &self.key
     }
 
-    fn second_key(&self) -> &[tower_weir_config::KeyChoice] {
+    fn second_key(&self) -> &[KeyChoice] {
         &[]
     }
 
-    fn builder(site: &Site<'_, Self>, old: Option<&RateLimitHandle>) -> Readied<RateLimitGuard> {
-        let table = site.table;
-        let corrections = [!table.count_if.is_empty(), table.settle.is_some(), table.count_bytes];
+    fn build(
+        spec: &RuleSpec<'_, Self>,
+        old: Option<&RateLimitHandle>,
+    ) -> BuildResult<RateLimitGuard> {
+        let table = spec.table;
+        let own_keys!(refusing RateRule {
+            also, key, max_keys, wait, queue, cost, count_if, settle, count_bytes, send_headers,
+            fields,
+            // The methods that are called below read these.
+            rate: _, algorithm: _, burst: _, delay: _, nodelay: _, slices: _, utc_offset: _,
+            max_burst: _, warm_up: _, cold_factor: _, plan: _, callers: _, shared: _, on_outage: _,
+        }) = Self::clone(table);
+        let corrections = [!count_if.is_empty(), settle.is_some(), count_bytes];
         if corrections.into_iter().filter(|&given| given).count() > 1 {
-            let key = if table.count_bytes { "count_bytes" } else { "settle" };
-            return Err(site.error(key, "give only one of `count_if`, `settle` and `count_bytes`"));
+            let setting = if count_bytes { "count_bytes" } else { "settle" };
+            return Err(
+                spec.error(setting, "give only one of `count_if`, `settle` and `count_bytes`")
+            );
         }
-        let limits = site.limits(table, &table.limit(), &table.also)?;
-        site.check_costs(&limits)?;
+        let limits = spec.limits(table, &table.limit(), &also)?;
+        spec.check_costs(&limits)?;
         let builder = RateLimitLayer::builder(limits)
-            .headers(table.send_headers || table.headers == HeadersOrSwitch::Send(true));
+            .headers(send_headers || table.headers == HeadersOrSwitch::Send(true));
         let builder = given!(
             refusals!(builder, table),
-            key: site.key("key", &table.key)?,
-            max_keys: table.max_keys,
-            wait: table.wait.map(|wait| wait.0),
-            queue: table.queue,
-            cost: cost(&table.cost),
-            count_if: count_if(&table.count_if),
-            fields: table.fields.map(fields),
+            key: spec.key("key", &key)?,
+            max_keys,
+            wait: wait.map(|wait| wait.0),
+            queue,
+            cost: cost_of_request(&cost),
+            count_if: is_counted(&count_if),
+            fields: fields.map(|style| style.0),
         );
-        let builder = match table.settle.clone() {
+        let builder = match settle {
             Some(CostField::Header(name)) => builder.settle_from_header(name.0),
             Some(CostField::Trailer(name)) => builder.settle_from_trailer(name.0),
-            None if table.count_bytes => builder.count_bytes(),
+            None if count_bytes => builder.count_bytes(),
             None => builder,
         };
-        finish!(site.with_sharing(site.with_plans(builder)?)?, site, &table.key, old)
+        finish!(spec.with_sharing(spec.with_plans(builder)?)?, spec, old)
     }
 
     fn is_shared(&self) -> bool {
@@ -70,14 +82,14 @@ impl Table for RateRule {
     }
 }
 
-/// Whom a plan is for.
-struct Audience {
+/// What a request must meet to get a plan.
+struct PlanCondition {
     plan: Arc<str>,
     lists: Vec<AllowList>,
     headers: Option<Matcher>,
 }
 
-impl Site<'_, RateRule> {
+impl RuleSpec<'_, RateRule> {
     /// The limits that the keys of `table`, a rule or a plan, describe.
     fn limits<T>(
         &self,
@@ -120,7 +132,7 @@ impl Site<'_, RateRule> {
     }
 
     fn with_plans(&self, mut builder: RateLimitBuilder) -> Result<RateLimitBuilder, PolicyError> {
-        let mut audiences = Vec::new();
+        let mut conditions = Vec::new();
         for (at, plan) in self.table.plan.iter().enumerate() {
             let source = &self.context.source;
             if at == MAX_PLANS {
@@ -133,19 +145,19 @@ impl Site<'_, RateRule> {
                     format!("two plans are named {:?}", plan.name),
                 ));
             }
-            audiences.extend(self.audience(plan)?);
+            conditions.extend(self.condition(plan)?);
             builder = builder.plan(&plan.name, self.limits(plan, &plan.limit(), &plan.also)?);
         }
         let callers = self.caller_lookup()?;
         let own_limits =
             callers.clone().map(|it| move |request: &request::Parts| it.limits(request));
         let choose = (!self.table.plan.is_empty()).then_some(move |request: &request::Parts| {
-            let fits = |audience: &&Audience| {
-                audience.lists.iter().all(|list| list.contains(request))
-                    && audience.headers.as_ref().is_none_or(|headers| headers.surely(request))
+            let fits = |condition: &&PlanCondition| {
+                condition.lists.iter().all(|list| list.contains(request))
+                    && condition.headers.as_ref().is_none_or(|headers| headers.surely(request))
             };
             let listed = callers.as_ref().and_then(|callers| callers.plan(request));
-            listed.or_else(|| audiences.iter().find(fits).map(|audience| audience.plan.clone()))
+            listed.or_else(|| conditions.iter().find(fits).map(|condition| condition.plan.clone()))
         });
         Ok(given!(builder, choose_plan: choose, limit_from: own_limits))
     }
@@ -161,7 +173,7 @@ impl Site<'_, RateRule> {
     }
 
     /// `None` for a plan that only the `callers` file gives out.
-    fn audience(&self, plan: &Located<PlanTable>) -> Result<Option<Audience>, PolicyError> {
+    fn condition(&self, plan: &Located<PlanTable>) -> Result<Option<PlanCondition>, PolicyError> {
         let source = &self.context.source;
         let by_key = plan.keys.as_ref().map(|keys| self.listed(&self.table.key, keys));
         let by_key =
@@ -171,7 +183,7 @@ impl Site<'_, RateRule> {
         let lists: Vec<_> = by_key.into_iter().chain(by_address).collect();
         let headers = (!plan.headers.is_empty()).then(|| Matcher::from_iter([plan.matching()]));
         if !lists.is_empty() || headers.is_some() {
-            return Ok(Some(Audience { plan: plan.name.as_str().into(), lists, headers }));
+            return Ok(Some(PlanCondition { plan: plan.name.as_str().into(), lists, headers }));
         }
         let cause =
             "say whom the plan is for: `keys`, `client_ip`, `headers`, or the rule's `callers`";
@@ -179,7 +191,9 @@ impl Site<'_, RateRule> {
     }
 }
 
-fn cost(entries: &[Cost]) -> Option<impl Fn(&request::Parts) -> u64 + Send + Sync + 'static> {
+fn cost_of_request(
+    entries: &[Cost],
+) -> Option<impl Fn(&request::Parts) -> u64 + Send + Sync + 'static> {
     let matcher: Matcher = entries.iter().map(Cost::matching).collect();
     let costs: Vec<_> = entries.iter().map(Cost::units).collect();
     (!entries.is_empty()).then_some(move |request: &request::Parts| {
@@ -187,7 +201,7 @@ fn cost(entries: &[Cost]) -> Option<impl Fn(&request::Parts) -> u64 + Send + Syn
     })
 }
 
-fn count_if(
+fn is_counted(
     listed: &[StatusPattern],
 ) -> Option<impl Fn(&response::Parts) -> bool + Send + Sync + 'static> {
     let listed = listed.to_vec();
@@ -195,13 +209,4 @@ fn count_if(
         let code = grpc::status(&head.headers).map(StatusPattern::Grpc);
         listed.iter().any(|&pattern| pattern.has_status(head.status) || Some(pattern) == code)
     })
-}
-
-fn fields(style: FieldStyle) -> Fields {
-    match style {
-        FieldStyle::Standard => Fields::Standard,
-        FieldStyle::Legacy => Fields::Legacy,
-        FieldStyle::Both => Fields::Both,
-        FieldStyle::None => Fields::None,
-    }
 }

@@ -43,22 +43,36 @@ impl PartialEq for Store {
 }
 
 fn settings(table: &Located<Redis>, source: &SourceFile) -> Result<RedisStoreBuilder, PolicyError> {
+    let Redis {
+        url,
+        sentinel,
+        sentinel_username,
+        sentinel_password,
+        ca_certificates,
+        client_certificate,
+        client_key,
+        prefix,
+        timeout,
+        max_pending,
+        on_outage,
+        instances,
+    } = Redis::clone(table);
     let path = |path: &Option<FilePath>| path.as_ref().map(|path| source.resolve(path));
-    let mut urls = table.url.iter().map(Secret::expose);
+    let mut urls = url.iter().map(Secret::expose);
     let first = RedisStore::builder(urls.next().unwrap_or_default());
     let builder = given!(
         urls.fold(first, RedisStoreBuilder::url),
-        sentinel: table.sentinel.as_ref(),
-        sentinel_username: table.sentinel_username.as_ref(),
-        sentinel_password: table.sentinel_password.as_ref().map(Secret::expose),
-        ca_certificates_file: path(&table.ca_certificates),
-        prefix: table.prefix.as_ref(),
-        timeout: table.timeout.map(|timeout| timeout.0),
-        max_pending: table.max_pending,
-        on_outage: table.on_outage.map(super::settings::on_outage),
-        instances: table.instances.map(u64::from),
+        sentinel: sentinel.as_ref(),
+        sentinel_username: sentinel_username.as_ref(),
+        sentinel_password: sentinel_password.as_ref().map(Secret::expose),
+        ca_certificates_file: path(&ca_certificates),
+        prefix: prefix.as_ref(),
+        timeout: timeout.map(|timeout| timeout.0),
+        max_pending,
+        on_outage: on_outage.map(|word| word.0),
+        instances: instances.map(u64::from),
     );
-    match (path(&table.client_certificate), path(&table.client_key)) {
+    match (path(&client_certificate), path(&client_key)) {
         (Some(chain), Some(key)) => Ok(builder.client_certificate_files(chain, key)),
         (None, None) => Ok(builder),
         (Some(_), None) => {

@@ -1,19 +1,36 @@
 //! Copying the keys that tables share to builders, which share no trait.
 
 use http::request::Parts;
-use tower_weir_config::{Level, Matcher, OnOutage, PriorityRule};
+use tower_weir_config::{Matcher, PriorityRule};
 use tower_weir_core::Priority;
-use tower_weir_rate::shared;
 
-/// Calls each method of the builder whose value is `Some`.
+/// Calls each method of the builder whose value is `Some`. As in a struct, `name` is short for
+/// `name: name`.
 macro_rules! given {
-    ($builder:expr, $($method:ident: $value:expr),+ $(,)?) => {{
+    (@value $method:ident) => { $method };
+    (@value $method:ident $value:expr) => { $value };
+    ($builder:expr, $($method:ident $(: $value:expr)?),+ $(,)?) => {{
         let mut builder = $builder;
-        $(if let Some(value) = $value {
+        $(if let Some(value) = given!(@value $method $($value)?) {
             builder = builder.$method(value);
         })+
         builder
     }};
+}
+
+/// A pattern that names every key of a rule's table, so that a key which is added to the table and
+/// not used does not compile. It fills in those that [`finish!`] and [`refusals!`] apply.
+macro_rules! own_keys {
+    (refusing $table:ident { $($own:tt)* }) => {
+        own_keys!($table { fallback: _, priority: _, refuse_share: _, $($own)* })
+    };
+    ($table:ident { $($own:tt)* }) => {
+        $table {
+            path: _, prefix: _, method: _, host: _, headers: _,
+            name: _, shadow: _, enabled: _, skip: _, allow: _,
+            $($own)*
+        }
+    };
 }
 
 /// Applies the keys of every rule that refuses.
@@ -28,48 +45,34 @@ macro_rules! refusals {
     }};
 }
 
-/// Applies the keys of every rule, and builds the layer without activating it. `$key` is the one that `allow` lists values of.
+/// Applies the keys of every rule, and builds the layer without activating it.
 macro_rules! finish {
-    ($builder:expr, $site:expr, $key:expr, $old:expr) => {{
-        let (site, common) = ($site, tower_weir_config::RuleTable::common(&**$site.table));
+    ($builder:expr, $spec:expr, $old:expr) => {{
+        let (spec, common) = ($spec, tower_weir_config::RuleTable::common(&**$spec.table));
         let skip = (!common.skip.is_empty()).then(|| {
-            let exempt = crate::exempt::Exempt::new(common.skip, &[], &site.context.client);
+            let exempt = crate::exempt::Exempt::new(common.skip, &[], &spec.context.client);
             move |request: &http::request::Parts| exempt.covers(request)
         });
-        let allow = (!common.allow.is_empty()).then(|| site.listed($key, common.allow));
+        let allow = (!common.allow.is_empty()).then(|| spec.listed(spec.table.key(), common.allow));
         let builder = given!(
-            $builder.name(&site.name).shadow(common.shadow).enabled(common.enabled),
-            skip: skip,
-            allow: allow.transpose().map_err(|problem| site.error("allow", problem))?,
-            clock: site.context.clock.clone(),
+            $builder.name(&spec.name).shadow(common.shadow).enabled(common.enabled),
+            skip,
+            allow: allow.transpose().map_err(|problem| spec.error("allow", problem))?,
+            clock: spec.context.clock.clone(),
             replacing: $old,
         );
-        let listeners = site.context.listeners.iter().cloned();
+        let listeners = spec.context.listeners.iter().cloned();
         let builder = listeners.fold(builder, |it, listener| it.on_event(move |event| listener(event)));
-        let layer = builder.prepare().map_err(|error| site.blame(&error))?;
+        let layer = builder.prepare().map_err(|error| spec.build_error(&error))?;
         Ok(tower_weir_core::Handle::clone(&layer.handle()))
     }};
-}
-
-pub(super) fn on_outage(word: OnOutage) -> shared::OnOutage {
-    match word {
-        OnOutage::Local => shared::OnOutage::Local,
-        OnOutage::Allow => shared::OnOutage::Allow,
-        OnOutage::Refuse => shared::OnOutage::Refuse,
-    }
 }
 
 pub(super) fn priority(
     rules: &[PriorityRule],
 ) -> Option<impl Fn(&Parts) -> Priority + Send + Sync + 'static> {
     let matcher: Matcher = rules.iter().map(PriorityRule::matching).collect();
-    let levels = rules.iter().map(|rule| match rule.level {
-        Level::Critical => Priority::Critical,
-        Level::High => Priority::High,
-        Level::Normal => Priority::Normal,
-        Level::Low => Priority::Low,
-    });
-    let levels: Vec<_> = levels.collect();
+    let levels: Vec<_> = rules.iter().map(|rule| rule.level.0).collect();
     (!rules.is_empty()).then_some(move |request: &Parts| {
         let unmatched = request.extensions.get().copied().unwrap_or_default();
         matcher.least(request, |first| first.map_or(unmatched, |at| levels[at]))
