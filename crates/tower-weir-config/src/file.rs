@@ -57,6 +57,13 @@ table! {
 
 impl PolicyFile {
     /// Reads a file, and checks each key and value by itself. `PolicyLayer::check` finds the rest.
+    ///
+    /// ```no_run
+    /// # use tower_weir_config::PolicyFile;
+    /// let file = PolicyFile::read("weir.toml")?;
+    /// println!("{} rate limits", file.rate_limit.len());
+    /// # Ok::<(), tower_weir_config::PolicyError>(())
+    /// ```
     pub fn read(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
         Self::parse(SourceFile::read(path.as_ref(), MAX_POLICY_SIZE)?)
     }

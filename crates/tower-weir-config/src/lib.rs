@@ -1,6 +1,6 @@
 //! The policy file of [tower-weir](https://docs.rs/tower-weir). Apps depend on `tower-weir`.
 //!
-//! A [`SourceFile`] is parsed into a [`PolicyFile`], or into a [`PolicyError`] that names the line.
+//! The text of a [`SourceFile`] is parsed into a [`PolicyFile`], or into a [`PolicyError`] that names the line.
 //! A [`Matcher`] finds the tables that apply to a request. A [`WatchList`] says when to read the
 //! file again.
 

@@ -1,6 +1,7 @@
 //! Declaring the file's tables and values.
 //!
-//! serde's `flatten` would lose both line numbers and unknown keys, so shared keys are pasted in.
+//! serde's `flatten` would lose both line numbers and unknown keys, so these macros write the keys
+//! that tables share into each table.
 
 /// Declares a table that refuses unknown keys. With `: Match` it also has the keys that match
 /// requests, and a method `matching`.
@@ -80,7 +81,7 @@ macro_rules! from_text {
     ($name:ident, $example:literal, $schema:tt) => {
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-                input.deserialize_any($crate::value::Text::expecting($example))
+                input.deserialize_any($crate::value::FromStrVisitor::expecting($example))
             }
         }
 

@@ -1,6 +1,6 @@
 //! Noticing that files have changed.
 //!
-//! Looking at each path ten times a second sees every way of replacing a file alike: writing in
+//! Polling each path ten times a second sees every way of replacing a file alike: writing in
 //! place, renaming over it, swapping a link to it or to a folder above it, or a network mount.
 
 use std::collections::BTreeMap;
@@ -12,20 +12,26 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant, SystemTime};
 use std::{io, thread};
 
-const LOOK_EVERY: Duration = Duration::from_millis(100);
-/// A writer must have rested for this many looks, so that half a file is not taken for the whole.
-const QUIET_LOOKS: u32 = 4;
-/// Smaller files are compared by content too, as two writes can share one coarse time stamp.
-const LARGEST_COMPARED: u64 = 256 << 10;
-/// In a longer list, the files added later are known by their time stamps alone.
-const MOST_COMPARED: usize = 64;
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// A file must stay the same for this many polls, so that half of it is not taken for the whole.
+const DEBOUNCE_POLLS: u32 = 4;
+/// Files up to this size are hashed too, since two writes can share one coarse time stamp.
+const MAX_HASHED_SIZE: u64 = 256 << 10;
+/// Files that are added after this many are compared by their size and times alone.
+const MAX_HASHED_FILES: usize = 64;
 
 /// Files and the state in which they were last read. Add each one before reading it.
 #[derive(Debug, Default)]
 pub struct WatchList {
-    files: BTreeMap<PathBuf, Seen>,
-    /// Looks since the first change that has not been reported, and since the last.
-    unreported: Option<(u32, u32)>,
+    files: BTreeMap<PathBuf, WatchedFile>,
+    unreported: Option<Debounce>,
+}
+
+/// A change that has been seen, and is reported once the files have settled.
+#[derive(Clone, Copy, Debug, Default)]
+struct Debounce {
+    polls_since_first_change: u32,
+    polls_since_last_change: u32,
 }
 
 /// Stops the watching when it is dropped.
@@ -36,23 +42,23 @@ pub struct Watcher {
 }
 
 #[derive(Debug)]
-struct Seen {
-    stamp: Option<Stamp>,
+struct WatchedFile {
+    state: Option<FileState>,
     by_content: bool,
 }
 
 #[derive(Debug, PartialEq)]
-struct Stamp {
+struct FileState {
     created: Option<SystemTime>,
     modified: Option<SystemTime>,
     length: u64,
     content: Option<u64>,
 }
 
-impl Stamp {
+impl FileState {
     fn of(path: &Path, by_content: bool) -> Option<Self> {
         let metadata = fs::metadata(path).ok().filter(Metadata::is_file)?;
-        let content = (by_content && metadata.len() <= LARGEST_COMPARED).then(|| {
+        let content = (by_content && metadata.len() <= MAX_HASHED_SIZE).then(|| {
             let mut hasher = DefaultHasher::new();
             fs::read(path).ok().hash(&mut hasher);
             hasher.finish()
@@ -65,8 +71,8 @@ impl Stamp {
 impl WatchList {
     /// Adds a file as it is now, unless it is listed. It need not exist.
     pub fn add(&mut self, path: impl AsRef<Path>) {
-        let (path, by_content) = (path.as_ref(), self.files.len() < MOST_COMPARED);
-        let seen = || Seen { stamp: Stamp::of(path, by_content), by_content };
+        let (path, by_content) = (path.as_ref(), self.files.len() < MAX_HASHED_FILES);
+        let seen = || WatchedFile { state: FileState::of(path, by_content), by_content };
         self.files.entry(path.into()).or_insert_with(seen);
     }
 
@@ -78,9 +84,9 @@ impl WatchList {
     /// Whether a file is being written again, so that what was just read of it may be a part.
     /// If so, the change will be reported in its turn.
     pub fn is_being_written(&self) -> bool {
-        self.files.iter().any(|(path, Seen { stamp: seen, by_content })| {
-            let now = Stamp::of(path, *by_content);
-            now != *seen && !is_another_file(seen.as_ref(), now.as_ref())
+        self.files.iter().any(|(path, WatchedFile { state: seen, by_content })| {
+            let now = FileState::of(path, *by_content);
+            now != *seen && !was_replaced(seen.as_ref(), now.as_ref())
         })
     }
 
@@ -91,13 +97,14 @@ impl WatchList {
     ) -> io::Result<Watcher> {
         let (stop, stopped) = mpsc::channel();
         thread::Builder::new().name("weir-watch".into()).spawn(move || {
-            let mut rest = LOOK_EVERY;
-            while stopped.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
+            let mut pause = POLL_INTERVAL;
+            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
                 let started = Instant::now();
-                let due = self.look();
+                let due = self.poll();
                 // Thousands of files get a twentieth of a core, and are noticed later.
-                let many = self.files.len() > MOST_COMPARED;
-                rest = if many { LOOK_EVERY.max(started.elapsed() * 20) } else { LOOK_EVERY };
+                let many = self.files.len() > MAX_HASHED_FILES;
+                pause =
+                    if many { POLL_INTERVAL.max(started.elapsed() * 20) } else { POLL_INTERVAL };
                 if due {
                     // The panic hook has reported it, and the next change deserves its own try.
                     drop(catch_unwind(AssertUnwindSafe(|| on_change(&mut self))));
@@ -108,30 +115,36 @@ impl WatchList {
     }
 
     /// Says whether it is time to read the files again.
-    fn look(&mut self) -> bool {
+    fn poll(&mut self) -> bool {
         let (mut changed, mut written_in_place) = (false, false);
-        for (path, Seen { stamp: seen, by_content }) in &mut self.files {
-            let now = Stamp::of(path, *by_content);
+        for (path, WatchedFile { state: seen, by_content }) in &mut self.files {
+            let now = FileState::of(path, *by_content);
             if now != *seen {
                 changed = true;
-                written_in_place |= !is_another_file(seen.as_ref(), now.as_ref());
+                written_in_place |= !was_replaced(seen.as_ref(), now.as_ref());
                 *seen = now;
             }
         }
-        let (waited, quiet) = match self.unreported {
-            None if !changed => return false,
-            None => (0, 0),
-            Some((waited, _)) if written_in_place => (waited.min(QUIET_LOOKS - 1), 0),
-            Some((waited, quiet)) => (waited + 1, if changed { 0 } else { quiet + 1 }),
+        let Some(debounce) = &mut self.unreported else {
+            self.unreported = changed.then(Debounce::default);
+            return false;
         };
-        // Files that are renamed into place again and again never rest, but each one is whole.
-        let due = quiet >= QUIET_LOOKS || (changed && waited > QUIET_LOOKS);
-        self.unreported = (!due).then_some((waited, quiet));
+        let Debounce { polls_since_first_change: waited, polls_since_last_change: quiet } =
+            debounce;
+        *quiet = if changed { 0 } else { *quiet + 1 };
+        // Files that are renamed into place again and again never settle, but each one is whole, so
+        // they are read after a while all the same. That must not happen to a write in place.
+        *waited = if written_in_place { (*waited).min(DEBOUNCE_POLLS - 1) } else { *waited + 1 };
+        let due = *quiet >= DEBOUNCE_POLLS || (changed && *waited > DEBOUNCE_POLLS);
+        if due {
+            self.unreported = None;
+        }
         due
     }
 }
 
-fn is_another_file(before: Option<&Stamp>, now: Option<&Stamp>) -> bool {
+/// Whether the path now leads to another file, as after a rename.
+fn was_replaced(before: Option<&FileState>, now: Option<&FileState>) -> bool {
     before.zip(now).is_some_and(|(before, now)| before.created != now.created)
 }
 
@@ -139,8 +152,8 @@ fn is_another_file(before: Option<&Stamp>, now: Option<&Stamp>) -> bool {
 mod tests {
     use super::*;
 
-    fn looks_until_due(list: &mut WatchList) -> Option<usize> {
-        (1..=20).find(|_| list.look())
+    fn polls_until_due(list: &mut WatchList) -> Option<usize> {
+        (1..=20).find(|_| list.poll())
     }
 
     #[test]
@@ -148,16 +161,16 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let (path, mut list) = (folder.path().join("a"), WatchList::default());
         list.add(&path);
-        assert_eq!(looks_until_due(&mut list), None);
+        assert_eq!(polls_until_due(&mut list), None);
         for part in 0..10 {
             fs::write(&path, part.to_string()).unwrap();
             assert!(list.is_being_written());
-            assert!(!list.look() && !list.look());
+            assert!(!list.poll() && !list.poll());
         }
-        assert_eq!(looks_until_due(&mut list), Some(3));
-        assert_eq!(looks_until_due(&mut list), None);
+        assert_eq!(polls_until_due(&mut list), Some(3));
+        assert_eq!(polls_until_due(&mut list), None);
         fs::remove_file(&path).unwrap();
-        assert_eq!(looks_until_due(&mut list), Some(5));
+        assert_eq!(polls_until_due(&mut list), Some(5));
     }
 
     #[test]
@@ -171,6 +184,6 @@ mod tests {
         write("1");
         list.add(&file);
         write("2");
-        assert_eq!(looks_until_due(&mut list), Some(5));
+        assert_eq!(polls_until_due(&mut list), Some(5));
     }
 }

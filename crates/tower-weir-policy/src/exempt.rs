@@ -12,7 +12,7 @@ pub(crate) struct Exempt {
 
 impl Exempt {
     pub(crate) fn new(tables: &[Exemption], in_code: &[Match], client: &ClientIp) -> Self {
-        // A table with only `client_ip` has no other way in.
+        // A table with only `client_ip` has no conditions, and must not exempt every request.
         let matches = tables.iter().map(Exemption::matching).filter(|rule| *rule != Match::any());
         let networks: Vec<_> = tables.iter().flat_map(|table| table.client_ip.iter()).collect();
         Self {

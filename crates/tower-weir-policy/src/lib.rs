@@ -2,7 +2,10 @@
 //! through the `policy` feature of `tower-weir`.
 //!
 //! Each table of the file is built into an ordinary layer. [`PolicyLayer`] is one more guard, which
-//! puts a request to the layers that match it and holds all their permits as one.
+//! asks the layers that match a request and holds all their permits as one.
+//!
+//! `tables` builds the layers, `version` gathers them into a `rule_set` that requests go through,
+//! and `reload` swaps one version for the next.
 
 mod builder;
 mod callers;

@@ -17,7 +17,8 @@ use tower_weir_shed::{LoadShedGuard, LoadShedHandle, LoadShedLayer};
 
 use crate::PolicyHandle;
 
-/// A layer as one rule of a policy. Each of the five layers converts into it.
+/// A layer as one rule of a policy, for [`PolicyBuilder::rule`](crate::PolicyBuilder::rule). Each of
+/// the five layers converts into it.
 #[derive(Clone, Debug)]
 pub struct Rule(pub(crate) AnyRule);
 

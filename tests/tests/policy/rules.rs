@@ -302,3 +302,16 @@ async fn a_retry_after_the_stated_time_gets_past_every_rate_limit() {
     tokio::time::advance(Duration::from_secs(1_800)).await;
     app.expect(&[("/", 200)]).await;
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_debug_log_names_the_rules_that_matched() {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let subscriber = tracing_subscriber::fmt().with_env_filter("tower_weir=debug").with_ansi(false);
+    let _logging =
+        tracing::subscriber::set_default(subscriber.with_writer(log.reopen().unwrap()).finish());
+    let rule = |keys| table("concurrency", &format!("max = 1; {keys}"));
+    let app = App::new(&[rule("name = 'all'"), rule("path = '/a'"), rule("path = '/b'")].concat());
+    app.send("/a?token=SECRET").await;
+    let log = std::fs::read_to_string(&log).unwrap();
+    assert!(log.contains(r#"rules=["all", "concurrency /a"]"#) && !log.contains("SECRET"), "{log}");
+}

@@ -74,3 +74,30 @@ fn a_file_loads_outside_a_runtime_while_redis_is_down() {
         app.expect(&[("/r", 503)]).await;
     });
 }
+
+#[tokio::test]
+async fn the_retry_time_covers_every_shared_limit_that_is_used_up() {
+    let redis = RedisServer::start("");
+    let text = policy(&redis, "rate = '2/10min'; shared = 'exact'")
+        + &table("rate_limit", "rate = '2/day'; shared = 'exact'");
+    let app = instance(&text);
+    app.expect(&[("/", 200), ("/", 200)]).await;
+    // The second instance has heard nothing of either count.
+    for app in [app, instance(&text)] {
+        let refusal = app.send("/").await;
+        let seconds: u64 = refusal.headers()["retry-after"].to_str().unwrap().parse().unwrap();
+        assert!(seconds > 40_000, "{seconds}");
+    }
+}
+
+#[tokio::test]
+async fn instances_share_a_listed_callers_own_rate() {
+    let redis = RedisServer::start("");
+    let callers = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&callers, "a = '5/month'").unwrap();
+    let keys = "rate = '1/day'; key = 'header:k'; shared = 'exact'";
+    let text = policy(&redis, &format!("{keys}; callers = '{}'", callers.path().display()));
+    instance(&text).expect(&[("/ k=a", 200), ("/ k=a", 200)]).await;
+    let second = instance(&text);
+    assert_eq!([second.admitted("/ k=a").await, second.admitted("/ k=b").await], [3, 1]);
+}

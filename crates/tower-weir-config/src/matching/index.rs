@@ -64,7 +64,8 @@ type IndexedHeader<'a> = Option<&'a (HeaderName, HeaderTest)>;
 
 impl PathIndex {
     pub(super) fn insert(&mut self, id: Id, rule: &Match, header: IndexedHeader<'_>) {
-        // Many paths times many hosts or values would make the index outgrow the file.
+        // A rule is entered once for each path, host and header value. Where two of those lists are
+        // long, one is left out of the index, or the index would grow with their product.
         const MAX_COPIES: usize = 16;
         let copies = rule.paths.len().max(1);
         let by_host = copies.min(rule.hosts.len()) <= MAX_COPIES;

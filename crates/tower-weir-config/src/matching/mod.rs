@@ -155,7 +155,8 @@ impl Match {
         Some(percent_decode_str(value).decode_utf8_lossy())
     }
 
-    /// [`param`](Self::param), unless servers differ on it: a key must be what the app reads.
+    /// [`param`](Self::param), unless the path's readings give different values. A key that the app
+    /// may read differently counts as missing.
     #[doc(hidden)]
     pub fn agreed_param<'a>(&self, path: &'a str, name: &str) -> Option<Cow<'a, str>> {
         let value = self.param(path, name)?;

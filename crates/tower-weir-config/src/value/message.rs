@@ -30,9 +30,9 @@ impl FromStr for Method {
         if matches!(&*name, "*" | "ANY" | "ALL") {
             return Err("to match every method, leave the key out".into());
         }
-        // Any token is a method, so only what is one slip from a usual one counts as a mistake.
-        let one_slip = |usual: &&str| strsim::osa_distance(usual, &name) == 1;
-        if let Some(meant) = USUAL.into_iter().find(one_slip) {
+        // Any token is a method, so only what is one typing error from a common one counts as a mistake.
+        let is_one_edit_away = |usual: &&str| strsim::osa_distance(usual, &name) == 1;
+        if let Some(meant) = USUAL.into_iter().find(is_one_edit_away) {
             return Err(format!("unknown method {text:?}; did you mean \"{meant}\"?"));
         }
         let method = name.parse().ok().filter(|_| !name.contains('|')).map(Self);

@@ -20,19 +20,20 @@ pub use self::message::{FixedResponse, HeaderName, HeaderValue, Headers, Method,
 pub use self::scalar::{FilePath, Network, Quantity, Secret, Share, Time};
 pub use self::status::StatusPattern;
 
-/// Hands a string to `T::from_str`, and a bare number too, so that `T` can say what it lacks.
-pub(crate) struct Text<T> {
+/// A visitor that parses a string with `T::from_str`. It passes on a bare number as text, so that
+/// the error for `wait = 2` can ask for a unit.
+pub(crate) struct FromStrVisitor<T> {
     example: &'static str,
     parsed: PhantomData<T>,
 }
 
-impl<T> Text<T> {
+impl<T> FromStrVisitor<T> {
     pub(crate) fn expecting(example: &'static str) -> Self {
         Self { example, parsed: PhantomData }
     }
 }
 
-impl<T: FromStr<Err: fmt::Display>> de::Visitor<'_> for Text<T> {
+impl<T: FromStr<Err: fmt::Display>> de::Visitor<'_> for FromStrVisitor<T> {
     type Value = T;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
