@@ -128,7 +128,7 @@ fn is_supported(key: &DecodingKey) -> bool {
 
 /// The algorithms of RFC 7518, section 3.1, and RFC 8037.
 fn verify(key: &DecodingKey, algorithm: Algorithm, message: &[u8], signature: &[u8]) -> bool {
-    let bytes = key.try_as_bytes().unwrap_or_default();
+    let bytes = key.try_get_as_bytes().unwrap_or_default();
     let by_secret = |hash| hmac::verify(&hmac::Key::new(hash, bytes), message, signature);
     let by_public_key = |scheme: &'static dyn signature::VerificationAlgorithm| {
         UnparsedPublicKey::new(scheme, bytes).verify(message, signature)
