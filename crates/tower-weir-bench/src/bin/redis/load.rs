@@ -14,6 +14,8 @@ const WARM_UP: Duration = Duration::from_millis(400);
 const RUN: Duration = Duration::from_millis(300);
 /// By then new instances have settled into their steady heartbeat.
 const SETTLING: Duration = Duration::from_secs(2);
+/// One interval between an idle instance's heartbeats.
+const IDLE_RUN: Duration = Duration::from_secs(11);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Load {
@@ -44,7 +46,7 @@ impl Load {
             (calls as f64, times.sum::<Duration>().as_secs_f64())
         };
         let (before, start) = (usage(), Instant::now());
-        let decisions = self.decisions(instances, if is_idle { SETTLING } else { RUN }).await;
+        let decisions = self.decisions(instances, if is_idle { IDLE_RUN } else { RUN }).await;
         let (seconds, after) = (start.elapsed().as_secs_f64(), usage());
         Measured {
             per_second: decisions / seconds,

@@ -1,6 +1,6 @@
 //! Shared limits beside the usual design, on a Redis that this starts.
 //!
-//! Arguments pick among `speed`, `threads`, `distance` and `fleet`. With none, all run.
+//! Arguments pick among `keys`, `speed`, `threads`, `distance` and `fleet`. With none, all run.
 
 mod contender;
 mod delay;
@@ -22,12 +22,18 @@ const KEYS: u64 = 100_000;
 /// Limits that admit everything, and keep each key in Redis for the whole run.
 const ROOMY: Rate = Rate::per_minute(3_000_000_000);
 const BUCKET: Limit = Limit::token_bucket(ROOMY);
+/// How many times the usual design's decisions exact mode should make over many keys.
+const TARGET: f64 = 2.0;
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).collect();
-    for (name, run) in
-        [("speed", speed as fn()), ("threads", threads), ("distance", distance), ("fleet", fleet)]
-    {
+    for (name, run) in [
+        ("keys", many_keys as fn()),
+        ("speed", speed),
+        ("threads", threads),
+        ("distance", distance),
+        ("fleet", fleet),
+    ] {
         if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
             run();
         }
@@ -53,14 +59,38 @@ const CASES: [Case; 6] = [
     ("leased, 1,000 keys, the decision alone", Design::LeasedAlone(BUCKET), Load::new(MANY, 1_000)),
 ];
 
+/// Exact mode where batching helps least, beside the usual design and the peers.
+fn many_keys() {
+    let server = RedisServer::start("");
+    let runtime = runtime(1);
+    let designs = [
+        ("token bucket", Design::Exact(BUCKET)),
+        ("leaky bucket", Design::Exact(Limit::leaky_bucket(ROOMY).delay(1_000_000))),
+        ("fixed window", Design::Exact(Limit::fixed_window(ROOMY))),
+        ("calendar month", Design::Exact(Limit::calendar_month(ROOMY.count()))),
+        ("sliding window", Design::Exact(Limit::sliding_window(ROOMY))),
+    ];
+    let columns = "usual: | this: | ratio: | ratio by Redis's processor time: | target";
+    table::start(&format!("decisions a second, 100,000 keys | {columns}"));
+    for (name, design) in designs {
+        let load = Load::new(MANY, KEYS);
+        let (usual, this) = middle_round(&runtime, &server, &server.url(), design, load);
+        let ratio = this.per_second / usual.per_second;
+        let by_time = ratio * usual.cores_used / this.cores_used;
+        let target = match design {
+            Design::Exact(_) => format!("{TARGET}, {}", table::verdict(ratio >= TARGET)),
+            _ => String::new(),
+        };
+        let [usual, this] = [usual, this].map(|it| rough(it.per_second));
+        println!("| {name} | {usual} | {this} | {ratio:.2} | {by_time:.2} | {target} |");
+    }
+}
+
 fn speed() {
     let server = RedisServer::start("");
-    let [fixed, sliding] =
-        [Limit::fixed_window(ROOMY), Limit::sliding_window(ROOMY)].map(Design::Exact);
+    let sliding = Design::Exact(Limit::sliding_window(ROOMY));
     let windows = [
-        ("exact, 100,000 keys, fixed window", fixed, Load::new(MANY, KEYS)),
         ("exact, one hot key, sliding window", sliding, Load::new(MANY, 1)),
-        ("exact, 100,000 keys, sliding window", sliding, Load::new(MANY, KEYS)),
         ("exact, one request at a time, sliding window", sliding, Load::new(1, 1)),
     ];
     compare("on loopback", &runtime(1), &server, &server.url(), &[&CASES[..], &windows].concat());
@@ -79,28 +109,38 @@ fn distance() {
     }
 }
 
-/// Prints each case's middle round. In a round, the two designs run one after the other.
+/// The round with the middle ratio. In a round, the usual design runs and then this one.
+fn middle_round(
+    runtime: &Runtime,
+    server: &RedisServer,
+    url: &str,
+    design: Design,
+    load: Load,
+) -> (Measured, Measured) {
+    let measure = |design| {
+        runtime.block_on(async {
+            let contender = Contender::connect(design, url, 1).await;
+            load.run(&[contender], std::slice::from_ref(server)).await
+        })
+    };
+    let mut rounds = Vec::from([(); ROUNDS].map(|()| (measure(Design::Usual), measure(design))));
+    let ratio = |(usual, ours): &(Measured, Measured)| ours.per_second / usual.per_second;
+    rounds.sort_by(|a, b| ratio(a).total_cmp(&ratio(b)));
+    rounds.swap_remove(ROUNDS / 2)
+}
+
 fn compare(title: &str, runtime: &Runtime, server: &RedisServer, url: &str, cases: &[Case]) {
     let columns = "usual: | tower-weir: | ratio: | usual / our latency: | decisions a call:";
     table::start(&format!("decisions a second, {title} | {columns}"));
     for &(name, design, load) in cases {
-        let measure = |design| {
-            runtime.block_on(async {
-                let contender = Contender::connect(design, url, 1).await;
-                load.run(&[contender], std::slice::from_ref(server)).await
-            })
-        };
-        let mut rounds = [(); ROUNDS].map(|()| (measure(Design::Usual), measure(design)));
-        let ratio = |(usual, ours): &(Measured, Measured)| ours.per_second / usual.per_second;
-        rounds.sort_by(|a, b| ratio(a).total_cmp(&ratio(b)));
-        let middle @ (usual, ours) = &rounds[ROUNDS / 2];
+        let (usual, ours) = &middle_round(runtime, server, url, design, load);
         let [usual_latency, latency] =
             [usual, ours].map(|it| Duration::from_secs_f64(load.in_flight as f64 / it.per_second));
         println!(
             "| {name} | {} | {} | {:.1} | {usual_latency:.1?} / {latency:.1?} | {} |",
             rough(usual.per_second),
             rough(ours.per_second),
-            ratio(middle),
+            ours.per_second / usual.per_second,
             rough(ours.per_call),
         );
     }
