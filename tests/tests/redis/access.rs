@@ -65,6 +65,8 @@ async fn a_socket_file_and_the_third_protocol_work() {
     assert!(works(patient(format!(" {}?protocol=3\n", server.url()))).await);
 }
 
+const SIGNED: &str = "-CA authority.crt -CAkey authority.key -addext basicConstraints=CA:FALSE";
+
 /// Makes `NAME.crt` and `NAME.key`.
 fn certify(folder: &Path, name: &str, options: &str) {
     let command = format!(
@@ -80,9 +82,8 @@ fn certify(folder: &Path, name: &str, options: &str) {
 #[tokio::test]
 async fn tls_checks_the_server_and_shows_the_clients_certificate() {
     let folder = tempfile::tempdir().unwrap();
-    let signed = "-CA authority.crt -CAkey authority.key -addext basicConstraints=CA:FALSE \
-                  -addext subjectAltName=IP:127.0.0.1";
-    for (name, options) in [("authority", ""), ("stranger", ""), ("peer", signed)] {
+    let signed = format!("{SIGNED} -addext subjectAltName=IP:127.0.0.1");
+    for (name, options) in [("authority", ""), ("stranger", ""), ("peer", &signed)] {
         certify(folder.path(), name, options);
     }
     let (at, read) =
@@ -97,6 +98,68 @@ async fn tls_checks_the_server_and_shows_the_clients_certificate() {
     assert!(works(known.clone().ca_certificates(read("authority.crt"))).await);
     assert!(failure(known.ca_certificates(read("stranger.crt"))).await.contains("certificate"));
     failure(store.ca_certificates(read("authority.crt"))).await;
+}
+
+#[tokio::test]
+async fn a_node_that_announces_its_ip_address_is_checked_against_the_host_in_the_url() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = folder.path().display();
+    certify(folder.path(), "authority", "");
+    for name in ["localhost", "elsewhere"] {
+        certify(folder.path(), name, &format!("{SIGNED} -addext subjectAltName=DNS:{name}"));
+    }
+    let tls_server = |name, config: &str| {
+        RedisServer::start(&format!(
+            "port 0\ntls-port $PORT\ntls-cert-file {at}/{name}.crt\ntls-key-file {at}/{name}.key\n\
+             tls-ca-cert-file {at}/authority.crt\ntls-auth-clients no\n{config}"
+        ))
+    };
+    let store_at = |server: &RedisServer| {
+        patient(format!("rediss://localhost:{}", server.port()))
+            .ca_certificates_file(folder.path().join("authority.crt"))
+    };
+
+    let cluster = "cluster-enabled yes\ntls-cluster yes\ncluster-announce-ip 127.0.0.1";
+    let node = tls_server("localhost", &format!("{cluster}\nunixsocket {at}/socket"));
+    try_query::<()>(&format!("unix://{at}/socket"), "CLUSTER ADDSLOTSRANGE 0 16383").unwrap();
+    assert!(works(store_at(&node)).await);
+
+    let sentinel_of = |primary: &RedisServer| {
+        let monitor = format!("sentinel monitor main 127.0.0.1 {} 1", primary.port());
+        tls_server("localhost", &format!("tls-replication yes\n{monitor}"))
+    };
+    let [primary, impostor] = ["localhost", "elsewhere"].map(|name| tls_server(name, ""));
+    let [sentinel, misled] = [&primary, &impostor].map(sentinel_of);
+    assert!(works(store_at(&sentinel).sentinel("main")).await);
+    assert!(failure(store_at(&misled).sentinel("main")).await.contains("not valid for name"));
+}
+
+#[tokio::test]
+async fn a_client_certificate_that_is_renewed_is_used() {
+    let folder = tempfile::tempdir().unwrap();
+    let at = folder.path().display();
+    let signed = format!("{SIGNED} -addext subjectAltName=IP:127.0.0.1");
+    for (name, options) in [("authority", ""), ("server", &signed), ("client", "")] {
+        certify(folder.path(), name, options);
+    }
+    let server = RedisServer::start(&format!(
+        "port 0\ntls-port $PORT\ntls-cert-file {at}/server.crt\ntls-key-file {at}/server.key\n\
+         tls-ca-cert-file {at}/authority.crt"
+    ));
+    let store = patient(format!("rediss://127.0.0.1:{}", server.port()))
+        .ca_certificates_file(format!("{at}/authority.crt"))
+        .client_certificate_files(format!("{at}/client.crt"), format!("{at}/client.key"))
+        .build()
+        .unwrap();
+    store.connect().await.unwrap_err();
+    certify(folder.path(), "client", &signed);
+    eventually("it connects", async || store.connect().await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn a_server_that_cannot_run_the_scripts_is_named_at_the_first_connection() {
+    let server = RedisServer::start("rename-command TIME \"\"");
+    assert!(failure(patient(server.url())).await.contains("scripts that may call TIME"));
 }
 
 #[test]

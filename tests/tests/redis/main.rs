@@ -2,11 +2,15 @@
 
 mod access;
 mod cluster;
+mod debts;
 mod exact;
 mod features;
 mod leased;
 mod outage;
 mod proxy;
+mod quotas;
+mod registry;
 mod sentinel;
 mod slots;
 mod support;
+mod upgrade;

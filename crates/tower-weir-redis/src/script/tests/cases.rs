@@ -1,5 +1,8 @@
 //! What the script does that a meter has no word for.
 
+use tower_weir_core::nanos;
+use tower_weir_rate::Meter;
+
 use super::*;
 
 const ALGORITHMS: [fn(Rate) -> Limit; 3] =
@@ -102,5 +105,33 @@ fn a_key_whose_charge_is_refunded_soon_expires() {
         drop(asking);
         fixture.run(|_, _| {});
         assert_eq!(fixture.expires, Some(2 * SECOND));
+    }
+}
+
+#[test]
+fn a_used_up_limit_that_becomes_a_quicker_one_has_refilled_since() {
+    let mut server = Server::start();
+    for (old, new) in ALGORITHMS.into_iter().flat_map(|old| ALGORITHMS.map(|new| (old, new))) {
+        let mut fixture = Fixture::new(&mut server, 0);
+        assert_eq!(fixture.admits(&fixture.layer(old(Rate::per_day(10))), 20), 10);
+        fixture.pass(4 * SECOND);
+        assert_eq!(fixture.admits(&fixture.layer(new(Rate::per_second(5))), 20), 5);
+    }
+}
+
+#[test]
+fn a_month_ends_when_the_calendars_does() {
+    let mut server = Server::start();
+    // Every month of four years, and the Februaries of 2000 and 2100.
+    let days = (0..48).map(|month| 21_200 + month * 61 / 2).chain([11_000, 47_520]);
+    for (day, offset) in days.zip([0, 330, -480].into_iter().cycle()) {
+        let mut fixture = Fixture::starting_at(&mut server, day * DAY);
+        let limit = Limit::calendar_month(3).utc_offset_minutes(offset);
+        let left = nanos(Meter::new(limit.into(), 0, day * DAY).usage(&[0, 0], 0)[0].resets_in);
+        assert_eq!(fixture.admits(&fixture.layer(limit), 5), 3);
+        fixture.pass(left - 1_000);
+        assert_eq!(fixture.admits(&fixture.layer(limit), 5), 0, "day {day}");
+        fixture.pass(1_000);
+        assert_eq!(fixture.admits(&fixture.layer(limit), 5), 3, "day {day}");
     }
 }

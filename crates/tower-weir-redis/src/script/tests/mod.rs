@@ -5,7 +5,7 @@ mod model;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tower_weir_core::{Admission, Clock, Guard, Nanos, Priority};
@@ -20,6 +20,9 @@ use super::encode::write;
 use super::*;
 
 const SECOND: Nanos = 1_000_000_000;
+const DAY: Nanos = 86_400 * SECOND;
+/// The 31st of January 2030.
+const START: Nanos = 21_945 * DAY;
 
 struct Server {
     connection: redis::Connection,
@@ -35,12 +38,15 @@ impl Server {
 }
 
 /// Keeps requests until the test runs them.
-#[derive(Debug, Default)]
-struct ManualStore(Mutex<Batcher>);
+#[derive(Debug)]
+struct ManualStore {
+    batcher: Mutex<Batcher>,
+    clock: Clock,
+}
 
 impl Store for ManualStore {
     fn submit(&self, request: StoreRequest<'_>) -> Result<(), SubmitError> {
-        self.0.lock().push(request);
+        self.batcher.lock().push(request);
         Ok(())
     }
 
@@ -53,7 +59,7 @@ impl Store for ManualStore {
     }
 
     fn clock(&self) -> Clock {
-        Clock::system()
+        self.clock.clone()
     }
 
     fn register(&self, _: Weak<Registration>) {}
@@ -74,10 +80,14 @@ struct Fixture<'a> {
 
 impl<'a> Fixture<'a> {
     fn new(server: &'a mut Server, into_day: Nanos) -> Self {
+        Self::starting_at(server, START + into_day)
+    }
+
+    fn starting_at(server: &'a mut Server, start: Nanos) -> Self {
         redis::cmd("FLUSHALL").exec(&mut server.connection).unwrap();
-        let today = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs() / 86_400 * 86_400;
-        let (store, elapsed) = Default::default();
-        Self { server, store, elapsed, start: today * SECOND + into_day, expires: None }
+        let clock = Clock::from_fn(move || Duration::from_nanos(start));
+        let store = Arc::new(ManualStore { batcher: Mutex::default(), clock });
+        Self { server, store, elapsed: Arc::default(), start, expires: None }
     }
 
     fn layer(&self, limits: impl Into<Limits>) -> RateLimitHandle {
@@ -97,11 +107,11 @@ impl<'a> Fixture<'a> {
         self.elapsed.fetch_add(time, Relaxed);
     }
 
-    /// Runs what has been asked, and shows each batch's ops and takes.
+    /// Runs what has been asked, and shows each batch's operations and their results.
     fn run(&mut self, mut check: impl FnMut(&[Op], &[TakeResult])) {
         let script = LIMITS.source.replace("call('TIME')", "call('LRANGE', 'clock', 0, 1)");
         let (layout, unix) = (Layout::new("").unwrap(), self.start + self.now());
-        let batches = self.store.0.lock().take();
+        let batches = self.store.batcher.lock().take();
         let Some(first) = batches.first() else { return };
         let mut key = Vec::new();
         layout.write_count_key(&mut key, first.rule(), first.key());

@@ -76,7 +76,7 @@ fn limits() -> impl Strategy<Value = Vec<Limit>> {
         prop_oneof![Just(SECOND), Just(SECOND / 3), Just(86_400 * SECOND), 1_000_000..60 * SECOND];
     let count = prop_oneof![4 => 1..12_u64, 1 => Just(1_500), 1 => Just(5_000)];
     let limit =
-        (count, period, 0..4, 1..12_u64, 0..12_u64).prop_map(|(count, period, kind, a, b)| {
+        (count, period, 0..5, 1..12_u64, 0..12_u64).prop_map(|(count, period, kind, a, b)| {
             let rate = Rate::new(count, Duration::from_nanos(period));
             // Doubles are exact in a bucket of up to six days.
             let burst = a.min(2 * count);
@@ -84,6 +84,7 @@ fn limits() -> impl Strategy<Value = Vec<Limit>> {
                 0 => Limit::token_bucket(rate).burst(burst),
                 1 => Limit::leaky_bucket(rate).burst(burst - 1).delay(b),
                 2 => Limit::fixed_window(rate).utc_offset_minutes(b as i32 * 110 - 660),
+                3 => Limit::calendar_month(count).utc_offset_minutes(b as i32 * 110 - 660),
                 _ => Limit::sliding_window(rate).slices(a as u32),
             }
         });
