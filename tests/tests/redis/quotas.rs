@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use http::StatusCode;
-use tower_weir::rate_limit::LayerLimiter;
-use tower_weir::{Clock, Limit, Limits, MemoryStore, RateLimitBuilder, RateLimitLayer};
+use tower_weir::rate_limit::{LayerLimiter, RateLimitBuilder};
+use tower_weir::{Clock, Limit, Limits, MemoryStore, RateLimitLayer};
 
 use crate::support::*;
 

@@ -1,11 +1,13 @@
 //! One plan's shared limits: its settings, its keys, and the changes to a key that no one awaits.
 
+use std::collections::VecDeque;
 use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tower_weir_core::key::{Key, KeyId};
 use tower_weir_core::table::{KeyMap, KeyTable, Retain};
@@ -19,6 +21,8 @@ use super::{Digest, Op, Registration, Sharing, StoreRequest, SubmitError};
 use crate::Limits;
 use crate::limit::MAX_SPAN;
 use crate::limiter::{Bounds, Receipt};
+
+const RECENT_OWN_SETS: usize = 32;
 
 /// What the plans of a shared layer have in common.
 #[derive(Clone)]
@@ -49,6 +53,7 @@ pub(crate) struct SharedLimiter {
 /// What outlives a reload.
 pub(super) struct State {
     keys: KeyTable<KeyMap<KeyState>>,
+    recent_own_sets: Mutex<VecDeque<Arc<LimitSet>>>,
     /// The requests that may be given a later turn, or are waiting for one.
     pub(super) waiting: AtomicUsize,
     pub(super) maintenance: MaintenanceQueue,
@@ -61,6 +66,8 @@ pub(super) enum Under<'a> {
     Request(Option<&'a Limits>),
     /// Those that its last request brought, or else the plan's.
     Last,
+    /// Those that it has, or these if it is new.
+    Any(&'a Arc<LimitSet>),
 }
 
 impl SharedLimiter {
@@ -84,6 +91,7 @@ impl SharedLimiter {
         });
         let new_state = || State {
             keys: KeyTable::new(settings.bounds.max_keys.unwrap_or(1), KeyMap::new),
+            recent_own_sets: Mutex::default(),
             waiting: 0.into(),
             maintenance: MaintenanceQueue::default(),
         };
@@ -234,7 +242,9 @@ impl SharedLimiter {
         let now = self.clock.now();
         let new_state = || {
             let unix_time = self.store_clock.unix_start().saturating_add(self.store_clock.now());
-            KeyState::new(self.limits.load_full(), now, unix_time)
+            let set =
+                if let Under::Any(set) = under { set.clone() } else { self.limits.load_full() };
+            KeyState::new(set, now, unix_time)
         };
         // Stands in if the table is full of keys that hold leases.
         let mut stand_in = None;
@@ -291,19 +301,32 @@ impl SharedLimiter {
     #[inline]
     fn put_under(&self, state: &mut KeyState, under: Under<'_>) {
         let own = match under {
+            Under::Any(_) => return,
             Under::Last if state.set.is_own => return,
             Under::Last | Under::Request(None) => None,
             Under::Request(Some(own)) if state.set.is_own && state.set.meter.limits() == own => {
                 return;
             }
-            // The layer has checked them.
-            Under::Request(Some(own)) => state.set.with(own, true).ok(),
+            Under::Request(Some(own)) => self.own_set(own),
         };
         let plan = self.limits.load();
         let wanted = own.as_ref().unwrap_or(&plan);
         if !Arc::ptr_eq(&state.set, wanted) {
             state.change_limits(wanted.clone());
         }
+    }
+
+    /// Keys with the same limits of their own mostly share one set, which is some hundred bytes.
+    /// `None` if they cannot be shared, which the layer has checked.
+    pub(super) fn own_set(&self, limits: &Limits) -> Option<Arc<LimitSet>> {
+        let mut recent = self.state.recent_own_sets.lock();
+        if let Some(set) = recent.iter().find(|set| set.meter.limits() == limits) {
+            return Some(set.clone());
+        }
+        let set = self.limits.load().with(limits, true).ok()?;
+        recent.truncate(RECENT_OWN_SETS - 1);
+        recent.push_front(set.clone());
+        Some(set)
     }
 
     pub(super) fn is_reachable(&self, key: u64) -> bool {

@@ -61,8 +61,10 @@ impl SharedLimiter {
             Some(limits) => Some(limits.clone()),
             None => self.own_limits(key).await,
         };
-        let plan = self.limits.load_full();
-        let set = limits.map_or(Ok(plan.clone()), |limits| plan.with(&limits, true)).ok()?;
+        let set = match limits {
+            Some(limits) => self.own_set(&limits)?,
+            None => self.limits.load_full(),
+        };
         let reading = self.read(key, set.clone(), Op::Peek).await?;
         Some((set, reading))
     }

@@ -51,7 +51,7 @@ impl SharedLimiter {
         let Batch { set, key, ops, callers, .. } = batch;
         let Some(counts) = counts else { return };
         let time = set.meter_time(reply.now);
-        self.with_known_key(key, |state, now| {
+        self.with_key(key, Under::Any(&set), |state, now| {
             // Counts that hold a debt know more than the store does.
             if state.debt.is_none() && state.set.counts_like(&set) {
                 let counts = counts.clone();
