@@ -1,5 +1,6 @@
 //! An outage hands out only what was left, and what it admits is charged afterwards.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use tokio::time::advance;
@@ -76,15 +77,22 @@ async fn what_is_settled_or_reset_in_an_outage_reaches_redis_afterwards() {
 #[tokio::test(start_paused = true)]
 async fn a_store_that_fails_for_part_of_each_second_still_holds_the_rate() {
     for algorithm in ALGORITHMS {
-        let (store, layers) = in_memory(algorithm(Rate::per_second(40)));
-        let mut total = 0;
-        for tick in 0..3_000 {
-            store.set_reachable(!(30..65).contains(&(tick % 100)));
-            total += admitted(&layers, "ann", 1).await;
-            advance(millis(10)).await;
+        let limit = algorithm(Rate::per_second(40));
+        let admitted_in_10_s = async |outage: Range<u32>| {
+            let (store, layers) = in_memory(limit);
+            let mut total = 0;
+            for tick in 0..1_000 {
+                store.set_reachable(!outage.contains(&(tick % 100)));
+                total += admitted(&layers, "ann", 1).await;
+                advance(millis(10)).await;
+            }
+            total
+        };
+        let healthy = admitted_in_10_s(0..0).await;
+        for outage in [0..35, 30..65, 65..100] {
+            let total = admitted_in_10_s(outage).await;
+            assert!(total.abs_diff(healthy) <= healthy / 20, "{total} and {healthy}: {limit:?}");
         }
-        // A bucket starts with a burst of 40.
-        assert!((1_140..=1_270).contains(&total), "{total} in 30 s");
     }
 }
 

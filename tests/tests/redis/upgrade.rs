@@ -26,7 +26,7 @@ async fn counts_that_the_last_release_wrote_still_hold() {
     let policy: PolicyLayer = (redis + include_str!("released.toml")).parse().unwrap();
     let service = policy.layer(handler());
     for path in ["/token", "/leaky", "/fixed", "/sliding", "/both", "/plans", "/unnamed"] {
-        let request = || from_peer("127.0.0.1", path, &[("x-user", "ann")]);
+        let request = || from_peer("127.0.0.1:4000", path, &[("x-user", "ann")]);
         assert_eq!(tower_weir_tests::admitted(&service, 10, request).await, 4, "{path}");
     }
 }
