@@ -116,10 +116,7 @@ impl Call {
     /// Hands out the reply. `None` if it is not one that the script gives.
     pub(crate) fn complete(self, reply: Value) -> Option<()> {
         match (self.work, reply) {
-            (Work::Limits(batches), Value::BulkString(reply)) => {
-                script::decode(batches, &reply, Batch::complete)?;
-            }
-            (Work::Limits(_), _) => return None,
+            (Work::Limits(batches), reply) => script::decode(batches, &reply, Batch::complete)?,
             (Work::Script(_, caller), reply) => _ = caller.send(Ok(reply)),
             (Work::Probe(_), _) => {}
         }

@@ -340,6 +340,7 @@ return function(stored, params, ops, at)
   if stored then is_ours, was_idle = pcall(load, stored, own_limits) end
   if not is_ours then start_afresh(own_limits) end
 
+  reply[#reply + 1] = pack('<d', -1)
   local is_read_only = true
   for _ = 1, ops do
     local op, cost, a, b

@@ -2,23 +2,36 @@
 
 use std::collections::HashMap;
 
+use redis::Value;
 use tower_weir_rate::shared::{Batch, BatchReply, LimitParams, LimitState, Op, TakeResult};
 
 use super::{FIXED_WINDOW, GCRA, SLIDING_WINDOW};
 
+const RESULTS_FOLLOW: f64 = -1.0;
+const USUAL_VALUE_BYTES: usize = 100;
+
 /// Gives `each` batch of a call of the limits script its reply. `None` if that is not the script's.
 pub(crate) fn decode(
     batches: Vec<Batch>,
-    bytes: &[u8],
+    pieces: &Value,
     mut each: impl FnMut(Batch, &BatchReply),
 ) -> Option<()> {
-    let mut reader = Reader(bytes);
+    let mut bytes = Vec::with_capacity(USUAL_VALUE_BYTES * batches.len());
+    for piece in pieces.as_sequence()? {
+        let Value::BulkString(piece) = piece else { return None };
+        bytes.extend_from_slice(piece);
+    }
+    let mut reader = Reader(&bytes);
     let now = reader.whole()?.checked_mul(1_000)?;
     let mut reply = BatchReply { now, ..BatchReply::default() };
     for batch in batches {
         reply.takes.clear();
+        let has_results = reader.skip(RESULTS_FOLLOW);
         for op in batch.ops() {
             match *op {
+                Op::Take { count, .. } | Op::Prefetch { units: count, .. } if !has_results => {
+                    reply.takes.push(TakeResult { at_once: count, ..TakeResult::default() });
+                }
                 Op::Take { count, max_wait, .. } => reply.takes.push(reader.take(count, max_wait)?),
                 Op::Prefetch { units, .. } => reply.takes.push(reader.take(units, 0)?),
                 Op::ReadLimits => {
@@ -65,6 +78,11 @@ impl Reader<'_> {
         let (bytes, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
         Some(*bytes)
+    }
+
+    /// Reads `number` if it comes next.
+    fn skip(&mut self, number: f64) -> bool {
+        self.0.strip_prefix(&number.to_le_bytes()).map(|rest| self.0 = rest).is_some()
     }
 
     fn byte(&mut self) -> Option<u8> {

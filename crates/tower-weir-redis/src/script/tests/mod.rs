@@ -121,7 +121,8 @@ impl<'a> Fixture<'a> {
         let mut calls = redis::pipe();
         calls.atomic().lpush("clock", &[unix % SECOND / 1_000, unix / SECOND]).ignore();
         calls.add_command(call).ttl(&key).persist(&key).ignore();
-        let (reply, expiry): (Vec<u8>, i64) = calls.query(&mut self.server.connection).unwrap();
+        let (reply, expiry): (redis::Value, i64) =
+            calls.query(&mut self.server.connection).unwrap();
         self.expires = match expiry {
             -2 => None,
             -1 => Some(self.expires.expect("a new key has an expiry")),
