@@ -23,7 +23,7 @@ pub(crate) const BUCKET: Limit = Limit {
     per_second: 4.0,
 };
 
-/// The leased ones are just large and busy enough to be paid for in batches.
+/// The leased ones are just large and busy enough for tokens to be prefetched.
 pub(crate) const LIMITS: [Limit; 6] = [
     BUCKET,
     Limit {

@@ -78,19 +78,19 @@ async fn what_is_settled_or_reset_in_an_outage_reaches_redis_afterwards() {
 async fn a_store_that_fails_for_part_of_each_second_still_holds_the_rate() {
     for algorithm in ALGORITHMS {
         let limit = algorithm(Rate::per_second(40));
-        let admitted_in_10_s = async |outage: Range<u32>| {
+        let admitted_in_30_s = async |outage: Range<u32>| {
             let (store, layers) = in_memory(limit);
             let mut total = 0;
-            for tick in 0..1_000 {
+            for tick in 0..3_000 {
                 store.set_reachable(!outage.contains(&(tick % 100)));
                 total += admitted(&layers, "ann", 1).await;
                 advance(millis(10)).await;
             }
             total
         };
-        let healthy = admitted_in_10_s(0..0).await;
+        let healthy = admitted_in_30_s(0..0).await;
         for outage in [0..35, 30..65, 65..100] {
-            let total = admitted_in_10_s(outage).await;
+            let total = admitted_in_30_s(outage).await;
             assert!(total.abs_diff(healthy) <= healthy / 20, "{total} and {healthy}: {limit:?}");
         }
     }
