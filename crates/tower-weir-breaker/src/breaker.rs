@@ -2,12 +2,12 @@
 
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tower_weir_core::key::KeyId;
 use tower_weir_core::table::{Retain, Retention};
-use tower_weir_core::{BreakerState, Nanos, Reason, Refusal};
+use tower_weir_core::{BreakerState, Nanos, Refusal};
 
+use crate::circuit::{Ticket, Tracking};
 use crate::route::{Route, Verb};
 use crate::shared::{Forced, Shared};
 use crate::{BreakerPermit, CircuitBreakerLayer};
@@ -68,7 +68,9 @@ impl CircuitBreaker {
         let now = self.0.now();
         let Shared { reporter, forced, .. } = &*self.0.shared;
         let permit = reporter.decide(|| self.clone().admit(forced, Verb::Any, caller, now))?;
-        Ok(permit.unwrap_or_else(|| BreakerPermit::new(self.0.clone(), None, now)))
+        Ok(permit.unwrap_or_else(|| {
+            BreakerPermit::new(self.0.clone(), Verb::Any, Ticket::UNCOUNTED, now)
+        }))
     }
 
     #[inline]
@@ -79,12 +81,11 @@ impl CircuitBreaker {
         caller: KeyId,
         now: Nanos,
     ) -> Result<BreakerPermit, Refusal> {
-        match self.0.admit(layer_forced, verb, caller, now) {
-            Ok(ticket) => Ok(BreakerPermit::new(self.0, ticket, now)),
-            Err(rejection) => {
-                Err(Refusal::new(Reason::CircuitOpen, Duration::from_nanos(rejection.retry_after)))
-            }
-        }
+        let (verb, ticket) = match self.0.try_admit(layer_forced, verb, now) {
+            Some(generation) => (verb, Ticket { caller, generation, tracking: Tracking::FastPath }),
+            None => self.0.admit(layer_forced, verb, caller, now)?,
+        };
+        Ok(BreakerPermit::new(self.0, verb, ticket, now))
     }
 
     /// The state, or for a route the worst among its methods. An open breaker turns half-open at

@@ -31,11 +31,11 @@ const CANCELLED: u8 = 1;
 #[must_use = "settle it with the call's outcome"]
 pub struct BreakerPermit {
     route: Arc<Route>,
-    /// `None` for a call that is not counted.
-    ticket: Option<(Verb, Ticket)>,
+    verb: Verb,
+    ticket: Ticket,
     timing: Timing,
-    /// How long the response head took. Untracked calls are timed only if they can be slow.
-    waited: Option<Nanos>,
+    /// How long a good response head took. On the fast path it is timed only if it can be slow.
+    waited: Nanos,
     head: Head,
     outcome: Option<Outcome>,
 }
@@ -46,15 +46,16 @@ enum Head {
     Good,
     /// It says that the call ran out of time, which is no answer.
     Cancelled,
-    /// A failure, a refusal or a slow answer.
+    Slow,
+    /// A failure or a refusal.
     Other,
 }
 
 impl BreakerPermit {
     #[inline]
-    pub(crate) fn new(route: Arc<Route>, ticket: Option<(Verb, Ticket)>, started: Nanos) -> Self {
+    pub(crate) fn new(route: Arc<Route>, verb: Verb, ticket: Ticket, started: Nanos) -> Self {
         let timing = Timing { started, upload: None };
-        Self { route, ticket, timing, waited: None, head: Head::Awaited, outcome: None }
+        Self { route, verb, ticket, timing, waited: 0, head: Head::Awaited, outcome: None }
     }
 
     /// Tells the breaker how the call went.
@@ -89,39 +90,55 @@ impl BreakerPermit {
     #[inline]
     pub fn answered(&mut self) {
         self.head = Head::Good;
-        let is_tracked = self.ticket.is_some_and(|(_, ticket)| ticket.tracking != Tracking::None);
-        if is_tracked || self.route.shared.has_slow_calls() {
+        if self.is_tracked() || self.route.shared.has_slow_calls() {
             self.time_answer();
         }
     }
 
+    #[inline]
+    fn is_tracked(&self) -> bool {
+        !matches!(self.ticket.tracking, Tracking::Uncounted | Tracking::FastPath)
+    }
+
     #[inline(never)]
     fn time_answer(&mut self) {
-        let Some((verb, ticket)) = &mut self.ticket else { return };
         let now = self.route.now();
-        let waited = *self.waited.insert(self.timing.waited(now));
-        if self.route.shared.rules.load().is_slow(waited) {
-            self.head = Head::Other;
-        } else if ticket.tracking != Tracking::None {
-            self.route.with_circuit(*verb, now, |circuit, _| circuit.answered(now, ticket, waited));
+        self.waited = self.timing.waited(now);
+        if self.route.shared.rules.load().is_slow(self.waited) {
+            self.head = Head::Slow;
+        } else if self.is_tracked() {
+            self.route.with_circuit(self.verb, now, |circuit, _| {
+                circuit.answered(now, &mut self.ticket, self.waited)
+            });
         }
     }
 
     #[inline(never)]
-    fn settle_slowly(&self, verb: Verb, ticket: Ticket) {
-        let now = self.route.now();
-        let mut ending = Ending { outcome: self.outcome, waited: self.waited.unwrap_or(0) };
+    fn settle_slowly(&self) {
+        if self.ticket.tracking != Tracking::Uncounted {
+            let now = self.route.now();
+            self.route.settle(self.verb, self.ticket, self.ending(now), now);
+        }
+    }
+
+    fn ending(&self, now: Nanos) -> Ending {
         if self.timing.upload.as_ref().is_some_and(Upload::is_broken) {
             // Whatever the service made of it, the caller broke off.
-            ending = Ending { outcome: None, waited: 0 };
-        } else if self.head != Head::Good {
-            ending.waited = self.waited.unwrap_or_else(|| self.timing.waited(now));
-            ending.outcome = self.outcome.filter(|_| self.head != Head::Cancelled);
-        } else if matches!(self.outcome, None | Some(Outcome::Neither)) {
-            let served = now.saturating_sub(self.timing.started) >= SERVED_AFTER;
-            ending.outcome = Some(if served { Outcome::Success } else { Outcome::Neither });
+            return Ending { outcome: None, waited: 0 };
         }
-        self.route.settle(verb, ticket, ending, now);
+        match (self.head, self.outcome) {
+            (Head::Awaited | Head::Other, outcome) => {
+                Ending { outcome, waited: self.timing.waited(now) }
+            }
+            (Head::Cancelled, _) => Ending { outcome: None, waited: self.timing.waited(now) },
+            // The viewer of a stream left.
+            (Head::Good, None | Some(Outcome::Neither)) => {
+                let served = now.saturating_sub(self.timing.started) >= SERVED_AFTER;
+                let outcome = if served { Outcome::Success } else { Outcome::Neither };
+                Ending { outcome: Some(outcome), waited: self.waited }
+            }
+            (Head::Good | Head::Slow, outcome) => Ending { outcome, waited: self.waited },
+        }
     }
 }
 
@@ -143,11 +160,11 @@ impl Permit for BreakerPermit {
 
     fn on_upload(&mut self, upload: &Upload) {
         self.timing.upload = Some(upload.clone());
-        if let Some((verb, ticket)) = self.ticket
-            && let Tracking::Watched(_) | Tracking::Probe(_) = ticket.tracking
-        {
+        if let Tracking::Watched(_) | Tracking::Probe(_) = self.ticket.tracking {
             let now = self.timing.started;
-            self.route.with_circuit(verb, now, |circuit, _| circuit.retime(ticket, &self.timing));
+            self.route.with_circuit(self.verb, now, |circuit, _| {
+                circuit.retime(self.ticket, &self.timing)
+            });
         }
     }
 
@@ -170,10 +187,9 @@ impl Permit for BreakerPermit {
 impl Drop for BreakerPermit {
     #[inline]
     fn drop(&mut self) {
-        let Some((verb, ticket)) = self.ticket else { return };
         let succeeded = self.head == Head::Good && self.outcome == Some(Outcome::Success);
-        if !(succeeded && self.route.try_succeed(verb, ticket)) {
-            self.settle_slowly(verb, ticket);
+        if !(succeeded && self.route.try_succeed(self.verb, self.ticket)) {
+            self.settle_slowly();
         }
     }
 }

@@ -2,12 +2,13 @@
 //! of a route, under one lock, with a fast path around it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::Method;
 use parking_lot::Mutex;
 use tower_weir_core::key::KeyId;
 use tower_weir_core::table::Retention;
-use tower_weir_core::{BreakerState, Nanos, Outcome};
+use tower_weir_core::{BreakerState, Nanos, Outcome, Reason, Refusal};
 
 use crate::BreakerRules;
 use crate::circuit::{Circuit, Ending, Rejection, Ticket, Tracking};
@@ -93,34 +94,23 @@ impl Route {
         forced.unwrap_or_else(|| self.locked.lock().state)
     }
 
-    /// Admits a call, and says which circuit is to hear its outcome: none, if forced closed.
+    /// Admits a call without the lock if it can, and gives its generation.
     #[inline]
+    pub(crate) fn try_admit(&self, layer_forced: &Forced, verb: Verb, now: Nanos) -> Option<u32> {
+        let is_forced = self.forced.get().or_else(|| layer_forced.get()).is_some();
+        if is_forced { None } else { self.fast_paths[verb as usize].admit(now) }
+    }
+
+    /// Admits a call, and says which circuit is to hear its outcome.
     pub(crate) fn admit(
         &self,
         layer_forced: &Forced,
         verb: Verb,
         caller: KeyId,
         now: Nanos,
-    ) -> Result<Option<(Verb, Ticket)>, Rejection> {
-        let forced = self.forced.get().or_else(|| layer_forced.get());
-        if forced.is_none()
-            && let Some(generation) = self.fast_paths[verb as usize].admit(now)
-        {
-            return Ok(Some((verb, Ticket { caller, generation, tracking: Tracking::None })));
-        }
-        self.admit_slowly(forced, verb, caller, now)
-    }
-
-    #[inline(never)]
-    fn admit_slowly(
-        &self,
-        forced: Option<BreakerState>,
-        verb: Verb,
-        caller: KeyId,
-        now: Nanos,
-    ) -> Result<Option<(Verb, Ticket)>, Rejection> {
-        let admission = match forced {
-            Some(BreakerState::Closed) => Ok(None),
+    ) -> Result<(Verb, Ticket), Refusal> {
+        let admission = match self.forced.get().or_else(|| layer_forced.get()) {
+            Some(BreakerState::Closed) => Ok((verb, Ticket::UNCOUNTED)),
             Some(BreakerState::Open | BreakerState::HalfOpen) => {
                 let retry_after = self.shared.rules.load().open_time(0);
                 Err(Rejection { retry_after, why: "it is forced open" })
@@ -128,20 +118,20 @@ impl Route {
             None => self.update(|locked, rules| {
                 let verb = locked.deciding(verb, rules);
                 let ticket = self.circuit(locked, rules, verb, now).admit(rules, now, caller)?;
-                Ok(Some((verb, ticket)))
+                Ok((verb, ticket))
             }),
         };
-        if let Err(Rejection { why, .. }) = admission {
+        admission.map_err(|Rejection { retry_after, why }| {
             let (layer, route) = self.names();
             tracing::debug!(target: "tower_weir", layer, route, ?verb, "breaker refuses: {why}");
-        }
-        admission
+            Refusal::new(Reason::CircuitOpen, Duration::from_nanos(retry_after))
+        })
     }
 
     /// Counts the success of an untracked call without the lock, if it can.
     #[inline]
     pub(crate) fn try_succeed(&self, verb: Verb, ticket: Ticket) -> bool {
-        ticket.tracking == Tracking::None
+        ticket.tracking == Tracking::FastPath
             && self.fast_paths[verb as usize].succeed(ticket.generation)
     }
 

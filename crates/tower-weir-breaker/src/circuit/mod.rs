@@ -63,11 +63,18 @@ pub(crate) struct Ticket {
     pub(crate) tracking: Tracking,
 }
 
+impl Ticket {
+    pub(crate) const UNCOUNTED: Self =
+        Self { caller: KeyId::EVERYONE, generation: 0, tracking: Tracking::Uncounted };
+}
+
 /// How much the circuit knows of a call in flight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Tracking {
-    /// Nothing: it came by the fast path.
-    None,
+    /// Nothing, ever: the breaker is forced closed, or the layer is off.
+    Uncounted,
+    /// Nothing until it ends: it came by the fast path.
+    FastPath,
     /// It is counted in `in_flight`.
     Counted,
     /// It is counted, and is in `watched` under this id.
@@ -188,7 +195,7 @@ impl Circuit {
 
     pub(crate) fn settle(&mut self, rules: &BreakerRules, now: Nanos, ticket: Ticket, end: Ending) {
         let watched = self.position(ticket).map(|index| self.watched.remove(index));
-        if ticket.tracking == Tracking::None && end.outcome == Some(Outcome::Success) {
+        if ticket.tracking == Tracking::FastPath && end.outcome == Some(Outcome::Success) {
             self.hang.answered(now, None);
         }
         let counts = self.judge(rules, now, end);
@@ -202,7 +209,7 @@ impl Circuit {
                 _ => {}
             }
         } else if ticket.generation == self.generation {
-            self.in_flight -= u64::from(ticket.tracking != Tracking::None);
+            self.in_flight -= u64::from(ticket.tracking != Tracking::FastPath);
             let was_overdue = matches!(ticket.tracking, Tracking::Watched(_)) && watched.is_none();
             // An overdue call has been counted as a bad one already.
             if let Some(counts) = counts.filter(|counts| counts.is_clean() || !was_overdue) {
