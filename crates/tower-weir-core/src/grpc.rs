@@ -60,6 +60,14 @@ pub fn status(fields: &HeaderMap) -> Option<u8> {
     Some(parsed.unwrap_or(code::UNKNOWN))
 }
 
+/// Whether a status code says that the server has failed.
+pub fn is_server_fault(code: u8) -> bool {
+    use code::*;
+
+    // Clients read codes past the last one, 16, as UNKNOWN.
+    matches!(code, UNKNOWN | DEADLINE_EXCEEDED | INTERNAL | UNAVAILABLE | DATA_LOSS | 17..)
+}
+
 /// How long the caller will wait, if it says so in a well-formed `grpc-timeout`.
 pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
     let (unit, digits) = headers.get(TIMEOUT)?.as_bytes().split_last()?;

@@ -233,9 +233,23 @@ impl<G> fmt::Debug for Handle<G> {
 pub struct AnyHandle {
     reporter: Arc<Reporter>,
     gauges: Arc<dyn Fn() -> Gauges + Send + Sync>,
+    companions: Vec<AnyHandle>,
 }
 
 impl AnyHandle {
+    /// Adds the other parts of a layer that is made of several, for a monitor to watch too.
+    #[doc(hidden)]
+    pub fn with_companions(self, companions: impl IntoIterator<Item = Self>) -> Self {
+        Self { companions: companions.into_iter().collect(), ..self }
+    }
+
+    /// This handle and its companions.
+    #[doc(hidden)]
+    pub fn into_parts(mut self) -> impl Iterator<Item = Self> {
+        let companions = std::mem::take(&mut self.companions);
+        std::iter::once(self).chain(companions)
+    }
+
     #[doc(hidden)]
     pub fn reporter(&self) -> &Arc<Reporter> {
         &self.reporter
@@ -248,7 +262,8 @@ impl AnyHandle {
 
 impl<G: Guard> From<Handle<G>> for AnyHandle {
     fn from(handle: Handle<G>) -> Self {
-        Self { reporter: handle.reporter().clone(), gauges: Arc::new(move || handle.gauges()) }
+        let reporter = handle.reporter().clone();
+        Self { reporter, gauges: Arc::new(move || handle.gauges()), companions: Vec::new() }
     }
 }
 

@@ -148,8 +148,7 @@ fn of_grpc_status(fields: &HeaderMap, permit: &impl Permit) -> Option<Outcome> {
     permit.classify(Reply::GrpcStatus(code)).or(Some(match code {
         CANCELLED | RESOURCE_EXHAUSTED => Outcome::Neither,
         UNAVAILABLE if fields.contains_key(grpc::PUSHBACK) => Outcome::Neither,
-        // Clients read codes past the last one, 16, as UNKNOWN.
-        UNKNOWN | DEADLINE_EXCEEDED | INTERNAL | UNAVAILABLE | DATA_LOSS | 17.. => Outcome::Failure,
+        _ if grpc::is_server_fault(code) => Outcome::Failure,
         _ => Outcome::Success,
     }))
 }

@@ -61,7 +61,7 @@ impl Monitor {
     /// is dropped.
     pub fn watch(&self, layer: impl Into<AnyHandle>) -> &Self {
         let mut registry = self.registry.lock();
-        registry.watch(layer.into());
+        layer.into().into_parts().for_each(|part| registry.watch(part));
         // A cycle, on purpose: alerts must not stop because a set-up function returned.
         registry.keep_alive.get_or_insert_with(|| self.clone());
         self

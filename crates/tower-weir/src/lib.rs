@@ -22,6 +22,8 @@
 //! | [`ConcurrencyLayer`] | too much in flight | [`ConcurrencyLimiter`] |
 //! | [`LoadShedLayer`] | any overload, with no tuning | [`LoadShedder`] |
 //! | [`CircuitBreakerLayer`] | a dependency that is failing | [`CircuitBreaker`] |
+//! | [`DeadlineLayer`] | work that nobody waits for any more | [`Deadline`] |
+//! | [`ClientLayer`] | retry storms, and overrunning another service's quota | |
 //!
 //! A layer and its clones are one limit. A refusal is a response (429 or 503, or a gRPC status), so
 //! the inner service's error type is kept. Each layer's handle reads its [`Stats`] and changes
@@ -34,6 +36,8 @@
 //! | --- | --- |
 //! | `axum` (default) | axum's client addresses, routes and request bodies |
 //! | `tonic` | the same for tonic |
+//! | `reqwest` | [`ClientLayer`] and its parts as `reqwest-middleware` middleware |
+//! | `hyper` | knows which of hyper's errors mean that a request never left; `tonic` and `reqwest` include it |
 //! | `redis` | `RedisStore`, for limits shared by many instances |
 //! | `policy` | `PolicyLayer`, which runs a policy file |
 //! | `jwt` | keys from the claims of a verified token, in code and in a policy file |
@@ -45,7 +49,9 @@
 
 pub mod bandwidth;
 pub mod circuit_breaker;
+pub mod client;
 pub mod concurrency;
+pub mod deadline;
 pub mod guard;
 #[cfg(feature = "jwt")]
 pub mod jwt;
@@ -60,6 +66,8 @@ pub mod policy;
 pub mod rate_limit;
 #[cfg(feature = "redis")]
 pub mod redis;
+pub mod retry;
+pub mod throttle;
 
 pub use tower_weir_core::{
     AnyHandle, BuildError, Clock, Error, ErrorsLayer, Event, EventKind, Fallback, Gauges,
@@ -71,7 +79,11 @@ pub use self::bandwidth::BandwidthLayer;
 #[doc(no_inline)]
 pub use self::circuit_breaker::{BreakerState, CircuitBreaker, CircuitBreakerLayer};
 #[doc(no_inline)]
+pub use self::client::ClientLayer;
+#[doc(no_inline)]
 pub use self::concurrency::{Caller, ConcurrencyLayer, ConcurrencyLimiter};
+#[doc(no_inline)]
+pub use self::deadline::{Deadline, DeadlineLayer};
 #[doc(no_inline)]
 pub use self::load_shed::{LoadShedLayer, LoadShedder};
 #[cfg(feature = "mock")]
@@ -90,3 +102,7 @@ pub use self::rate_limit::{
 #[cfg(feature = "redis")]
 #[doc(no_inline)]
 pub use self::redis::{MemoryStore, OnOutage, RedisStore};
+#[doc(no_inline)]
+pub use self::retry::RetryLayer;
+#[doc(no_inline)]
+pub use self::throttle::ThrottleLayer;

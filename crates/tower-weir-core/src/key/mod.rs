@@ -90,12 +90,12 @@ pub fn grpc_method() -> Key {
 
 /// A request extension, such as the user that an earlier layer signed in.
 pub fn extension<T: Hash + Send + Sync + 'static>() -> Key {
-    custom(|request, hasher| request.extensions.get::<T>().map(|value| feed(value, hasher)))
+    from_head(|request, hasher| request.extensions.get::<T>().map(|value| feed(value, hasher)))
 }
 
 /// Whatever the closure gives. If it returns a reference into the request, use [`from_ref`].
 pub fn from_fn<K: Hash>(key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'static) -> Key {
-    custom(move |request, hasher| key(&request.parts()).map(|value| feed(&value, hasher)))
+    from_head(move |request, hasher| key(&request.parts()).map(|value| feed(&value, hasher)))
 }
 
 /// Whatever the closure borrows from the request.
@@ -109,10 +109,12 @@ pub fn from_fn<K: Hash>(key: impl Fn(&Parts) -> Option<K> + Send + Sync + 'stati
 pub fn from_ref<K: Hash + ?Sized>(
     key: impl Fn(&Parts) -> Option<&K> + Send + Sync + 'static,
 ) -> Key {
-    custom(move |request, hasher| key(&request.parts()).map(|value| feed(&value, hasher)))
+    from_head(move |request, hasher| key(&request.parts()).map(|value| feed(&value, hasher)))
 }
 
-fn custom(
+/// Whatever the closure feeds to the hasher. It reads the head in place, which is a little faster.
+#[doc(hidden)]
+pub fn from_head(
     write: impl Fn(&RequestHead<'_>, &mut dyn Hasher) -> Option<()> + Send + Sync + 'static,
 ) -> Key {
     Key(Extractor::Custom(Arc::new(write)))
