@@ -15,6 +15,9 @@ mod redis {}
 #[doc = include_str!("../../docs/circuit-breakers.md")]
 mod circuit_breakers {}
 
+#[doc = include_str!("../../docs/clients.md")]
+mod clients {}
+
 #[doc = include_str!("../../docs/keys.md")]
 mod keys {}
 

@@ -36,11 +36,13 @@ pub use retry::{CallFuture, Retry, RetryBuilder, RetryHandle, RetryLayer};
 pub use throttle::{
     Throttle, ThrottleBuilder, ThrottleGuard, ThrottleHandle, ThrottleLayer, ThrottlePermit,
 };
+// The gateway is built on these.
 #[doc(hidden)]
 pub use {
     deadline::DeadlineGuard,
     priority::PRIORITY,
     retry::{Budget, Reader, Replay, RetryGuard},
+    timeout::echoes_deadline,
     verdict::forbid_retry,
 };
 

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue, Response};
-use tower_weir_core::{BuildError, Reason, Refusal, Reporter, grpc};
+use http::{HeaderMap, HeaderValue, Response, StatusCode};
+use tower_weir_core::{BuildError, Deadline, Reason, Refusal, Reporter, grpc};
 
 use crate::DeadlineBody;
 
@@ -40,6 +40,12 @@ impl Protocol {
         response.extensions_mut().remove::<Refusal>();
         response
     }
+}
+
+/// Whether a response only says that the `deadline` which its request carried has passed. The server
+/// may say so up to a millisecond early, as `x-request-timeout-ms` is rounded down.
+pub fn echoes_deadline(status: StatusCode, deadline: Deadline) -> bool {
+    status == StatusCode::GATEWAY_TIMEOUT && deadline.remaining() <= Duration::from_millis(1)
 }
 
 /// Blames `setting` for a timeout in which nothing could be done.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use http::{Request, Response, StatusCode};
+use http::{Request, Response};
 use http_body::Body;
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
@@ -15,14 +15,12 @@ use tower_weir_core::{Deadline, Outcome, Refusal, Reporter};
 
 use super::hosts::Hosts;
 use crate::retry::{DEFAULT_MAX_BODY_SIZE, state_time_left};
-use crate::timeout::Protocol;
+use crate::timeout::{Protocol, echoes_deadline};
 use crate::verdict::Verdict;
 use crate::{DeadlineBody, fields, priority};
 
 /// Long enough for the slowest answers that callers really wait for, such as a language model's.
 const DEFAULT_TRY_TIMEOUT: Duration = Duration::from_secs(600);
-/// `x-request-timeout-ms` is rounded down, so the server's deadline may be this much before ours.
-const ROUNDING: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub(crate) struct AttemptRules {
@@ -104,11 +102,9 @@ impl<F: Future<Output = Result<Response<R>, E>>, R, E> Future for AttemptFuture<
             return Poll::Ready(Ok(this.protocol.too_slow(&this.rules.reporter)));
         };
         let mut response = result?;
-        if response.status() == StatusCode::GATEWAY_TIMEOUT
-            && this.deadline.is_some_and(|deadline| deadline.remaining() <= ROUNDING)
-        {
-            // The server only echoes our own deadline, which is about to end the call. The breaker
-            // then sees a caller that gave up, so that tiny deadlines cannot open it.
+        if this.deadline.is_some_and(|deadline| echoes_deadline(response.status(), deadline)) {
+            // Our own timer is about to end the call. The breaker then sees a caller that gave up,
+            // so that tiny deadlines cannot open it.
             this.future.set(None);
             return Poll::Pending;
         }

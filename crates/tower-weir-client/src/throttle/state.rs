@@ -157,8 +157,8 @@ impl State {
         self.last_accepted = Some(now);
         self.pacer.on_accepted();
         self.adaptive.on_accepted(call.priority, now);
-        // This shows that the overloaded server is serving others after all.
-        self.pause.take_if(|pause| !pause.refused.is_quota);
+        // This shows that the overloaded server is serving such calls after all.
+        self.pause.take_if(|pause| !pause.refused.is_quota && call.priority <= pause.priority);
     }
 
     fn begin_pause(
