@@ -34,6 +34,7 @@ pub struct CircuitBreakerGuard {
     /// hand, but a reload can change that only after the swap.
     pub(crate) forced: Arc<Forced>,
     pub(crate) is_built_forced: bool,
+    pub(crate) names_hosts: bool,
     pub(crate) breakers: Breakers,
     pub(crate) activation: Mutex<Option<Activation>>,
 }
@@ -143,7 +144,10 @@ impl Guard for CircuitBreakerGuard {
                 }
             }
             Scope::Key(key) => match key.id(request) {
-                Ok(key) => (breakers.find(key, None, now), Verb::Any),
+                Ok(key) => {
+                    let name = request.uri.host().filter(|_| self.names_hosts);
+                    (breakers.find(key, name, now), Verb::Any)
+                }
                 Err(refusal) => return Admission::Refuse(refusal.into()),
             },
             Scope::Everything => (breakers.unkeyed.clone(), Verb::Any),

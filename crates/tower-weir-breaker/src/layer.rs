@@ -91,6 +91,7 @@ pub struct CircuitBreakerBuilder {
     caller: Option<Key>,
     max_keys: Option<usize>,
     forced: Option<BreakerState>,
+    names_hosts: bool,
     replaces: Option<CircuitBreakerHandle>,
 }
 
@@ -119,6 +120,12 @@ impl CircuitBreakerBuilder {
         Self { max_keys: Some(max_keys), ..self }
     }
 
+    /// Names a keyed breaker in events by its first request's host, which for a client is no secret.
+    #[doc(hidden)]
+    pub fn name_by_host(self) -> Self {
+        Self { names_hosts: true, ..self }
+    }
+
     /// Starts in this forced state, which a layer that replaces it does not inherit.
     #[doc(hidden)]
     pub fn forced(self, state: BreakerState) -> Self {
@@ -139,7 +146,7 @@ impl CircuitBreakerBuilder {
     /// The layer, which leaves the one that it replaces alone until it is activated.
     #[doc(hidden)]
     pub fn prepare(self) -> Result<CircuitBreakerLayer, BuildError> {
-        let Self { settings, rules, scope, caller, max_keys, forced, replaces } = self;
+        let Self { settings, rules, scope, caller, max_keys, forced, names_hosts, replaces } = self;
         rules.check()?;
         let caller = caller.unwrap_or_else(|| key::client_ip().into());
         caller.check().map_err(|error| BuildError::new("caller", error.problem()))?;
@@ -167,7 +174,15 @@ impl CircuitBreakerBuilder {
             let breakers = kept
                 .unwrap_or_else(|| Breakers::new(Arc::clone(reporter), rules.clone(), max_keys));
             let activation = Mutex::new(Some(Activation { rules, max_keys, sets_force, retired }));
-            Ok(CircuitBreakerGuard { scope, caller, forced, is_built_forced, breakers, activation })
+            Ok(CircuitBreakerGuard {
+                scope,
+                caller,
+                forced,
+                is_built_forced,
+                names_hosts,
+                breakers,
+                activation,
+            })
         });
         handle.map(CircuitBreakerLayer)
     }

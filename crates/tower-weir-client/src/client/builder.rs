@@ -49,6 +49,7 @@ impl ClientBuilder {
         let breaker = CircuitBreakerLayer::builder()
             .failure_ratio(BREAKER_FAILURE_RATIO)
             .max_keys(MAX_DESTINATIONS)
+            .name_by_host()
             .clock(Clock::tokio());
         let builder = Self {
             name: String::new(),

@@ -138,7 +138,12 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for Reader<B> {
     fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
         let this = self.get_mut();
         let Some(recording) = &this.recording else { return Poll::Ready(None) };
+        let is_last_reader = Arc::strong_count(recording) == 1;
         let mut recording = recording.lock();
+        // No try can follow, so a long stream need not keep what it has sent.
+        if is_last_reader && this.frames_read >= recording.frames.len() && !recording.has_ended {
+            recording.room = None;
+        }
         if recording.generation != this.generation {
             return Poll::Ready(Some(Err("the request has gone to another try".into())));
         }
@@ -218,6 +223,15 @@ mod tests {
         let third = replay.reader().unwrap();
         assert_whole(replay.concurrent_reader().unwrap()).await;
         assert_whole(third).await;
+    }
+
+    #[tokio::test]
+    async fn nothing_is_kept_once_no_try_can_follow() {
+        let (replay, mut reader) = Replay::new(body(), 5);
+        drop(replay);
+        reader.frame().await.unwrap().unwrap();
+        assert!(reader.recording.as_ref().unwrap().lock().frames.is_empty());
+        assert!(reader.frame().await.unwrap().unwrap().is_trailers());
     }
 
     #[tokio::test]

@@ -20,7 +20,8 @@ const GAP_FACTOR: f64 = 0.9;
 const MIN_GAP: f64 = 0.000_1 * SECOND as f64;
 /// Quiet cycles send this share of the batch, which leaves room for jitter in the network.
 const QUIET_SHARE: f64 = 0.98;
-/// The longest time without a probe, in which a raised quota goes unnoticed.
+/// The bounds on a run of quiet cycles, in which a raised quota goes unnoticed.
+const MIN_QUIET: Nanos = SECOND / 2;
 const MAX_QUIET: Nanos = 16 * SECOND;
 /// Timers fire up to this late. Calls may catch up by as much, or short gaps would lengthen.
 const TIMER_SLACK: Nanos = 2_000_000;
@@ -67,7 +68,7 @@ impl Pacer {
 
     /// Starts a cycle at the end of a pause.
     pub(super) fn resume(&mut self, refused: Refused, now: Nanos) {
-        let mut cycle_length = refused.resumes_at.saturating_sub(self.cycle_start).max(1);
+        let mut cycle_length = refused.resumes_at.saturating_sub(self.cycle_start).max(TIMER_SLACK);
         // A wait in whole seconds was rounded up, and so the true cycle is shorter.
         if refused.wait.is_multiple_of(SECOND) && cycle_length > SECOND {
             cycle_length -= cycle_length % SECOND;
@@ -149,14 +150,18 @@ impl Pacing {
         let cycles = self.cycles + 1;
         *last_cycle = (self.cycle_length * self.cycles).saturating_add(*last_cycle) / cycles;
         let per_cycle = accepted / cycles as f64;
+        let longer =
+            |factor: u64| (self.quiet_cycles * factor).max(factor).max(MIN_QUIET / *last_cycle);
+        // Probes should find what the quiet cycles left unused, and little else.
+        let expected_probes = (1.0 - QUIET_SHARE) * accepted + self.batch / 2.0 + 2.0;
         if self.probes == 0.0 {
             // The batch itself was too large.
-            (per_cycle, self.cycles.max(1))
-        } else if self.probes > self.batch / 2.0 + 2.0 {
-            // There was much more room than the batch took, so measure again.
+            (per_cycle * QUIET_SHARE, longer(2))
+        } else if self.probes > expected_probes {
+            // The quota has grown, so measure it again.
             (per_cycle, 0)
         } else {
-            (per_cycle, (self.quiet_cycles * 4).max(4))
+            (per_cycle, longer(4))
         }
     }
 }

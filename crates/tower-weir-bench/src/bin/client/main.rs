@@ -105,8 +105,8 @@ mod tests {
     fn every_kind_of_quota_is_used_and_seldom_exceeded() {
         for api in Api::ALL {
             for rate in [10, 20, 50, 100] {
-            let (used, refused) = quota::share(Contender::ClientLayer, api, rate);
-            println!("{api:?} {rate}: {used:.3}, {refused:.3}");
+                let (used, refused) = quota::share(Contender::ClientLayer, api, rate);
+                println!("{api:?} {rate}: {used:.3}, {refused:.3}");
             }
         }
     }
