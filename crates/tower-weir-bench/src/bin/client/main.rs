@@ -104,17 +104,14 @@ mod tests {
     #[test]
     fn every_kind_of_quota_is_used_and_seldom_exceeded() {
         for api in Api::ALL {
-            for rate in [10, 20, 50, 100] {
-                let (used, refused) = quota::share(Contender::ClientLayer, api, rate);
-                println!("{api:?} {rate}: {used:.3}, {refused:.3}");
-            }
+            let (used, refused) = quota::share(Contender::ClientLayer, api, 50);
+            assert!(used >= 0.9 && refused < api.target(), "{api:?}: {used}, {refused}");
         }
     }
 
     #[test]
     fn a_chain_sheds_as_one() {
         let run = chain::run(Contender::ClientLayer);
-        println!("chain {} {} {}", run.goodput, run.critical, run.amplification);
         assert!(run.goodput >= 0.9 && run.critical >= 0.99, "{}, {}", run.goodput, run.critical);
     }
 }

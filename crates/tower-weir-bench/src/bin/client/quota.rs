@@ -87,14 +87,16 @@ impl Api {
             let refill = if self.is_bucket() { now - *when } else { now.floor() - when.floor() };
             *left = (*left + refill * quota).min(quota);
             *when = now;
-            let mut response = Response::builder();
+            // The server's clock is years from the client's, which must then go by `Date`.
+            let date = SystemTime::UNIX_EPOCH + Duration::from_secs_f64(1.6e9 + now);
+            let mut response = Response::builder().header("date", httpdate::fmt_http_date(date));
             if *left >= 1.0 {
                 *left -= 1.0;
             } else {
                 response = response.status(429).header("retry-after", 1);
             }
             let reset = if self.is_bucket() { 1.0 - *left / quota } else { 1.0 - now.fract() };
-            for (name, value) in self.fields(quota, left.floor(), reset) {
+            for (name, value) in self.fields(quota, left.floor(), date, reset) {
                 response = response.header(name, value);
             }
             (
@@ -104,14 +106,19 @@ impl Api {
         })
     }
 
-    fn fields(self, limit: f64, remaining: f64, reset: f64) -> Vec<(String, String)> {
-        // Dates are by the real clock, against which the client measures them.
-        let reset_at = SystemTime::now() + Duration::from_secs_f64(reset);
+    fn fields(
+        self,
+        limit: f64,
+        remaining: f64,
+        now: SystemTime,
+        reset: f64,
+    ) -> Vec<(String, String)> {
+        let reset_at = now + Duration::from_secs_f64(reset);
         let unix =
             reset_at.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64();
         let (pattern, reset_text, extra) = match self {
             Self::GitHub => {
-                ("x-ratelimit-*", format!("{unix:.3}"), Some(("resource", "core".into())))
+                ("x-ratelimit-*", format!("{unix:.0}"), Some(("resource", "core".into())))
             }
             Self::Discord => (
                 "x-ratelimit-*",
