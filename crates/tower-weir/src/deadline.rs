@@ -11,8 +11,8 @@
 //! use tower_weir::{Deadline, DeadlineLayer};
 //!
 //! async fn search() -> &'static str {
-//!     let left = Deadline::current().map(|deadline| deadline.remaining());
-//!     if left < Some(Duration::from_millis(100)) { "quick results" } else { "the best results" }
+//!     let left = Deadline::current().map_or(Duration::MAX, |deadline| deadline.remaining());
+//!     if left < Duration::from_millis(100) { "quick results" } else { "the best results" }
 //! }
 //!
 //! let app: Router = Router::new()

@@ -69,7 +69,8 @@ mod tests {
 
     #[test]
     fn every_form_of_a_wait_is_read() {
-        let millis = |fields: &[_]| retry_after(&headers(fields)).map(|wait| wait.as_millis());
+        let millis =
+            |fields: &[(&str, &str)]| retry_after(&headers(fields)).map(|wait| wait.as_millis());
         assert_eq!(millis(&[("retry-after", " 2 ")]), Some(2_000));
         assert_eq!(millis(&[("retry-after", "2.5")]), Some(2_500));
         assert_eq!(millis(&[("retry-after", "2"), ("retry-after-ms", "1250")]), Some(1_250));

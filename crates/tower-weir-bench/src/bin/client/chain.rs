@@ -19,7 +19,6 @@ const WORKERS: u32 = 10;
 const WORK: Duration = Duration::from_millis(50);
 const CAPACITY: u32 = WORKERS * 1_000 / WORK.as_millis() as u32;
 const DEADLINE: Duration = Duration::from_secs(2);
-const SECONDS: u32 = 30;
 
 pub(crate) struct Chain {
     /// Requests answered in time from end to end, as a share of what the last service can do.
@@ -31,7 +30,7 @@ pub(crate) struct Chain {
 }
 
 /// The servers are the same for every contender. Only the clients between them differ.
-pub(crate) fn run(contender: Contender) -> Chain {
+pub(crate) fn run(contender: Contender, seconds: u32) -> Chain {
     simulate(async {
         let (counts, last) = Counts::around(with_deadline(last_service()));
         let first = calling(contender, calling(contender, last));
@@ -46,12 +45,12 @@ pub(crate) fn run(contender: Contender) -> Chain {
         // Five seconds at half the capacity come first.
         open_loop(5 * CAPACITY / 2, CAPACITY / 2, request).await;
         let before = counts.received();
-        let offered = 3 * CAPACITY * SECONDS;
+        let offered = 3 * CAPACITY * seconds;
         let results = open_loop(offered, 3 * CAPACITY, request).await;
         let served =
             |least| results.iter().filter(|&&(priority, ok)| ok && priority >= least).count();
         Chain {
-            goodput: served(Priority::Normal) as f64 / f64::from(CAPACITY * SECONDS),
+            goodput: served(Priority::Normal) as f64 / f64::from(CAPACITY * seconds),
             critical: served(Priority::Critical) as f64 / f64::from(offered / 10),
             amplification: (counts.received() - before) / f64::from(offered),
         }

@@ -38,7 +38,7 @@ fn main() {
         quotas();
     }
     if wanted("chain") {
-        let runs = Contender::COMPARED.map(chain::run);
+        let runs = Contender::COMPARED.map(|contender| chain::run(contender, 30));
         let cells = runs.each_ref().map(|run| {
             format!("{}; {}; {:.2}", percent(run.goodput), percent(run.critical), run.amplification)
         });
@@ -111,7 +111,7 @@ mod tests {
 
     #[test]
     fn a_chain_sheds_as_one() {
-        let run = chain::run(Contender::ClientLayer);
+        let run = chain::run(Contender::ClientLayer, 8);
         assert!(run.goodput >= 0.9 && run.critical >= 0.99, "{}, {}", run.goodput, run.critical);
     }
 }
