@@ -121,6 +121,9 @@ impl Meter {
 
     /// Where the key stands against its tightest limit, with `ahead` units waiting.
     pub fn standing(&self, state: &[u64], now: Nanos, ahead: u64) -> Standing {
+        if let Some(gcra) = self.sole_gcra() {
+            return Standing::against(&gcra, state, now, ahead);
+        }
         let mut exhausted = 0;
         let standings = self.each(state).enumerate().map(|(limit, (part, state))| {
             let standing = Standing::against(part, state, now, ahead);

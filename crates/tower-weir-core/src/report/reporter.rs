@@ -1,8 +1,8 @@
 //! The part of a layer that is the same for every kind.
 
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -51,7 +51,8 @@ pub struct Reporter {
     controls: Mutex<Arc<Controls>>,
     pub(super) counters: Counters,
     pub(super) mistakes: Mistakes,
-    listeners: ArcSwap<Listeners>,
+    /// Unset until there is a listener, which keeps refusals quick and an idle layer small.
+    listeners: OnceLock<ArcSwap<Listeners>>,
     timed_one_in: AtomicU32,
     next_log: AtomicU64,
 }
@@ -66,7 +67,7 @@ impl Reporter {
             controls: Mutex::default(),
             counters: Counters::default(),
             mistakes: Mistakes::default(),
-            listeners: ArcSwap::default(),
+            listeners: OnceLock::new(),
             timed_one_in: AtomicU32::new(1),
             next_log: AtomicU64::new(0),
         }
@@ -161,7 +162,7 @@ impl Reporter {
     }
 
     fn edit_listeners(&self, edit: impl Fn(&mut Listeners)) {
-        self.listeners.rcu(|listeners| {
+        self.listeners.get_or_init(ArcSwap::default).rcu(|listeners| {
             let mut listeners = Listeners::clone(listeners);
             edit(&mut listeners);
             listeners
@@ -212,7 +213,7 @@ impl Reporter {
     /// Logs and announces a change of state. Call it outside any lock.
     pub fn emit(&self, change: EventKind) {
         let event = Event { layer: self.label.name.clone(), kind: change };
-        let listeners = self.listeners.load_full();
+        let listeners = self.listeners.get().map(ArcSwap::load_full).unwrap_or_default();
         let (layer, change) = (&*event.layer, &event.kind);
         if change.is_trouble() {
             tracing::warn!(target: "tower_weir", layer, "{change}");
@@ -298,7 +299,7 @@ impl Reporter {
     }
 
     fn tell_listeners(&self, kind: impl FnOnce() -> EventKind) {
-        let listeners = self.listeners.load();
+        let Some(listeners) = self.listeners.get().map(|all| all.load()) else { return };
         if listeners.of_every_event().next().is_some() {
             let event = Event { layer: self.label.name.clone(), kind: kind() };
             listeners.of_every_event().for_each(|listener| listener(&event));

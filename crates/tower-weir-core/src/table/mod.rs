@@ -27,7 +27,6 @@ const KEYS_PER_SHARD: usize = 3_200;
 const SHARDS_FOR_THREADS: usize = 32;
 /// Eviction chooses within one shard, so a full shard needs enough keys to choose from.
 const MIN_KEYS_PER_SHARD: usize = 256;
-const SHARDS_PER_GROUP: usize = 32;
 
 /// Requests sweep out idle keys in steps, each of which looks at about this many.
 const KEYS_PER_STEP: usize = 2_000;
@@ -52,10 +51,10 @@ pub struct KeyCount {
 
 /// Per-key state, spread over locked shards.
 pub struct KeyTable<S> {
-    /// A shard is made when a key first needs it, and so is its group, so that a table with few keys
-    /// takes little memory.
-    groups: Box<[OnceLock<Box<Group<S>>>]>,
-    shards: usize,
+    /// The list is made for the first key, and each shard when a key first needs it, so that a table
+    /// with few keys takes little memory.
+    shards: OnceLock<Box<[LazyShard<S>]>>,
+    shard_count: usize,
     /// An empty shard that new ones are copied from.
     template: Mutex<S>,
     count: Arc<KeyCount>,
@@ -63,7 +62,7 @@ pub struct KeyTable<S> {
     next_to_sweep: AtomicUsize,
 }
 
-type Group<S> = [OnceLock<Box<Locked<S>>>; SHARDS_PER_GROUP];
+type LazyShard<S> = OnceLock<Box<Locked<S>>>;
 
 /// A shard behind its lock, aligned so that no two locks share a cache line.
 #[repr(align(64))]
@@ -81,34 +80,16 @@ impl<S: Shard> KeyTable<S> {
     /// A table for at most `max_keys`. Its shards are copies of the one that `template` makes.
     pub fn new(max_keys: usize, template: impl FnOnce(&Arc<KeyCount>) -> S) -> Self {
         let least = (max_keys / MIN_KEYS_PER_SHARD).clamp(1, SHARDS_FOR_THREADS);
-        let shards = max_keys.div_ceil(KEYS_PER_SHARD).max(least);
+        let shard_count = max_keys.div_ceil(KEYS_PER_SHARD).max(least);
         let count = Arc::new(KeyCount { keys: 0.into(), max_keys: max_keys.into() });
-        Self::with_shards(shards, template(&count), count)
-    }
-
-    fn with_shards(shards: usize, template: S, count: Arc<KeyCount>) -> Self {
         Self {
-            groups: (0..shards.div_ceil(SHARDS_PER_GROUP)).map(|_| OnceLock::new()).collect(),
-            shards,
-            template: Mutex::new(template),
+            shards: OnceLock::new(),
+            shard_count,
+            template: Mutex::new(template(&count)),
             count,
             next_sweep: 0.into(),
             next_to_sweep: 0.into(),
         }
-    }
-
-    /// Moves the shards to a new table, and leaves those that `empty` makes in their place.
-    pub fn take(&self, empty: impl Fn(&Arc<KeyCount>) -> S) -> Self {
-        let max_keys = self.count.max_keys.load(Relaxed).into();
-        let leftovers = Arc::new(KeyCount { keys: 0.into(), max_keys });
-        let take = |shard: &Mutex<S>| std::mem::replace(&mut *shard.lock(), empty(&leftovers));
-        let taken = Self::with_shards(self.shards, take(&self.template), self.count.clone());
-        for index in 0..self.shards {
-            if let Some(shard) = self.shard(index) {
-                *taken.make_shard(index).lock() = take(shard);
-            }
-        }
-        taken
     }
 
     /// Runs `use_shard` with the key's shard locked.
@@ -123,14 +104,14 @@ impl<S: Shard> KeyTable<S> {
         if now >= self.next_sweep.load(Relaxed) {
             self.sweep_some(now);
         }
-        let index = ((u64::from(key.0 as u32) * self.shards as u64) >> 32) as usize;
+        let index = ((u64::from(key.0 as u32) * self.shard_count as u64) >> 32) as usize;
         self.shard(index).unwrap_or_else(|| self.make_shard(index)).lock()
     }
 
     /// Visits every shard, locking one at a time. Shards that are made later inherit any change.
     pub fn for_each(&self, mut visit: impl FnMut(&mut S)) {
         visit(&mut self.template.lock());
-        for shard in (0..self.shards).filter_map(|index| self.shard(index)) {
+        for shard in (0..self.shard_count).filter_map(|index| self.shard(index)) {
             visit(&mut shard.lock());
         }
     }
@@ -147,8 +128,7 @@ impl<S: Shard> KeyTable<S> {
 
     #[inline]
     fn shard(&self, index: usize) -> Option<&Mutex<S>> {
-        let group = self.groups[index / SHARDS_PER_GROUP].get()?;
-        Some(&group[index % SHARDS_PER_GROUP].get()?.0)
+        Some(&self.shards.get()?[index].get()?.0)
     }
 
     /// The template stays locked until the shard can be found. So `for_each` either changes the
@@ -156,9 +136,10 @@ impl<S: Shard> KeyTable<S> {
     #[cold]
     fn make_shard(&self, index: usize) -> &Mutex<S> {
         let template = self.template.lock();
-        let group = self.groups[index / SHARDS_PER_GROUP].get_or_init(Box::default);
+        let shards =
+            self.shards.get_or_init(|| (0..self.shard_count).map(|_| OnceLock::new()).collect());
         let copy = || Box::new(Locked(Mutex::new(template.empty_copy())));
-        &group[index % SHARDS_PER_GROUP].get_or_init(copy).0
+        &shards[index].get_or_init(copy).0
     }
 
     /// Sweeps the next few shards. Of the threads that find a step due, one wins the swap and does it.
@@ -169,14 +150,14 @@ impl<S: Shard> KeyTable<S> {
         }
         let mut index = self.next_to_sweep.load(Relaxed);
         let mut seen = 0;
-        while seen < KEYS_PER_STEP && index < self.shards {
+        while seen < KEYS_PER_STEP && index < self.shard_count {
             seen += 1 + self.shard(index).map_or(0, |shard| shard.lock().sweep(now));
             index += 1;
         }
-        if index == self.shards {
+        if index == self.shard_count {
             self.next_sweep.store(now.saturating_add(PAUSE_BETWEEN_SWEEPS), Relaxed);
         }
-        self.next_to_sweep.store(index % self.shards, Relaxed);
+        self.next_to_sweep.store(index % self.shard_count, Relaxed);
     }
 }
 

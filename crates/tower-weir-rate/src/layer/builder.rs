@@ -315,13 +315,8 @@ impl RateLimitBuilder {
             Ok(Backend::Local(Limiter::replacing(old, limits, bounds, reporter.clock())))
         };
         let make_plan = |name: Option<&str>, limits: Limits, old: Option<&Arc<Plan>>| {
-            make_backend(name, limits, old.map(|old| &old.backend)).map(|backend| {
-                Arc::new(Plan {
-                    name: name.map(Into::into),
-                    backend,
-                    accounting: accounting.clone(),
-                })
-            })
+            make_backend(name, limits, old.map(|old| &old.backend))
+                .map(|backend| Arc::new(Plan::new(name, backend, accounting.clone())))
         };
         let default = make_plan(None, self.limits, old.map(|old| &old.default))?;
         let named = self.plans.into_iter().map(|(name, limits)| {

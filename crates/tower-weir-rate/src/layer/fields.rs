@@ -1,13 +1,15 @@
 //! The response fields that tell a client what it has left.
 
+use std::borrow::Cow;
+use std::sync::OnceLock;
+
 use http::header::Entry;
 use http::{HeaderMap, HeaderName, HeaderValue};
-use smallvec::SmallVec;
 use tower_weir_core::{Clock, whole_seconds};
 
 use crate::algorithm::seconds_in_month;
 use crate::limit::MAX_SPAN;
-use crate::{Algorithm, Limit, Standing};
+use crate::{Algorithm, Limit, Limits, Standing};
 
 const RATELIMIT: HeaderName = HeaderName::from_static("ratelimit");
 const POLICY: HeaderName = HeaderName::from_static("ratelimit-policy");
@@ -36,19 +38,22 @@ pub enum Fields {
     None,
 }
 
-/// A field's value while it is written. It is seldom long enough to need the heap.
-type Text = SmallVec<[u8; 128]>;
+/// The first `RateLimit-Policy` that a plan wrote, and the limits that it was for. Nearly always the
+/// plan's later responses have the same.
+#[derive(Default)]
+pub(super) struct PolicyCache(OnceLock<Box<(Limits, HeaderValue)>>);
 
-/// Writes the fields of one layer. Nothing is cached, since each key may have its own limits.
+/// Writes the fields of one plan.
 pub(super) struct FieldWriter<'a> {
     pub(super) layer: &'a str,
     pub(super) clock: &'a Clock,
     pub(super) fields: Fields,
     pub(super) in_bytes: bool,
+    pub(super) cache: &'a PolicyCache,
 }
 
 impl FieldWriter<'_> {
-    pub(super) fn write(&self, limits: &[Limit], standing: Standing, headers: &mut HeaderMap) {
+    pub(super) fn write(&self, limits: &Limits, standing: Standing, headers: &mut HeaderMap) {
         let Some(tightest) = limits.get(standing.limit) else { return };
         if headers.keys_len() > MAX_FIELDS {
             return;
@@ -56,13 +61,13 @@ impl FieldWriter<'_> {
         let remaining = standing.remaining.min(MAX_INTEGER);
         let reset = whole_seconds(standing.more_in);
         if let Fields::Standard | Fields::Both = self.fields {
-            let mut state = Text::new();
-            self.push_name(&mut state, limits, tightest);
-            push_parameter(&mut state, b";r=", remaining);
-            push_parameter(&mut state, b";t=", reset);
+            let name = self.name(limits, tightest);
+            let [mut r, mut t] = [itoa::Buffer::new(); 2];
+            let state =
+                ["\"", &name, "\";r=", r.format(remaining), ";t=", t.format(reset)].concat();
             // Both are lists, so what an inner layer has written stays.
             headers.append(POLICY, self.policies(limits));
-            headers.append(RATELIMIT, header_value(&state));
+            headers.append(RATELIMIT, header_value(state));
         }
         if matches!(self.fields, Fields::Legacy | Fields::Both)
             && tightens_legacy(headers, remaining)
@@ -79,39 +84,47 @@ impl FieldWriter<'_> {
             return Vec::new();
         }
         let refused = |&(n, _): &(usize, _)| n == standing.limit || standing.is_exhausted(n);
-        limits.iter().enumerate().filter(refused).map(|(_, limit)| self.long_name(limit)).collect()
+        limits
+            .iter()
+            .enumerate()
+            .filter(refused)
+            .map(|(_, limit)| self.name(limits, limit).into())
+            .collect()
     }
 
     /// The value of `RateLimit-Policy`.
-    fn policies(&self, limits: &[Limit]) -> HeaderValue {
-        let mut text = Text::new();
-        for limit in limits {
-            if !text.is_empty() {
-                text.extend_from_slice(b", ");
+    fn policies(&self, limits: &Limits) -> HeaderValue {
+        let format = || match &**limits {
+            [limit] => header_value(self.policy(limits, limit)),
+            _ => {
+                let each: Vec<_> = limits.iter().map(|limit| self.policy(limits, limit)).collect();
+                header_value(each.join(", "))
             }
-            let (quota, window) = self.quota_and_window(limit);
-            self.push_name(&mut text, limits, limit);
-            push_parameter(&mut text, b";q=", quota.min(MAX_INTEGER));
-            if self.in_bytes {
-                text.extend_from_slice(b";qu=\"content-bytes\"");
-            }
-            push_parameter(&mut text, b";w=", window);
+        };
+        // A month's window changes from one month to the next.
+        if limits.iter().any(|limit| matches!(limit.algorithm(), Algorithm::CalendarMonth { .. })) {
+            return format();
         }
-        header_value(&text)
+        let (cached_for, value) =
+            &**self.cache.0.get_or_init(|| Box::new((limits.clone(), format())));
+        if cached_for == limits { value.clone() } else { format() }
     }
 
-    fn push_name(&self, text: &mut Text, limits: &[Limit], limit: &Limit) {
-        text.push(b'"');
+    fn policy(&self, limits: &[Limit], limit: &Limit) -> String {
+        let name = self.name(limits, limit);
+        let (quota, window) = self.quota_and_window(limit);
+        let unit = if self.in_bytes { ";qu=\"content-bytes\"" } else { "" };
+        let [mut q, mut w] = [itoa::Buffer::new(); 2];
+        ["\"", &name, "\";q=", q.format(quota.min(MAX_INTEGER)), unit, ";w=", w.format(window)]
+            .concat()
+    }
+
+    /// A lone limit has the layer's name. Each of several adds its rate, as in `api 2/min`.
+    fn name(&self, limits: &[Limit], limit: &Limit) -> Cow<'_, str> {
         match limits.len() {
-            1 => text.extend_from_slice(self.layer.as_bytes()),
-            _ => text.extend_from_slice(self.long_name(limit).as_bytes()),
+            1 => self.layer.into(),
+            _ => format!("{} {limit}", self.layer).into(),
         }
-        text.push(b'"');
-    }
-
-    /// The name of one limit among several, such as `api 2/min`.
-    fn long_name(&self, limit: &Limit) -> String {
-        format!("{} {limit}", self.layer)
     }
 
     /// The window must be whole seconds, so the quota of any other period is scaled to one that is.
@@ -131,13 +144,8 @@ impl FieldWriter<'_> {
     }
 }
 
-fn push_parameter(text: &mut Text, name: &[u8], value: u64) {
-    text.extend_from_slice(name);
-    text.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
-}
-
-fn header_value(text: &[u8]) -> HeaderValue {
-    HeaderValue::from_bytes(text).expect("layer names are checked to be printable")
+fn header_value(text: String) -> HeaderValue {
+    text.try_into().expect("layer names are checked to be printable")
 }
 
 /// Sets `X-RateLimit-Remaining`, which cannot be a list, unless an inner layer has written a lower

@@ -198,7 +198,7 @@ impl Plan {
             "over the rate limit"
         );
         let mut response = RefusalResponse::from(refusal);
-        let fields = self.accounting.fields();
+        let fields = self.fields();
         fields.write(&limits, standing, &mut response.headers);
         response.violated_policies = fields.violated_policies(&limits, standing);
         response

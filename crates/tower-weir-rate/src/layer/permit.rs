@@ -9,7 +9,6 @@ use http::{Extensions, HeaderMap, HeaderName};
 use tower_weir_core::key::KeyId;
 use tower_weir_core::{Nanos, Outcome, Permit, Reporter, WantsTrailers};
 
-use super::fields::FieldWriter;
 use super::{Fields, Plan, Reservation};
 use crate::limiter::Receipt;
 
@@ -37,15 +36,6 @@ pub(super) struct Accounting {
 }
 
 impl Accounting {
-    pub(super) fn fields(&self) -> FieldWriter<'_> {
-        FieldWriter {
-            layer: self.reporter.name(),
-            clock: self.reporter.clock(),
-            fields: self.fields,
-            in_bytes: self.counts_bytes(),
-        }
-    }
-
     /// Logs a mistake that may recur on every request, at most once in ten seconds.
     #[cold]
     pub(super) fn warn(&self, message: fmt::Arguments<'_>) {
@@ -56,7 +46,7 @@ impl Accounting {
         }
     }
 
-    fn counts_bytes(&self) -> bool {
+    pub(super) fn counts_bytes(&self) -> bool {
         matches!(self.true_cost, Some(TrueCost::BodyBytes))
     }
 
@@ -112,7 +102,8 @@ impl Permit for RateLimitPermit {
     }
 
     fn on_head(&mut self, head: &mut Parts, _: Outcome) -> bool {
-        let Some(Plan { backend, accounting, .. }) = self.plan.as_deref() else { return false };
+        let Some(plan) = &self.plan else { return false };
+        let Plan { backend, accounting, .. } = &**plan;
         let cost = match &accounting.true_cost {
             Some(TrueCost::FromHead(cost)) => cost(head),
             Some(TrueCost::FromHeader(name)) => accounting.cost_in(&head.headers, name),
@@ -125,7 +116,7 @@ impl Permit for RateLimitPermit {
         }
         if accounting.headers {
             let (standing, limits) = backend.standing(self.key);
-            accounting.fields().write(&limits, standing, &mut head.headers);
+            plan.fields().write(&limits, standing, &mut head.headers);
         }
         let awaits_trailer = matches!(accounting.true_cost, Some(TrueCost::FromTrailer(_)));
         accounting.counts_bytes() || (awaits_trailer && cost.is_none())

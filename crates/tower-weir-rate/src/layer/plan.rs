@@ -10,6 +10,7 @@ use tower_weir_core::table::{KeyMap, KeyTable, Retain, Retention};
 use tower_weir_core::{BuildError, Clock, Nanos, nanos};
 
 use super::backend::Backend;
+use super::fields::{FieldWriter, PolicyCache};
 use super::permit::Accounting;
 use crate::{Limits, Standing};
 
@@ -34,9 +35,30 @@ pub struct Plan {
     pub(super) name: Option<Arc<str>>,
     pub(super) backend: Backend,
     pub(super) accounting: Arc<Accounting>,
+    policy_cache: PolicyCache,
 }
 
 impl Plan {
+    pub(super) fn new(name: Option<&str>, backend: Backend, accounting: Arc<Accounting>) -> Self {
+        Self {
+            name: name.map(Into::into),
+            backend,
+            accounting,
+            policy_cache: PolicyCache::default(),
+        }
+    }
+
+    pub(super) fn fields(&self) -> FieldWriter<'_> {
+        let Accounting { reporter, fields, .. } = &*self.accounting;
+        FieldWriter {
+            layer: reporter.name(),
+            clock: reporter.clock(),
+            fields: *fields,
+            in_bytes: self.accounting.counts_bytes(),
+            cache: &self.policy_cache,
+        }
+    }
+
     /// The limits in force.
     pub fn limits(&self) -> Limits {
         self.backend.limits()

@@ -1,91 +1,99 @@
 //! A key's own limits, packed into words beside its state.
 //!
 //! Every customer may have a different limit, so there may be no meter to share. A [`Limits`] alone
-//! is over 70 bytes, where a token bucket or a window packed with its state is 48.
+//! is over 60 bytes, where a token bucket or a window packed with its state is 40.
 
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use tower_weir_core::table::Retention;
 use tower_weir_core::{Nanos, nanos};
 
+use crate::algorithm::AnyArithmetic;
 use crate::{Algorithm, Limit, Limits, Meter, Rate};
-
-/// Enough for one token bucket, leaky bucket, fixed window or month.
-const INLINE_WORDS: usize = 5;
 
 /// The algorithm's number goes in the low bits of the period, which is at most 59 bits long.
 const ALGORITHM_BITS: u32 = 3;
 
-/// The packed limits, which take `split` words, and then the state.
 pub(super) enum OwnLimits {
-    Inline { split: u8, end: u8, words: [u64; INLINE_WORDS] },
-    Boxed { split: u8, words: Box<[u64]> },
+    /// The usual case, which needs no allocation: a token bucket, a fixed window or a month.
+    One { limit: Packed, state: [u64; 2] },
+    /// The words of each packed limit, which end at `split`, and then the state.
+    Other { split: u8, words: Box<[u64]> },
+}
+
+/// A limit, but for the second setting that two of the algorithms have.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Packed {
+    /// The period and the algorithm. It is never zero, which leaves room for the enum's tag.
+    header: NonZeroU64,
+    count: u64,
+    setting: u64,
 }
 
 impl OwnLimits {
     /// `limits` must have passed their check, which bounds their number and their periods.
     pub(super) fn new(limits: &Limits, state: &[u64]) -> Self {
-        let mut all = Vec::new();
-        for (words, length) in limits.iter().map(pack) {
-            all.extend(&words[..length]);
+        if let [limit] = &**limits
+            && let (limit, None) = pack(limit)
+            && let [first] | [first, _] = *state
+        {
+            return Self::One { limit, state: [first, state.get(1).copied().unwrap_or(0)] };
         }
-        let split = all.len() as u8;
-        all.extend(state);
-        if all.len() > INLINE_WORDS {
-            return Self::Boxed { split, words: all.as_slice().into() };
-        }
-        let mut words = [0; INLINE_WORDS];
-        words[..all.len()].copy_from_slice(&all);
-        Self::Inline { split, end: all.len() as u8, words }
+        let packed: Vec<u64> = limits.iter().flat_map(to_words).collect();
+        Self::Other { split: packed.len() as u8, words: [&packed, state].concat().into() }
     }
 
     pub(super) fn limits(&self) -> Limits {
-        let mut packed = self.parts().0.iter().copied();
-        std::iter::from_fn(|| unpack(&mut packed)).collect()
+        match self {
+            Self::One { limit, .. } => unpack(*limit, || 0).into(),
+            Self::Other { split, words } => {
+                let mut words = words[..usize::from(*split)].iter().copied();
+                std::iter::from_fn(|| from_words(&mut words)).collect()
+            }
+        }
     }
 
     #[inline]
     pub(super) fn state(&mut self) -> &mut [u64] {
         match self {
-            Self::Inline { split, end, words } => {
-                &mut words[usize::from(*split)..usize::from(*end)]
-            }
-            Self::Boxed { split, words } => &mut words[usize::from(*split)..],
+            Self::One { state, .. } => state,
+            Self::Other { split, words } => &mut words[usize::from(*split)..],
         }
     }
 
     /// The state, if these are the limits that it is kept under.
     #[inline]
     pub(super) fn state_if_under(&mut self, limits: &Limits) -> Option<&mut [u64]> {
-        let mut stored = self.parts().0.iter();
-        let same = |(words, length): ([u64; 4], usize)| {
-            words[..length].iter().all(|word| stored.next() == Some(word))
+        let is_same = match (&*self, &**limits) {
+            (Self::One { limit: stored, .. }, [limit]) => (*stored, None) == pack(limit),
+            (Self::One { .. }, _) => false,
+            (Self::Other { split, words }, limits) => {
+                let stored = words[..usize::from(*split)].iter().copied();
+                limits.iter().flat_map(to_words).eq(stored)
+            }
         };
-        (limits.iter().map(pack).all(same) && stored.next().is_none()).then(|| self.state())
+        is_same.then(|| self.state())
     }
 
     /// Idle if the state was idle by the given time. `meter` only supplies the clock's epoch.
     pub(super) fn retention(&self, meter: &Meter, idle_by: Nanos) -> Retention {
-        let is_idle = meter.with_limits(self.limits()).is_idle(self.parts().1, idle_by);
-        if is_idle { Retention::Idle } else { Retention::Evictable }
-    }
-
-    #[inline]
-    fn parts(&self) -> (&[u64], &[u64]) {
-        match self {
-            Self::Inline { split, end, words } => {
-                words[..usize::from(*end)].split_at((*split).into())
+        let is_idle = match self {
+            Self::One { limit, state } => {
+                AnyArithmetic::new(&unpack(*limit, || 0), meter.epoch()).is_idle(state, idle_by)
             }
-            Self::Boxed { split, words } => words.split_at((*split).into()),
-        }
+            Self::Other { split, words } => {
+                meter.with_limits(self.limits()).is_idle(&words[usize::from(*split)..], idle_by)
+            }
+        };
+        if is_idle { Retention::Idle } else { Retention::Evictable }
     }
 }
 
-/// A limit as its period and algorithm, its count, and one or two settings; and how many words
-/// that is.
+/// Also returns the algorithm's second setting, if it has one.
 #[inline]
-fn pack(limit: &Limit) -> ([u64; 4], usize) {
-    let (algorithm, first, second) = match limit.algorithm() {
+fn pack(limit: &Limit) -> (Packed, Option<u64>) {
+    let (algorithm, setting, second) = match limit.algorithm() {
         Algorithm::TokenBucket { burst } => (0, burst, None),
         Algorithm::FixedWindow { utc_offset_minutes } => (1, utc_offset_minutes as u64, None),
         Algorithm::CalendarMonth { utc_offset_minutes } => (2, utc_offset_minutes as u64, None),
@@ -96,28 +104,39 @@ fn pack(limit: &Limit) -> ([u64; 4], usize) {
             (6, nanos(warm_up), Some(cold_factor.to_bits()))
         }
     };
-    let header = nanos(limit.rate().period()) << ALGORITHM_BITS | algorithm;
-    ([header, limit.rate().count(), first, second.unwrap_or(0)], 3 + usize::from(second.is_some()))
+    let header = NonZeroU64::new(nanos(limit.rate().period()) << ALGORITHM_BITS | algorithm);
+    let header = header.expect("a checked limit's period is above zero");
+    (Packed { header, count: limit.rate().count(), setting }, second)
 }
 
-fn unpack(words: &mut impl Iterator<Item = u64>) -> Option<Limit> {
-    let header = words.next()?;
-    let rate = Rate::new(words.next()?, Duration::from_nanos(header >> ALGORITHM_BITS));
-    let first = words.next()?;
-    let algorithm = match header % (1 << ALGORITHM_BITS) {
-        0 => Algorithm::TokenBucket { burst: first },
-        1 => Algorithm::FixedWindow { utc_offset_minutes: first as i32 },
-        2 => Algorithm::CalendarMonth { utc_offset_minutes: first as i32 },
-        3 => Algorithm::SlidingWindow { slices: first as u32 },
-        4 => Algorithm::LeakyBucket { burst: first, delay: words.next()? },
-        5 => Algorithm::SmoothBursty { max_burst: Duration::from_nanos(first) },
+/// `second` is called only for an algorithm that has a second setting.
+fn unpack(Packed { header, count, setting }: Packed, second: impl FnOnce() -> u64) -> Limit {
+    let algorithm = match header.get() % (1 << ALGORITHM_BITS) {
+        0 => Algorithm::TokenBucket { burst: setting },
+        1 => Algorithm::FixedWindow { utc_offset_minutes: setting as i32 },
+        2 => Algorithm::CalendarMonth { utc_offset_minutes: setting as i32 },
+        3 => Algorithm::SlidingWindow { slices: setting as u32 },
+        4 => Algorithm::LeakyBucket { burst: setting, delay: second() },
+        5 => Algorithm::SmoothBursty { max_burst: Duration::from_nanos(setting) },
         6 => Algorithm::SmoothWarmUp {
-            warm_up: Duration::from_nanos(first),
-            cold_factor: f64::from_bits(words.next()?),
+            warm_up: Duration::from_nanos(setting),
+            cold_factor: f64::from_bits(second()),
         },
         other => unreachable!("`pack` gives no algorithm the number {other}"),
     };
-    Some(Limit::new(rate, algorithm))
+    Limit::new(Rate::new(count, Duration::from_nanos(header.get() >> ALGORITHM_BITS)), algorithm)
+}
+
+#[inline]
+fn to_words(limit: &Limit) -> impl Iterator<Item = u64> {
+    let (Packed { header, count, setting }, second) = pack(limit);
+    [header.get(), count, setting].into_iter().chain(second)
+}
+
+fn from_words(words: &mut impl Iterator<Item = u64>) -> Option<Limit> {
+    let header = NonZeroU64::new(words.next()?)?;
+    let packed = Packed { header, count: words.next()?, setting: words.next()? };
+    Some(unpack(packed, || words.next().unwrap_or(0)))
 }
 
 #[cfg(test)]

@@ -57,7 +57,7 @@ impl States {
             return self.try_with_own_limits(key, limits, now, cost);
         }
         let (Some((gcra, unit)), PlainStates::One(entries)) = (&self.gcra, &mut self.plain) else {
-            return None;
+            return Some(self.meter.try_acquire(self.plain.touch(key)?, now, 0, cost));
         };
         let increment = if cost == 1 { *unit } else { gcra.increment(cost)? };
         let [word] = entries.touch(key)?;
