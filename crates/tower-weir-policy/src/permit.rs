@@ -125,6 +125,7 @@ impl PolicyPermit {
         }
         let (mut head, ()) = Response::new(()).into_parts();
         head.status = response.refusal.status();
+        head.extensions.insert(response.refusal.clone());
         head.headers = std::mem::take(&mut response.headers);
         self.on_head(&mut head, Outcome::Neither);
         self.held.iter_mut().rev().for_each(|held| held.settle(Outcome::Neither));

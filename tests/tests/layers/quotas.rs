@@ -286,6 +286,24 @@ async fn a_handler_takes_its_reservation_once_and_settles_every_layer() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_estimate_is_refunded_once_if_an_inner_layer_refuses() {
+    let builder = || by_key(Limit::calendar_month(5_000)).cost(|_| 800);
+    let layers = [
+        builder().settle_in_handler(),
+        builder().settle_from_trailer(COST),
+        builder().settle_in_handler(),
+    ];
+    let layers = layers.map(|layer| layer.build().unwrap());
+    let [a, b, c] = layers.clone();
+    let service = (a, b, c, ConcurrencyLayer::new(0)).layer(handler());
+    layers.iter().for_each(|layer| layer.handle().charge("ann", 2_000));
+    assert_eq!(status(&service, from("ann", "")).await, 503);
+    for layer in &layers {
+        assert_eq!(used(layer, "ann").await, [(2_000, 5_000)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cost_in_a_header_or_a_trailer_is_rounded_up_or_reported() {
     let echo = service_fn(|request: Request<Body>| async move {
         let cost = HeaderMap::from_iter([(COST, request.headers()[COST].clone())]);

@@ -61,6 +61,13 @@ async fn a_trailer_settles_the_cost() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_estimate_is_refunded_if_a_later_rule_refuses() {
+    let rate = table("rate_limit", "rate = '100/month'; cost = 60; settle = 'trailer:x-cost'");
+    let app = App::new(&(rate + &table("concurrency", "path = '/closed'; max = 0")));
+    app.expect(&[("/closed", 503), ("/closed", 503), ("/", 200), ("/", 429)]).await;
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_fallback_without_a_status_has_the_refusals_status_and_fields() {
     for (keys, status) in [("rate = '9/s'; refuse_share = 1.0", 503), ("rate = '1/s'", 429)] {
         let app =

@@ -124,7 +124,7 @@ impl RateLimitGuard {
     #[inline]
     pub(super) fn permit(&self, plan: &Arc<Plan>, key: KeyId, receipt: Receipt) -> RateLimitPermit {
         let needs_plan = self.follows_response || plan.name.is_some();
-        RateLimitPermit { key, receipt, plan: needs_plan.then(|| plan.clone()) }
+        RateLimitPermit::new(key, receipt, needs_plan.then(|| plan.clone()))
     }
 
     #[cold]
@@ -176,7 +176,7 @@ impl RateLimitGuard {
         let plan = plan.clone();
         Admission::Wait(Box::pin(async move {
             match waiter.wait().await {
-                Ok(receipt) => Ok(RateLimitPermit { key, receipt, plan: Some(plan) }),
+                Ok(receipt) => Ok(RateLimitPermit::new(key, receipt, Some(plan))),
                 Err(refusal) => Err(plan.refuse(key, cost, refusal)),
             }
         }))

@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use http::response::Parts;
 use http::{Extensions, HeaderMap, HeaderName};
 use tower_weir_core::key::KeyId;
-use tower_weir_core::{Nanos, Outcome, Permit, Reporter, WantsTrailers};
+use tower_weir_core::{Nanos, Outcome, Permit, Refusal, Reporter, WantsTrailers};
 
-use super::{Fields, Plan, Reservation};
+use super::reservation::Offer;
+use super::{Fields, Plan};
 use crate::limiter::Receipt;
 
 const WARNING_INTERVAL: Nanos = 10_000_000_000;
@@ -81,6 +82,15 @@ pub struct RateLimitPermit {
     pub(super) receipt: Receipt,
     /// `None` stands for the default plan, in a layer that has nothing to do with the response.
     pub(super) plan: Option<Arc<Plan>>,
+    /// Where the charge was left for the handler. Once it is there, it is settled only from there.
+    offer: Option<Offer>,
+}
+
+impl RateLimitPermit {
+    #[inline]
+    pub(super) fn new(key: KeyId, receipt: Receipt, plan: Option<Arc<Plan>>) -> Self {
+        Self { key, receipt, plan, offer: None }
+    }
 }
 
 impl Permit for RateLimitPermit {
@@ -94,7 +104,7 @@ impl Permit for RateLimitPermit {
         let Some(plan) = &self.plan else { return };
         match plan.accounting.true_cost {
             Some(TrueCost::FromHandler) => {
-                Reservation::offer(extensions, plan.clone(), self.key, self.receipt);
+                self.offer = Some(Offer::add(extensions, plan.clone(), self.key, self.receipt));
             }
             Some(TrueCost::FromTrailer(_)) => _ = extensions.insert(WantsTrailers),
             Some(TrueCost::FromHead(_) | TrueCost::FromHeader(_) | TrueCost::BodyBytes) | None => {}
@@ -104,11 +114,21 @@ impl Permit for RateLimitPermit {
     fn on_head(&mut self, head: &mut Parts, _: Outcome) -> bool {
         let Some(plan) = &self.plan else { return false };
         let Plan { backend, accounting, .. } = &**plan;
+        // A request that a layer further in has refused did none of the work that was estimated.
+        let was_refused = |head: &Parts| head.extensions.get::<Refusal>().is_some();
         let cost = match &accounting.true_cost {
             Some(TrueCost::FromHead(cost)) => cost(head),
-            Some(TrueCost::FromHeader(name)) => accounting.cost_in(&head.headers, name),
             // A gRPC call that has no body sends its trailers in the head.
-            Some(TrueCost::FromTrailer(name)) => accounting.cost_in(&head.headers, name),
+            Some(TrueCost::FromHeader(name) | TrueCost::FromTrailer(name)) => {
+                accounting.cost_in(&head.headers, name).or_else(|| was_refused(head).then_some(0))
+            }
+            Some(TrueCost::FromHandler) if was_refused(head) => match &self.offer {
+                Some(offer) => {
+                    offer.take().unwrap_or_default().settle(0);
+                    None
+                }
+                None => Some(0),
+            },
             Some(TrueCost::FromHandler | TrueCost::BodyBytes) | None => None,
         };
         if let Some(cost) = cost {

@@ -42,8 +42,26 @@ pub struct Reservation {
 }
 
 /// Holds a request's reservation in its extensions. They can be cloned, and a reservation cannot.
-#[derive(Clone, Default)]
-struct Slot(Arc<Mutex<Option<Reservation>>>);
+#[derive(Clone, Debug, Default)]
+pub(super) struct Offer(Arc<Mutex<Option<Reservation>>>);
+
+impl Offer {
+    /// Adds a charge to the reservation that a request's handler can take.
+    pub(super) fn add(
+        extensions: &mut Extensions,
+        plan: Arc<Plan>,
+        key: KeyId,
+        receipt: Receipt,
+    ) -> Self {
+        let offer = extensions.get_or_insert_default::<Self>();
+        offer.0.lock().get_or_insert_default().add(plan, key, receipt);
+        offer.clone()
+    }
+
+    pub(super) fn take(&self) -> Option<Reservation> {
+        self.0.lock().take()
+    }
+}
 
 impl Reservation {
     /// Takes what the request was charged by every layer in front of the handler that has
@@ -52,7 +70,7 @@ impl Reservation {
     /// Returns `None` if it has been taken already, or if no such layer charged the request: it may
     /// have been skipped or allowed, or be over the limit in shadow mode.
     pub fn take(extensions: &Extensions) -> Option<Self> {
-        extensions.get::<Slot>()?.0.lock().take()
+        extensions.get::<Offer>()?.take()
     }
 
     /// Corrects the estimate to the true `cost`, even past the limit. A cost of 0 refunds it all.
@@ -60,17 +78,6 @@ impl Reservation {
         for (plan, key, receipt) in self.charges {
             plan.backend.settle(key, receipt, cost);
         }
-    }
-
-    /// Adds a charge to the reservation that a request's handler can take.
-    pub(super) fn offer(
-        extensions: &mut Extensions,
-        plan: Arc<Plan>,
-        key: KeyId,
-        receipt: Receipt,
-    ) {
-        let slot = extensions.get_or_insert_default::<Slot>();
-        slot.0.lock().get_or_insert_default().add(plan, key, receipt);
     }
 
     pub(super) fn add(&mut self, plan: Arc<Plan>, key: KeyId, receipt: Receipt) {

@@ -38,7 +38,7 @@ impl RateLimitGuard {
                 let plan = plan.clone();
                 Admission::Wait(Box::pin(async move {
                     match later.wait().await {
-                        Ok(receipt) => Ok(RateLimitPermit { key, receipt, plan: Some(plan) }),
+                        Ok(receipt) => Ok(RateLimitPermit::new(key, receipt, Some(plan))),
                         Err(refusal) => Err(refuse(&plan, key, cost, refusal)),
                     }
                 }))

@@ -73,11 +73,13 @@ impl FastPath {
         }
     }
 
-    /// The GCRA and its TAT, unless the fast path is closed or changed during the read.
-    pub(super) fn read(&self) -> Option<(Gcra, u64)> {
+    /// The GCRA and its TAT, unless the fast path is closed, is another generation's, or changed
+    /// during the read.
+    pub(super) fn read(&self, generation: u64) -> Option<(Gcra, u64)> {
         let tat = self.tat.load(Acquire);
         let gcra = self.gcra();
-        (tat != CLOSED && self.tat.load(Relaxed) == tat).then_some((gcra, tat))
+        let is_ours = tat != CLOSED && self.generation.load(Acquire) == generation;
+        (is_ours && self.tat.load(Relaxed) == tat).then_some((gcra, tat))
     }
 
     #[inline]

@@ -275,7 +275,8 @@ impl Limiter {
     /// Where the key stands, and against which limits: those that it last had.
     pub(crate) fn standing(&self, key: KeyId) -> (Standing, Limits) {
         let fast_path = self.counts.fast_path.as_ref();
-        if let Some((gcra, word)) = fast_path.and_then(|fast_path| fast_path.read()) {
+        if let Some((gcra, word)) = fast_path.and_then(|fast_path| fast_path.read(self.generation))
+        {
             return (Standing::against(&gcra, &[word], self.counts.clock.now(), 0), self.limits());
         }
         self.inspect(key, None, |key| (key.standing(), key.meter.limits().clone()))
