@@ -311,7 +311,9 @@ async fn a_cost_in_a_header_or_a_trailer_is_rounded_up_or_reported() {
         let trailers = (!in_head).then(|| Ok(cost.clone()));
         let body = Full::new(Bytes::from("ok")).with_trailers(async { trailers });
         let mut response = Response::new(Body::new(body));
-        response.headers_mut().extend(in_head.then_some(cost).unwrap_or_default());
+        if in_head {
+            response.headers_mut().extend(cost);
+        }
         Ok::<_, Infallible>(response)
     });
     let builder = || by_key(Limit::calendar_month(5_000)).cost(|_| 10);
