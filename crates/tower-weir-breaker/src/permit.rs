@@ -108,7 +108,7 @@ impl BreakerPermit {
             self.head = Head::Slow;
         } else if self.is_tracked() {
             self.route.with_circuit(self.verb, now, |circuit, _| {
-                circuit.answered(now, &mut self.ticket, self.waited)
+                circuit.answered(now, &mut self.ticket, self.waited);
             });
         }
     }
@@ -163,7 +163,7 @@ impl Permit for BreakerPermit {
         if let Tracking::Watched(_) | Tracking::Probe(_) = self.ticket.tracking {
             let now = self.timing.started;
             self.route.with_circuit(self.verb, now, |circuit, _| {
-                circuit.retime(self.ticket, &self.timing)
+                circuit.retime(self.ticket, &self.timing);
             });
         }
     }
