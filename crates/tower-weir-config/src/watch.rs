@@ -38,7 +38,14 @@ struct Debounce {
 #[derive(Debug)]
 #[must_use = "the watching stops when this is dropped"]
 pub struct Watcher {
-    _stop: mpsc::Sender<()>,
+    triggers: mpsc::Sender<()>,
+}
+
+impl Watcher {
+    /// Has the files read again now, whether or not they have changed.
+    pub fn trigger(&self) {
+        _ = self.triggers.send(());
+    }
 }
 
 #[derive(Debug)]
@@ -95,12 +102,14 @@ impl WatchList {
         mut self,
         mut on_change: impl FnMut(&mut Self) + Send + 'static,
     ) -> io::Result<Watcher> {
-        let (stop, stopped) = mpsc::channel();
+        let (triggers, triggered) = mpsc::channel();
         thread::Builder::new().name("weir-watch".into()).spawn(move || {
             let mut pause = POLL_INTERVAL;
-            while stopped.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+            while let woken @ (Ok(()) | Err(RecvTimeoutError::Timeout)) =
+                triggered.recv_timeout(pause)
+            {
                 let started = Instant::now();
-                let due = self.poll();
+                let due = self.poll() || woken.is_ok();
                 // Thousands of files get a twentieth of a core, and are noticed later.
                 let many = self.files.len() > MAX_HASHED_FILES;
                 pause =
@@ -111,7 +120,7 @@ impl WatchList {
                 }
             }
         })?;
-        Ok(Watcher { _stop: stop })
+        Ok(Watcher { triggers })
     }
 
     /// Says whether it is time to read the files again.

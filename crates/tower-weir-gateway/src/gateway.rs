@@ -2,28 +2,29 @@
 
 use std::convert::Infallible;
 use std::panic::resume_unwind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::{fmt, io, thread};
 
 use arc_swap::ArcSwap;
+use futures_util::future::{BoxFuture, Either};
 use http::{Request, Response};
 use pin_project_lite::pin_project;
 use tower::{Layer, Service};
 use tower_weir::policy::Policy;
 use tower_weir::{Monitor, PolicyLayer};
-use tower_weir_config::{Gateway as Settings, PolicyError, PolicyFile, WatchList, Watcher};
+use tower_weir_config::{Decide, Gateway as Settings, PolicyError, PolicyFile, WatchList, Watcher};
 
-use crate::plan::{Plan, tls_files};
+use crate::compile::{Compiled, tls_files};
 use crate::reload::Reloader;
-use crate::route::{Edits, Router};
+use crate::route::{self, Edits, Preparation, Router};
 use crate::server::Admin;
-use crate::tls::Identity;
+use crate::tls::ServerCertificate;
 use crate::{Server, proxy};
 
-type Guarded = Policy<Router>;
+type Protected = Policy<Router>;
 type Incoming = Request<axum::body::Body>;
 
 /// A policy file's rules and routes, as a tower service that other layers can wrap.
@@ -40,32 +41,34 @@ type Incoming = Request<axum::body::Body>;
 pub struct Gateway(Arc<Inner>);
 
 struct Inner {
-    site: Arc<ArcSwap<Site>>,
+    snapshot: Arc<ArcSwap<Snapshot>>,
     settings: Settings,
     planned_in_flight: usize,
-    identity: Option<Arc<Identity>>,
+    certificate: Option<Arc<ServerCertificate>>,
     /// For its monitor, which every successor shares.
     first_policy: PolicyLayer,
-    _keep: Box<dyn Send + Sync>,
+    watcher: Option<Watcher>,
+    /// Without a watcher to own it, this keeps what the reloader holds alive.
+    _reloader: Option<Reloader>,
 }
 
 /// What a reload replaces, in one step.
-pub(crate) struct Site {
-    service: Guarded,
+pub(crate) struct Snapshot {
+    service: Protected,
     response_headers: Option<Arc<Edits>>,
 }
 
-impl Site {
-    pub(crate) fn new(policy: &PolicyLayer, plan: &Plan) -> Self {
-        let response_headers = plan.response_headers.clone();
-        Self { service: policy.layer(plan.router.clone()), response_headers }
+impl Snapshot {
+    pub(crate) fn new(policy: &PolicyLayer, compiled: &Compiled) -> Self {
+        let response_headers = compiled.response_headers.clone();
+        Self { service: policy.layer(compiled.router.clone()), response_headers }
     }
 }
 
 impl Gateway {
     /// Serves this policy, which never changes.
     pub fn new(file: &PolicyFile) -> Result<Self, PolicyError> {
-        Self::start(file, Ok)
+        Self::start(file, None)
     }
 
     /// Serves the policy in this file, and follows changes to it and to its certificates. While
@@ -75,42 +78,54 @@ impl Gateway {
         files.add(&path);
         let file = PolicyFile::read(&path)?;
         tls_files(&file).iter().for_each(|path| files.add(path));
-        Self::start(&file, |mut reloader| -> Result<Watcher, _> {
-            let watching = files.watch(move |files| reloader.reload(&path, files));
-            watching
-                .map_err(|error| file.source.error_overall(format!("cannot be watched: {error}")))
-        })
+        Self::start(&file, Some((path, files)))
     }
 
-    /// What `keep` makes of the reloader lives as long as the gateway.
-    fn start<K: Send + Sync + 'static>(
+    /// Reads the file again now, changed or not. It does nothing unless the gateway [watches](Self::watch) one.
+    pub fn reload(&self) {
+        if let Some(watcher) = &self.0.watcher {
+            watcher.trigger();
+        }
+    }
+
+    fn start(
         file: &PolicyFile,
-        keep: impl FnOnce(Reloader) -> Result<K, PolicyError>,
+        watched: Option<(PathBuf, WatchList)>,
     ) -> Result<Self, PolicyError> {
         // Outside the caller's runtime, so that Redis is connected once, from its own thread.
         let policy = thread::scope(|scope| scope.spawn(|| PolicyLayer::from_file(file)).join());
         let policy = policy.unwrap_or_else(|panic| resume_unwind(panic))?;
-        let mut plan = Plan::to_serve(file, Default::default())?;
-        let site = Arc::new(ArcSwap::from_pointee(Site::new(&policy, &plan)));
-        let identity = plan.identity.take().map(Arc::new);
-        let reloader = Reloader::new(file, plan, &policy, &site, identity.clone());
+        let mut compiled = Compiled::to_serve(file, Default::default())?;
+        let snapshot = Arc::new(ArcSwap::from_pointee(Snapshot::new(&policy, &compiled)));
+        let certificate = compiled.certificate.take().map(Arc::new);
+        let mut reloader = Reloader::new(file, compiled, &policy, &snapshot, certificate.clone());
+        let (watcher, reloader) = match watched {
+            None => (None, Some(reloader)),
+            Some((path, files)) => {
+                let watcher = files.watch(move |files| reloader.reload(&path, files));
+                let failed =
+                    |error| file.source.error_overall(format!("cannot be watched: {error}"));
+                (Some(watcher.map_err(failed)?), None)
+            }
+        };
         let slots =
             file.concurrency.iter().map(|rule| rule.max.saturating_add(rule.queue.unwrap_or(0)));
         Ok(Self(Arc::new(Inner {
-            site,
+            snapshot,
             settings: (*file.gateway).clone(),
             planned_in_flight: slots.max().unwrap_or(0),
-            identity,
+            certificate,
             first_policy: policy,
-            _keep: Box::new(keep(reloader)?),
+            watcher,
+            _reloader: reloader,
         })))
     }
 
     /// Listens as the file's `[gateway]` says, on the admin address too if it has one.
     pub fn bind(&self) -> io::Result<Server> {
-        let Inner { settings, identity, .. } = &*self.0;
+        let Inner { settings, certificate, .. } = &*self.0;
         let mut server = Server::with_settings(settings, self.0.planned_in_flight)?;
-        server.tls = identity.clone().map(Identity::acceptor);
+        server.tls = certificate.clone().map(ServerCertificate::acceptor);
         let admin = settings.admin.map(|address| Admin::bind(address, self.monitor()));
         server.admin = admin.transpose()?.map(Box::new);
         Ok(server)
@@ -123,9 +138,14 @@ impl Gateway {
 }
 
 impl Service<Incoming> for Gateway {
-    type Response = <Guarded as Service<Incoming>>::Response;
+    type Response = <Protected as Service<Incoming>>::Response;
     type Error = Infallible;
-    type Future = ResponseFuture<<Guarded as Service<Incoming>>::Future>;
+    type Future = ResponseFuture<
+        Either<
+            <Protected as Service<Incoming>>::Future,
+            BoxFuture<'static, Result<Self::Response, Infallible>>,
+        >,
+    >;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
         Poll::Ready(Ok(()))
@@ -133,13 +153,20 @@ impl Service<Incoming> for Gateway {
 
     #[inline]
     fn call(&mut self, request: Incoming) -> Self::Future {
-        let (mut head, body) = request.into_parts();
+        let (mut head, mut body) = request.into_parts();
         proxy::note_deadline(&mut head);
-        let site = self.0.site.load();
-        site.service.get_ref().prepare(&mut head);
+        let snapshot = self.0.snapshot.load();
+        let mut service = snapshot.service.clone();
+        let Preparation { buffer, decide } = service.get_ref().prepare(&mut head, &mut body);
         // The router is always ready, and the policy only passes that on.
-        let response = site.service.clone().call(Request::from_parts(head, body));
-        ResponseFuture { response, headers: site.response_headers.clone() }
+        let response = match buffer {
+            None => Either::Left(service.call(Request::from_parts(head, body))),
+            Some(limit) => Either::Right(Box::pin(async move {
+                let body = route::buffer_body(&mut head, body, limit).await;
+                service.call(Request::from_parts(head, body)).await
+            }) as _),
+        };
+        ResponseFuture { response, decide, headers: snapshot.response_headers.clone() }
     }
 }
 
@@ -155,6 +182,7 @@ pin_project! {
     pub struct ResponseFuture<F> {
         #[pin]
         response: F,
+        decide: Option<Decide>,
         headers: Option<Arc<Edits>>,
     }
 }
@@ -166,6 +194,9 @@ impl<F: Future<Output = Result<Response<B>, Infallible>>, B> Future for Response
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
         let Ok(mut response) = ready!(this.response.poll(cx));
+        if let Some(style) = *this.decide {
+            route::decide::finish(style, &mut response);
+        }
         if let Some(edits) = this.headers {
             edits.apply(response.headers_mut());
         }

@@ -19,11 +19,11 @@
 //! it, and the single files beside them hold what they share.
 
 mod body;
+mod compile;
 mod descriptors;
 mod extensions;
 mod gateway;
 mod headers;
-mod plan;
 mod problem;
 mod proxy;
 mod reload;
@@ -45,8 +45,8 @@ mod manual {}
 pub use tower_weir_config::{PolicyError, PolicyFile};
 
 pub use self::body::ResponseBody;
+pub use self::compile::{Findings, check};
 pub use self::gateway::{Gateway, ResponseFuture};
-pub use self::plan::{Findings, check};
 pub use self::route::Router;
 pub use self::server::{App, Server};
 pub use self::signal::termination;

@@ -1,5 +1,6 @@
 //! The gateway's own error responses.
 
+use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
 use tower_weir_core::grpc;
@@ -48,7 +49,6 @@ impl Problem {
 }
 
 /// An `application/problem+json` body (RFC 9457).
-pub(crate) fn json(status: StatusCode, detail: &str) -> String {
-    let title = status.canonical_reason().unwrap_or_default();
-    serde_json::json!({ "title": title, "status": status.as_u16(), "detail": detail }).to_string()
+pub(crate) fn json(status: StatusCode, detail: &str) -> Bytes {
+    tower_weir_core::Problem::new(status, detail).into_body()
 }

@@ -8,16 +8,16 @@ use tower_weir::PolicyLayer;
 use tower_weir::monitor::RuleSource;
 use tower_weir_config::{Gateway as Settings, PolicyError, PolicyFile, WatchList};
 
-use crate::gateway::Site;
-use crate::plan::{Plan, tls_files};
-use crate::tls::Identity;
+use crate::compile::{Compiled, tls_files};
+use crate::gateway::Snapshot;
+use crate::tls::ServerCertificate;
 use crate::upstream::Registry;
 
 pub(crate) struct Reloader {
-    site: Arc<ArcSwap<Site>>,
+    snapshot: Arc<ArcSwap<Snapshot>>,
     policy: PolicyLayer,
     upstreams: Registry,
-    identity: Option<Arc<Identity>>,
+    certificate: Option<Arc<ServerCertificate>>,
     at_start: Settings,
     /// Made for the first upstream that can be ejected, as a monitor has a thread.
     shown_upstreams: Option<RuleSource>,
@@ -26,20 +26,20 @@ pub(crate) struct Reloader {
 impl Reloader {
     pub(crate) fn new(
         file: &PolicyFile,
-        plan: Plan,
+        compiled: Compiled,
         policy: &PolicyLayer,
-        site: &Arc<ArcSwap<Site>>,
-        identity: Option<Arc<Identity>>,
+        snapshot: &Arc<ArcSwap<Snapshot>>,
+        certificate: Option<Arc<ServerCertificate>>,
     ) -> Self {
         let mut reloader = Self {
-            site: site.clone(),
+            snapshot: snapshot.clone(),
             policy: policy.clone(),
             upstreams: Registry::default(),
-            identity,
+            certificate,
             at_start: (*file.gateway).clone(),
             shown_upstreams: None,
         };
-        reloader.adopt(plan);
+        reloader.adopt(compiled);
         reloader
     }
 
@@ -62,27 +62,27 @@ impl Reloader {
 
     fn apply(&mut self, file: &PolicyFile) -> Result<(), PolicyError> {
         let rules = self.policy.prepare(file)?;
-        let plan = Plan::to_serve(file, self.upstreams.successor())?;
-        self.site.store(Arc::new(Site::new(rules.layer(), &plan)));
+        let compiled = Compiled::to_serve(file, self.upstreams.successor())?;
+        self.snapshot.store(Arc::new(Snapshot::new(rules.layer(), &compiled)));
         self.policy = rules.commit();
         if needs_restart(&self.at_start, &file.gateway) {
             tracing::warn!("`[gateway]` has changed: restart to apply it; the rest is in effect");
         }
-        self.adopt(plan);
+        self.adopt(compiled);
         Ok(())
     }
 
-    fn adopt(&mut self, plan: Plan) {
-        if let (Some(identity), Some(renewed)) = (&self.identity, &plan.identity) {
-            identity.replace(renewed);
+    fn adopt(&mut self, compiled: Compiled) {
+        if let (Some(certificate), Some(renewed)) = (&self.certificate, &compiled.certificate) {
+            certificate.replace(renewed);
         }
-        if !plan.upstream_health.is_empty() {
+        if !compiled.upstream_health.is_empty() {
             self.shown_upstreams.get_or_insert_with(|| self.policy.monitor().source("upstreams"));
         }
         if let Some(shown) = &self.shown_upstreams {
-            shown.replace(plan.upstream_health, []);
+            shown.replace(compiled.upstream_health, []);
         }
-        self.upstreams = plan.upstreams;
+        self.upstreams = compiled.upstreams;
         self.upstreams.start_health_checks();
     }
 }

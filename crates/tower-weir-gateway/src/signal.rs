@@ -2,16 +2,18 @@
 
 use std::io;
 
-/// Ends at the first SIGTERM or Ctrl-C from now on. Call it inside a tokio runtime.
+/// Ends at the first SIGTERM, SIGQUIT or Ctrl-C from now on. Call it inside a tokio runtime.
 #[cfg(unix)]
 pub fn termination() -> io::Result<impl Future<Output = ()> + Send> {
     use tokio::signal::unix::{SignalKind, signal};
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut quit = signal(SignalKind::quit())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
+            _ = quit.recv() => {}
         }
     })
 }

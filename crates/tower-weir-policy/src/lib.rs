@@ -23,3 +23,4 @@ pub use builder::PolicyBuilder;
 pub use layer::{Policy, PolicyGuard, PolicyHandle, PolicyLayer, Prepared};
 pub use permit::PolicyPermit;
 pub use rule::Rule;
+pub use rule_set::RateLimitsOnly;

@@ -17,6 +17,11 @@ use crate::PolicyPermit;
 use crate::exempt::Exempt;
 use crate::rule::{AnyRule, RuleKind, RuleWait, Stage, counted_wait, dispatch};
 
+/// A request extension: only rate limits apply, as another server will serve the request.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub struct RateLimitsOnly;
+
 #[derive(Debug, Default)]
 pub(crate) struct RuleSet {
     pub(crate) exempt: Exempt,
@@ -112,6 +117,9 @@ impl RuleSet {
                     break;
                 }
                 progress.permit.drop_finished();
+            }
+            if rule.stage() != Stage::Rate && request.extensions.get::<RateLimitsOnly>().is_some() {
+                break;
             }
             progress.ahead.next();
             dispatch!(AnyRule, rule, |handle| progress.ask(at, handle, request))

@@ -62,6 +62,8 @@
 //! ```
 
 pub use tower_weir_config::{Match, PolicyError, PolicyFile};
+#[doc(hidden)]
+pub use tower_weir_policy::RateLimitsOnly;
 pub use tower_weir_policy::{
     Policy, PolicyBuilder, PolicyGuard, PolicyHandle, PolicyLayer, PolicyPermit, Prepared, Rule,
 };

@@ -7,8 +7,8 @@ use std::num::{NonZeroU16, NonZeroU32};
 
 use serde::{Deserialize, Deserializer, de};
 
-pub use self::route::{HeaderEdits, Health, Protocol, Route, RouteFallback};
-pub use self::values::{Address, CheckPath, HeaderSize, Timeout, UpstreamUrl};
+pub use self::route::{Decide, HeaderEdits, Health, Protocol, Route, RouteFallback};
+pub use self::values::{Address, CheckPath, HeaderSize, Label, Size, Timeout, UpstreamUrl};
 use crate::{FilePath, Located, Time};
 
 const MAX_THREADS: u16 = 1024;

@@ -2,15 +2,17 @@
 
 use std::num::NonZeroU32;
 
-use super::{CheckPath, Timeout, UpstreamUrl};
+use super::{CheckPath, Label, Size, Timeout, UpstreamUrl};
 use crate::{
     FilePath, FixedResponse, HeaderName, Headers, List, Located, Method, MockAnswer, MockSource,
     OneOrMore, Share, Status, Time,
 };
 
 table! {
-    /// What answers the requests that match: `upstream`, `respond` or `mock`.
+    /// What answers the requests that match: `upstream`, `respond`, `mock` or `decide`.
     pub struct Route: Match {
+        /// Names the route in metrics and logs. Default: what it matches.
+        pub name: Option<Label>,
         /// Takes only this share of the requests that match, and leaves the rest to later routes.
         pub share: Option<Share>,
         /// The servers that share the requests.
@@ -21,6 +23,12 @@ table! {
         pub respond: OneOrMore<MockAnswer>,
         /// A mock that answers.
         pub mock: Option<MockSource>,
+        /// Tells another proxy whether the rate limits admit the request that it describes.
+        pub decide: Option<Decide>,
+        /// The largest request body. Past it, 413. Default: no limit.
+        pub max_body_size: Option<Size>,
+        /// How much of a request's body to read before it takes a slot or an upstream. Default: none.
+        pub buffer_body: Option<Size>,
         /// Takes the `prefix` that matched off the path.
         #[serde(default)]
         pub strip_prefix: bool,
@@ -82,6 +90,16 @@ table! {
         pub open_for: Option<Timeout>,
         /// The time in which one that returns grows to its full share. Default: `10s`.
         pub slow_start: Option<Time>,
+    }
+}
+
+words! {
+    /// The kind of proxy that asks a route for decisions.
+    pub enum Decide {
+        /// Caddy's `forward_auth` or Traefik's `ForwardAuth`, which relay a refusal as it is.
+        ForwardAuth = "forward-auth",
+        /// nginx's `auth_request`, which needs every refusal to be a 403.
+        Nginx = "nginx",
     }
 }
 

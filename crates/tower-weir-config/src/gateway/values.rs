@@ -62,18 +62,58 @@ impl FromStr for HeaderSize {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        let size = text.parse().ok().filter(|Size(bytes)| (1000..=1 << 20).contains(bytes));
+        let size = size.map(|Size(bytes)| Self(bytes));
+        size.ok_or_else(|| format!("{text:?} is not a size from \"1KiB\" to \"1MiB\""))
+    }
+}
+
+/// A number of bytes above zero: `4096`, `"10MiB"`, `"1.5 GB"`. As in nginx, `"10m"` is 10 MiB.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Size(pub usize);
+
+from_text!(Size, "a size such as \"10MiB\"", { "type": ["string", "integer"] });
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
         let number = text.trim_end_matches(|c: char| !c.is_ascii_digit());
-        let unit: Option<usize> = match &*text[number.len()..].trim().to_ascii_lowercase() {
-            "" | "b" => Some(1),
+        let unit: Option<u32> = match &*text[number.len()..].trim().to_ascii_lowercase() {
+            "" | "b" | "byte" | "bytes" => Some(1),
             "kb" => Some(1000),
-            "k" | "kib" => Some(1 << 10),
             "mb" => Some(1_000_000),
-            "m" | "mib" => Some(1 << 20),
+            "gb" => Some(1_000_000_000),
+            "k" | "ki" | "kib" => Some(1 << 10),
+            "m" | "mi" | "mib" => Some(1 << 20),
+            "g" | "gi" | "gib" => Some(1 << 30),
             _ => None,
         };
-        let bytes = unit.and_then(|unit| unit.checked_mul(number.trim().parse().ok()?));
-        let bytes = bytes.filter(|bytes| (1000..=1 << 20).contains(bytes)).map(Self);
-        bytes.ok_or_else(|| format!("{text:?} is not a size from \"1KiB\" to \"1MiB\""))
+        let bytes =
+            unit.and_then(|unit| Some(f64::from(unit) * number.trim().parse::<f64>().ok()?));
+        match bytes {
+            Some(0.0) => {
+                Err("a size of zero is ambiguous; to turn this off, leave the key out".into())
+            }
+            Some(bytes @ 1.0..) => Ok(Self(bytes.round() as usize)),
+            _ => Err(format!("{text:?} is not a size such as \"512KiB\" or \"10MB\"")),
+        }
+    }
+}
+
+/// A name for metrics and logs: one line of up to 200 bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Label(pub String);
+
+from_text!(Label, "a name such as \"shop\"");
+
+impl FromStr for Label {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, &'static str> {
+        let text = text.trim();
+        let is_sound = (1..=200).contains(&text.len()) && !text.contains(char::is_control);
+        is_sound.then(|| Self(text.into())).ok_or("a name is one line of 1 to 200 bytes")
     }
 }
 
@@ -182,7 +222,10 @@ mod tests {
         for (typed, bytes) in [("8192", 8192), ("8k", 8192), ("8 KiB", 8192), ("8KB", 8000)] {
             assert_eq!(typed.parse(), Ok(HeaderSize(bytes)));
         }
-        for typed in ["", "8", "2MiB", "-8k", "1.5k", "8 bits", "99999999999999999m"] {
+        for (typed, bytes) in [("1", 1), ("10m", 10 << 20), (" 1.5 GB ", 1_500_000_000)] {
+            assert_eq!(typed.parse(), Ok(Size(bytes)));
+        }
+        for typed in ["", "0", "8", "2MiB", "-8k", "1,5k", "8 bits", "99999999999999999m"] {
             assert!(typed.parse::<HeaderSize>().is_err(), "{typed}");
         }
     }

@@ -16,7 +16,7 @@ use crate::headers::{self, is_same_to_cgi, lists};
 use crate::upstream::Affinity;
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
-pub(crate) static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
+static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
 static X_FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 
 /// Knows which peers are proxies, whose forwarding fields are believed and passed on.

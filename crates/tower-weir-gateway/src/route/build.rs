@@ -1,15 +1,16 @@
 //! Making routes from a file's tables, and finding what is wrong with them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use http::{Method, StatusCode};
 use tower_weir::Mock;
 use tower_weir_config::{
-    self as config, Located, Matcher, MockSource, PolicyError, PolicyFile, RouteFallback,
+    self as config, Decide, Located, Matcher, MockSource, PolicyError, PolicyFile, RouteFallback,
     UpstreamUrl,
 };
 
-use super::{Answerer, Edits, Fallback, Rewrite, Route, Router, name};
+use super::{Decider, Edits, Fallback, Handler, Rewrite, Route, Router, buffer, name};
 use crate::proxy::{Forwarding, Proxy};
 use crate::upstream::{Registry, Upstream};
 
@@ -20,7 +21,7 @@ pub(crate) struct Builder<'a> {
     upstreams: &'a mut Registry,
     /// Routes that name the same mock share it.
     mocks: Vec<(MockSource, Mock)>,
-    /// The flaws of the descriptions and of the routes' `respond`.
+    /// What is flawed and yet can serve, such as parts of API descriptions.
     pub(crate) warnings: Vec<String>,
     /// The upstreams that can be ejected.
     pub(crate) watched: Vec<Arc<Upstream>>,
@@ -47,38 +48,47 @@ impl<'a> Builder<'a> {
             implied = "[[route]]\nmock = true".parse::<PolicyFile>()?;
             tables = &implied.route;
         }
+        check_names_are_unique(file)?;
         let routes = tables.iter().map(|table| self.route(table)).collect::<Result<_, _>>()?;
         self.upstreams.finish();
-        let is_named = name::is_read_by_a_rule(file);
-        let names = tables.iter().filter(|_| is_named).map(|table| name::of(table)).collect();
-        Ok(Router::new(tables.iter().map(|table| table.matching()).collect(), routes, names))
+        let matcher = tables.iter().map(|table| table.matching()).collect();
+        Ok(Router::new(matcher, routes, name::is_read_by_a_rule(file)))
     }
 
     fn route(&mut self, table: &Table) -> Result<Route, PolicyError> {
         let source = &self.file.source;
-        let answerer = match (&*table.upstream, &*table.respond, &table.mock) {
-            ([_, ..], [], None) => self.proxy(&table.upstream, table)?,
-            ([], [_, ..], None) => self.respond(table)?,
-            ([], [], Some(mock)) => self.mock(mock, table)?,
+        let handler = match (&*table.upstream, &*table.respond, &table.mock, table.decide) {
+            ([_, ..], [], None, None) => self.proxy(&table.upstream, table)?,
+            ([], [_, ..], None, None) => self.respond(table)?,
+            ([], [], Some(mock), None) => self.mock(mock, table)?,
+            ([], [], None, Some(style)) => self.decider(style, table),
             _ => {
-                let cause = "a route needs exactly one of `upstream`, `respond` and `mock`";
+                let cause =
+                    "a route needs exactly one of `upstream`, `respond`, `mock` and `decide`";
                 return Err(source.error(table, cause));
             }
         };
         if let Some((key, problem)) = pointless_key(table) {
             return Err(source.error_in(table, key, problem));
         }
+        if table.buffer_body.is_some_and(|size| size.0 > buffer::MAX_TOTAL) {
+            let cause = format!("at most {}MiB, which all uploads share", buffer::MAX_TOTAL >> 20);
+            return Err(source.error_in(table, "buffer_body", cause));
+        }
         Ok(Route {
+            name: name::of(table),
+            max_body_size: table.max_body_size.map(|size| size.0),
+            buffer_body: table.buffer_body.map(|size| size.0),
             share: table.share.map(|share| share.0),
             rewrite: Rewrite::new(table)
                 .map_err(|(key, problem)| source.error_in(table, key, problem))?,
             forwarding: self.forwarding.clone(),
             request_headers: Edits::new(&table.request_headers, source)?,
-            answerer,
+            handler,
             fallback: table
                 .fallback
                 .as_ref()
-                .map(|spare| self.fallback(spare, table))
+                .map(|backup| self.fallback(backup, table))
                 .transpose()?,
             response_headers: Edits::new(&table.response_headers, source)?,
         })
@@ -86,30 +96,31 @@ impl<'a> Builder<'a> {
 
     fn fallback(
         &mut self,
-        spare: &Located<RouteFallback>,
+        backup: &Located<RouteFallback>,
         table: &Table,
     ) -> Result<Fallback, PolicyError> {
-        let (answerer, looks_like_success) = match (&*spare.upstream, spare.fixed(), &spare.mock) {
-            ([_, ..], None, None) => (self.proxy(&spare.upstream, table)?, false),
+        let (handler, looks_like_success) = match (&*backup.upstream, backup.fixed(), &backup.mock)
+        {
+            ([_, ..], None, None) => (self.proxy(&backup.upstream, table)?, false),
             ([], Some(fixed), None) => {
                 let response = fixed.response(StatusCode::SERVICE_UNAVAILABLE);
                 let is_success = response.status().is_success();
-                (Answerer::Fixed(response), is_success)
+                (Handler::Fixed(response), is_success)
             }
             ([], None, Some(mock)) => (self.mock(mock, table)?, true),
             _ => {
                 let cause = "a fallback needs exactly one of `upstream`, `mock` and a fixed `status` or `body`";
-                return Err(self.file.source.error(spare, cause));
+                return Err(self.file.source.error(backup, cause));
             }
         };
-        let mut methods: Vec<_> = spare.method.iter().map(|method| method.0.clone()).collect();
+        let mut methods: Vec<_> = backup.method.iter().map(|method| method.0.clone()).collect();
         if methods.is_empty() && looks_like_success {
             methods.push(Method::GET);
         }
-        Ok(Fallback { answerer, methods })
+        Ok(Fallback { handler, methods })
     }
 
-    fn proxy(&mut self, urls: &[UpstreamUrl], table: &Table) -> Result<Answerer, PolicyError> {
+    fn proxy(&mut self, urls: &[UpstreamUrl], table: &Table) -> Result<Handler, PolicyError> {
         let source = &self.file.source;
         let upstreams = urls.iter().map(|url| self.upstreams.get(url, table, source));
         let upstreams = upstreams.collect::<Result<Vec<_>, _>>().map_err(|problem| {
@@ -118,25 +129,44 @@ impl<'a> Builder<'a> {
         let has_peers = upstreams.len() > 1;
         let watched = upstreams.iter().filter(|it| has_peers || it.is_named() || it.is_checked());
         self.watched.extend(watched.cloned());
-        Ok(Answerer::Proxy(Proxy::new(upstreams, table)))
+        Ok(Handler::Proxy(Proxy::new(upstreams, table)))
     }
 
-    fn respond(&mut self, table: &Table) -> Result<Answerer, PolicyError> {
+    fn decider(&mut self, style: Decide, table: &Table) -> Handler {
+        if self.file.trusted_proxies.is_empty() {
+            let cause = "no one may ask this route: list the proxy in `trusted_proxies`";
+            self.warnings.push(self.file.source.error_in(table, "decide", cause).to_string());
+        }
+        Handler::Decide(Decider { style, warnings: Default::default() })
+    }
+
+    fn respond(&mut self, table: &Table) -> Result<Handler, PolicyError> {
         let mock = Mock::from_respond(table, self.file)?;
         self.warnings.extend(mock.warnings());
-        Ok(mock.constant_response().map_or(Answerer::Mock(mock), Answerer::Fixed))
+        Ok(mock.constant_response().map_or(Handler::Mock(mock), Handler::Fixed))
     }
 
-    fn mock(&mut self, wanted: &MockSource, table: &Table) -> Result<Answerer, PolicyError> {
+    fn mock(&mut self, wanted: &MockSource, table: &Table) -> Result<Handler, PolicyError> {
         if let Some((_, mock)) = self.mocks.iter().find(|(source, _)| source == wanted) {
-            return Ok(Answerer::Mock(mock.clone()));
+            return Ok(Handler::Mock(mock.clone()));
         }
         let mock = Mock::from_policy(wanted, self.file)
             .map_err(|error| self.file.source.error_in(table, "mock", error))?;
         self.warnings.extend(mock.warnings());
         self.mocks.push((wanted.clone(), mock.clone()));
-        Ok(Answerer::Mock(mock))
+        Ok(Handler::Mock(mock))
     }
+}
+
+fn check_names_are_unique(file: &PolicyFile) -> Result<(), PolicyError> {
+    let mut seen = HashMap::new();
+    for table in &file.route {
+        if let Some(earlier) = table.name.as_ref().and_then(|name| seen.insert(&name.0, table)) {
+            let cause = format!("the route on line {} has this name", file.source.line(earlier));
+            return Err(file.source.error_in(table, "name", cause));
+        }
+    }
+    Ok(())
 }
 
 /// A key that would do nothing, and why.
@@ -155,6 +185,12 @@ fn pointless_key(route: &config::Route) -> Option<(&'static str, &'static str)> 
     ];
     if route.health.as_ref().is_some_and(|health| health.every.is_some() && health.path.is_none()) {
         return Some(("health", "`every` needs the `path` to check, such as \"/healthz\""));
+    }
+    let for_bodies = [("max_body_size", route.max_body_size), ("buffer_body", route.buffer_body)];
+    if let Some((key, _)) =
+        for_bodies.iter().find(|(_, size)| size.is_some() && route.decide.is_some())
+    {
+        return Some((key, "a `decide` route is sent no body"));
     }
     let (key, _) =
         for_upstreams.into_iter().find(|&(_, is_set)| is_set && route.upstream.is_empty())?;

@@ -1,80 +1,118 @@
 //! A request's way through a route: filters, an answer, perhaps a fallback, and filters again.
 
+mod buffer;
 mod build;
+pub(crate) mod decide;
 mod edits;
 mod name;
 mod rewrite;
 mod router;
 
+use std::sync::Arc;
+
+use axum::body::Body;
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Method, Request, Response};
+use http::{Method, Request, Response, Version};
+use http_body::Body as _;
+use http_body_util::Limited;
 use tower::ServiceExt;
 use tower_weir::Mock;
 use tower_weir_core::grpc;
 
 pub(crate) use self::build::{Builder, unreachable};
+use self::decide::Decider;
 pub(crate) use self::edits::Edits;
 use self::rewrite::Rewrite;
 pub use self::router::Router;
+pub(crate) use self::router::{Preparation, buffer_body};
 use crate::ResponseBody;
+use crate::body::BadUpload;
+use crate::problem::Problem;
 use crate::proxy::{Forwarding, Proxy, Tried};
 use crate::replay::{Reader, Replay};
 
 struct Route {
+    /// Its `name`, or else one made from what it matches.
+    name: Arc<str>,
     share: Option<f64>,
+    max_body_size: Option<usize>,
+    buffer_body: Option<usize>,
     rewrite: Option<Rewrite>,
     forwarding: Forwarding,
     request_headers: Option<Edits>,
-    answerer: Answerer,
+    handler: Handler,
     fallback: Option<Fallback>,
     response_headers: Option<Edits>,
 }
 
-enum Answerer {
+enum Handler {
     Proxy(Proxy),
     Fixed(Response<Bytes>),
     Mock(Mock),
+    Decide(Decider),
 }
 
 struct Fallback {
-    answerer: Answerer,
+    handler: Handler,
     /// Empty for all.
     methods: Vec<Method>,
 }
 
 impl Route {
-    async fn answer(&self, request: &mut Parts, body: axum::body::Body) -> Response<ResponseBody> {
+    fn acts_before_rules(&self) -> bool {
+        self.max_body_size.is_some()
+            || self.buffer_body.is_some()
+            || matches!(self.handler, Handler::Decide(_))
+    }
+
+    /// Rejects a body whose stated length is too large, and makes any other fail at the limit.
+    fn limit_body(&self, body: &mut Body) -> Result<(), Problem> {
+        let Some(max) = self.max_body_size else { return Ok(()) };
+        match body.size_hint().exact() {
+            Some(length) if length > max as u64 => return Err(BadUpload::TooLarge.problem()),
+            Some(_) => {}
+            None => *body = Body::new(Limited::new(std::mem::take(body), max)),
+        }
+        Ok(())
+    }
+
+    /// How much to read ahead. A gRPC client may wait for a reply before it sends more.
+    fn buffer_for(&self, request: &Parts, body: &Body) -> Option<usize> {
+        let is_grpc = || grpc::flavor(&request.headers) == Some(grpc::Flavor::Native);
+        let is_grpc_call = || request.version == Version::HTTP_2 && is_grpc();
+        self.buffer_body.filter(|_| !body.is_end_stream() && !is_grpc_call())
+    }
+
+    async fn answer(&self, request: &mut Parts, body: Body) -> Response<ResponseBody> {
         if let Some(Err(problem)) =
             self.rewrite.as_ref().map(|rewrite| rewrite.apply(&mut request.uri))
         {
             return problem.answer(&request.headers);
         }
-        if let Answerer::Proxy(_) = self.answerer {
+        if let Handler::Proxy(_) = self.handler {
             self.forwarding.apply(request);
         }
         if let Some(edits) = &self.request_headers {
             edits.apply(&mut request.headers);
         }
         let (body, reader) = Replay::new(body);
-        let mut response = match &self.answerer {
-            Answerer::Proxy(proxy) => {
+        match &self.handler {
+            Handler::Proxy(proxy) => {
                 let tried = proxy.send(request, &body, reader).await;
                 match self.fallback.as_ref().filter(|_| tried.has_failed) {
-                    Some(fallback) => Box::pin(fallback.stand_in(tried, request, &body)).await,
+                    Some(fallback) => {
+                        Box::pin(fallback.answer_instead(tried, request, &body)).await
+                    }
                     None => tried.response,
                 }
             }
             other => Box::pin(other.answer(request, &body, reader)).await,
-        };
-        if let Some(edits) = &self.response_headers {
-            edits.apply(response.headers_mut());
         }
-        response
     }
 }
 
-impl Answerer {
+impl Handler {
     async fn answer(
         &self,
         request: &mut Parts,
@@ -84,6 +122,7 @@ impl Answerer {
         match self {
             Self::Proxy(proxy) => Box::pin(proxy.send(request, body, reader)).await.response,
             Self::Fixed(response) => response.clone().map(ResponseBody::whole),
+            Self::Decide(_) => decide::admit(),
             Self::Mock(mock) => {
                 let Ok(response) =
                     mock.clone().oneshot(Request::from_parts(request.clone(), reader)).await;
@@ -94,7 +133,7 @@ impl Answerer {
 }
 
 impl Fallback {
-    async fn stand_in(
+    async fn answer_instead(
         &self,
         failed: Tried,
         request: &mut Parts,
@@ -104,18 +143,18 @@ impl Fallback {
         let is_listed = |method: &Method| {
             *method == request.method || (method, &request.method) == (&Method::GET, &Method::HEAD)
         };
-        let reader = match &self.answerer {
+        let reader = match &self.handler {
             _ if !self.methods.is_empty() && !self.methods.iter().any(is_listed) => None,
-            Answerer::Proxy(_) if !failed.is_safe_to_resend(request) => None,
-            Answerer::Fixed(fixed) => {
+            Handler::Proxy(_) if !failed.is_safe_to_resend(request) => None,
+            Handler::Fixed(fixed) => {
                 (grpc::flavor(fixed.headers()).is_some() == is_grpc).then(Reader::default)
             }
             _ => body.reader(),
         };
         let Some(reader) = reader else { return failed.response };
         let outcome = failed.outcome;
-        let mut response = match &self.answerer {
-            Answerer::Proxy(proxy) => proxy.send(request, body, reader).await.or(failed).response,
+        let mut response = match &self.handler {
+            Handler::Proxy(proxy) => proxy.send(request, body, reader).await.or(failed).response,
             other => {
                 drop(failed);
                 other.answer(request, body, reader).await

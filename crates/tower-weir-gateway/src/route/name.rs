@@ -1,9 +1,9 @@
-//! The name under which breakers and `key = "route"` know a route.
+//! The name under which metrics, logs, breakers and `key = "route"` know a route.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
-use tower_weir_config::{KeyPart, PolicyFile, Route};
-use tower_weir_core::key::RouteName;
+use tower_weir_config::{KeyPart, Label, PolicyFile, Route};
 
 pub(super) fn is_read_by_a_rule(file: &PolicyFile) -> bool {
     let keys = (file.rate_limit.iter().map(|rule| &rule.key))
@@ -14,8 +14,12 @@ pub(super) fn is_read_by_a_rule(file: &PolicyFile) -> bool {
         || keys.flat_map(|key| &**key).any(|choice| choice.0.contains(&KeyPart::Route))
 }
 
-/// Made from what the route matches and not from its place, so that it lasts through a reload.
-pub(super) fn of(route: &Route) -> RouteName {
+/// Without a `name`, it is made from what the route matches and not from its place, so that it
+/// lasts through a reload.
+pub(super) fn of(route: &Route) -> Arc<str> {
+    if let Some(Label(name)) = &route.name {
+        return name.as_str().into();
+    }
     let mut words: Vec<_> = route.method.iter().map(|method| method.0.to_string()).collect();
     words.extend(route.host.iter().map(ToString::to_string));
     words.extend(route.path.iter().map(ToString::to_string));
@@ -29,5 +33,5 @@ pub(super) fn of(route: &Route) -> RouteName {
     if route.share.is_some() {
         words.push(route.upstream.first().map_or("(a share)".into(), |url| format!("(to {url})")));
     }
-    RouteName(if words.is_empty() { "/".into() } else { words.join(" ").into() })
+    if words.is_empty() { "/".into() } else { words.join(" ").into() }
 }

@@ -28,8 +28,8 @@ impl Rewrite {
             (Some(replacement), false) => ("rewrite_prefix", replacement.trim()),
             (None, true) => ("strip_prefix", "/"),
             (None, false) => {
-                let spares = route.fallback.iter().flat_map(|fallback| &*fallback.upstream);
-                let has_base = route.upstream.iter().chain(spares).any(|url| !url.base.is_empty());
+                let backup = route.fallback.iter().flat_map(|fallback| &*fallback.upstream);
+                let has_base = route.upstream.iter().chain(backup).any(|url| !url.base.is_empty());
                 return Ok(
                     has_base.then(|| Self { prefixes: Vec::new(), replacement: String::new() })
                 );

@@ -6,15 +6,18 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use axum::body::Body;
 use http::request::Parts;
 use http::{Request, Response, StatusCode};
 use tower::Service;
-use tower_weir_config::Matcher;
+use tower_weir_config::{Decide, Matcher};
 use tower_weir_core::key::{RouteName, endpoint_of};
 
-use super::Route;
+use super::{Handler, Route, buffer};
 use crate::problem::Problem;
 use crate::{ResponseBody, request_check};
+
+const NO_ROUTE: Problem = Problem(StatusCode::NOT_FOUND, "no route matches the request");
 
 /// The routes of a policy file: what its rules stand in front of.
 #[derive(Clone)]
@@ -23,52 +26,84 @@ pub struct Router(Arc<Table>);
 struct Table {
     matcher: Matcher,
     routes: Vec<Route>,
-    /// One for each route, or none if no rule would read them.
-    names: Vec<RouteName>,
+    /// Whether any rule reads the names of routes.
+    names_are_read: bool,
+    /// Whether a request's route must be known before the rules see it. If not, one that they refuse
+    /// is never matched.
+    routes_before_rules: bool,
 }
 
-/// A request extension: the index of its route, or why it has none.
+/// A request extension: the index of its route, and the error that answers in the route's place.
 #[derive(Clone, Copy)]
-struct Chosen(Result<usize, Problem>);
+struct Chosen {
+    route: Option<usize>,
+    rejection: Option<Problem>,
+}
+
+/// What a request's route wants done around the rules.
+#[derive(Default)]
+pub(crate) struct Preparation {
+    /// [`buffer_body`] must come first, with this limit.
+    pub(crate) buffer: Option<usize>,
+    /// The response must go through [`decide::finish`](super::decide::finish).
+    pub(crate) decide: Option<Decide>,
+}
 
 impl Router {
-    pub(super) fn new(matcher: Matcher, routes: Vec<Route>, names: Vec<RouteName>) -> Self {
-        Self(Arc::new(Table { matcher, routes, names }))
+    pub(super) fn new(matcher: Matcher, routes: Vec<Route>, names_are_read: bool) -> Self {
+        let routes_before_rules = names_are_read || routes.iter().any(Route::acts_before_rules);
+        Self(Arc::new(Table { matcher, routes, names_are_read, routes_before_rules }))
     }
 
-    /// Readies a request for the rules: its `Host` is set, and its route has a name.
+    /// Readies a request for the rules: its `Host` is set, its route is named, and its body limited.
+    ///
+    /// A bad request still goes to the rules, so that errors are no free way to flood.
     #[inline]
-    pub(crate) fn prepare(&self, request: &mut Parts) {
-        let chosen = match request_check::check(request) {
-            Ok(()) if self.0.names.is_empty() => return,
-            checked => checked.and_then(|()| self.0.draw(request)),
-        };
-        if let Ok(index) = chosen {
-            let RouteName(route) = &self.0.names[index];
-            let with_method =
-                endpoint_of(&*request).map(|method| format!("{route} {method}").into());
-            request.extensions.insert(RouteName(with_method.unwrap_or_else(|| route.clone())));
+    pub(crate) fn prepare(&self, request: &mut Parts, body: &mut Body) -> Preparation {
+        let mut rejection = request_check::check(request).err();
+        let mut preparation = Preparation::default();
+        if rejection.is_none() && !self.0.routes_before_rules {
+            return preparation;
         }
-        request.extensions.insert(Chosen(chosen));
+        let index = self.0.choose(request);
+        if let Some(route) = index.map(|index| &self.0.routes[index]) {
+            if let Handler::Decide(decider) = &route.handler {
+                preparation.decide = Some(decider.style);
+                rejection = rejection.or(decider.read_question(request, &route.forwarding).err());
+            } else if rejection.is_none() {
+                rejection = route.limit_body(body).err();
+                preparation.buffer =
+                    route.buffer_for(request, body).filter(|_| rejection.is_none());
+            }
+            if self.0.names_are_read {
+                let name = endpoint_of(&*request).map(|method| format!("{} {method}", route.name));
+                request.extensions.insert(RouteName(name.map_or(route.name.clone(), Into::into)));
+            }
+        }
+        request.extensions.insert(Chosen { route: index, rejection });
+        preparation
     }
+}
+
+/// Reads ahead in the body of a prepared request. If that fails, the request is rejected.
+pub(crate) async fn buffer_body(request: &mut Parts, body: Body, limit: usize) -> Body {
+    buffer::read_ahead(body, limit).await.unwrap_or_else(|failure| {
+        if let Some(chosen) = request.extensions.get_mut::<Chosen>() {
+            chosen.rejection = Some(failure.problem());
+        }
+        Body::empty()
+    })
 }
 
 impl Table {
-    fn find(&self, request: &Parts) -> Result<&Route, Problem> {
-        let chosen =
-            request.extensions.get().map_or_else(|| self.draw(request), |&Chosen(chosen)| chosen);
-        Ok(&self.routes[chosen?])
-    }
-
     #[inline]
-    fn draw(&self, request: &Parts) -> Result<usize, Problem> {
+    fn choose(&self, request: &Parts) -> Option<usize> {
         let takes_it = |route: &Route| route.share.is_none_or(|share| fastrand::f64() < share);
-        let index = self.matcher.exactly(request).find(|&index| takes_it(&self.routes[index]));
-        index.ok_or(Problem(StatusCode::NOT_FOUND, "no route matches the request"))
+        self.matcher.exactly(request).find(|&index| takes_it(&self.routes[index]))
     }
 }
 
-impl Service<Request<axum::body::Body>> for Router {
+impl Service<Request<Body>> for Router {
     type Response = Response<ResponseBody>;
     type Error = Infallible;
     type Future = Pin<Box<dyn Future<Output = Result<Self::Response, Infallible>> + Send>>;
@@ -77,13 +112,28 @@ impl Service<Request<axum::body::Body>> for Router {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<axum::body::Body>) -> Self::Future {
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
         let (table, (mut request, body)) = (self.0.clone(), request.into_parts());
         Box::pin(async move {
-            Ok(match table.find(&request) {
-                Ok(route) => route.answer(&mut request, body).await,
-                Err(problem) => problem.answer(&request.headers),
-            })
+            let chosen = request.extensions.get().copied();
+            let Chosen { route, rejection } =
+                chosen.unwrap_or_else(|| Chosen { route: table.choose(&request), rejection: None });
+            let route = route.map(|index| &table.routes[index]);
+            tracing::debug!(
+                method = %request.method,
+                path = request.uri.path(),
+                route = route.map(|route| &*route.name),
+                rejection = rejection.map(|problem| problem.1),
+                "routed"
+            );
+            let mut response = match (route, rejection) {
+                (Some(route), None) => route.answer(&mut request, body).await,
+                (_, rejection) => rejection.unwrap_or(NO_ROUTE).answer(&request.headers),
+            };
+            if let Some(edits) = route.and_then(|route| route.response_headers.as_ref()) {
+                edits.apply(response.headers_mut());
+            }
+            Ok(response)
         })
     }
 }

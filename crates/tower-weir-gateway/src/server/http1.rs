@@ -102,10 +102,10 @@ async fn reject(
     let body = problem::json(status, &format!("the request cannot be parsed: {error}"));
     let response = format!(
         "HTTP/1.1 {status}\r\nconnection: close\r\ncontent-type: application/problem+json\r\n\
-         content-length: {}\r\n\r\n{body}",
+         content-length: {}\r\n\r\n",
         body.len()
     );
-    socket.write_all(response.as_bytes()).await
+    socket.write_all(&[response.as_bytes(), &body].concat()).await
 }
 
 /// Closing with bytes unread resets the connection, and the client may lose the response.

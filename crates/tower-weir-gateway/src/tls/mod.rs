@@ -28,9 +28,9 @@ fn provider() -> CryptoProvider {
 
 /// The certificate that clients are shown. It can be replaced while the server runs.
 #[derive(Debug)]
-pub(crate) struct Identity(ArcSwap<CertifiedKey>);
+pub(crate) struct ServerCertificate(ArcSwap<CertifiedKey>);
 
-impl Identity {
+impl ServerCertificate {
     pub(crate) fn read(certificate: &Path, key: &Path) -> Result<Self, String> {
         let chain = read_certificates(certificate)?;
         let secret = PrivateKeyDer::from_pem_file(key)
@@ -56,7 +56,7 @@ impl Identity {
     }
 }
 
-impl ResolvesServerCert for Identity {
+impl ResolvesServerCert for ServerCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.0.load_full())
     }

@@ -97,6 +97,13 @@ fn check_names_the_line_and_the_cause() {
         (&format!("{upstream}\ntimeout = '0s'"), 4, "every request"),
         (&format!("{upstream}\nca = 'missing.pem'"), 4, "missing.pem"),
         (&format!("{upstream}\nca = 'weir.toml'"), 4, "no PEM certificate"),
+        ("decide = 'nginx'\nbuffer_body = '1MiB'", 4, "no body"),
+        ("decide = 'nginx'\nupstream = 'http://a'", 2, "exactly one of"),
+        (&format!("{upstream}\nbuffer_body = '1GiB'"), 4, "256MiB"),
+        (&format!("{upstream}\nmax_body_size = 0"), 4, "leave the key out"),
+        (&format!("{upstream}\nhealth.every = '1s'"), 4, "`path`"),
+        (&format!("{upstream}\nhealth.path = 'healthz'"), 4, "not a path"),
+        (&format!("name = 'a'\n{upstream}\n[[route]]\nname = 'a'\n{upstream}"), 6, "line 2"),
         ("mock = 'missing.yaml'", 3, "missing.yaml"),
         ("respond.status = 200\n[gateway]\ntls = { cert = 'c.pem', key = 'k.pem' }", 5, "c.pem"),
         ("respond.status = 200\n[[rate_limit]]\nname = 'a'\nrate = '100'", 6, "100/s"),
@@ -125,4 +132,51 @@ fn a_file_without_routes_is_valid_but_cannot_be_run() {
     let rules = "[[concurrency]]\nname = 'a'\nmax = 1";
     assert_eq!(finish(&["check"], rules).0, 0);
     assert!(matches!(finish(&["run"], rules), (1, said) if said.contains("[[route]]")));
+}
+
+#[tokio::test]
+async fn init_writes_a_policy_that_works_and_overwrites_nothing() {
+    let (folder, upstream) = (TempDir::new().unwrap(), echo().await);
+    let init = |url| command().args(["init", "--upstream", url]).current_dir(&folder).output();
+    assert!(init(&upstream).unwrap().status.success());
+    assert!(!init("http://127.0.0.1:1").unwrap().status.success());
+    let file = folder.path().join("weir.toml");
+    let policy = std::fs::read_to_string(&file).unwrap();
+    // Its keys that are commented out must be sound too.
+    let is_key = |line: &&str| line.split(' ').nth(1) == Some("=");
+    let uncommented =
+        policy.lines().map(|line| line.strip_prefix("# ").filter(is_key).unwrap_or(line));
+    assert_eq!(
+        finish(&["check"], &Vec::from_iter(uncommented).join("\n")).1,
+        "weir.toml is valid\n"
+    );
+
+    std::fs::write(&file, policy.replace(":8080", ":0").replace(":9901", ":0")).unwrap();
+    let mut weir = command();
+    weir.arg("run").current_dir(&folder).env("RUST_LOG", "tower_weir=debug");
+    let weir = Weir::start(folder, weir).await;
+    assert_eq!(weir.get("/a").await.echoed_line(), "GET /a");
+    weir.says(r#"path="/a" route="app""#).await;
+}
+
+#[test]
+fn check_reads_api_descriptions() {
+    let folder = TempDir::new().unwrap();
+    let file = folder.path().join("api.YML");
+    let check = |description: &str| {
+        std::fs::write(&file, description).unwrap();
+        finish(&["check", file.to_str().unwrap()], "")
+    };
+    assert!(matches!(check(crate::mocks::PETS), (0, said) if said.contains("is valid")));
+    let flawed = crate::mocks::PETS.replace("example: [rex]", "schema: { $ref: '#/nowhere' }");
+    assert!(check(&flawed).1.contains("nowhere"));
+    assert!(matches!(check("paths: [\n"), (1, said) if said.contains("api.YML")));
+}
+
+#[test]
+fn completions_know_the_commands() {
+    for shell in ["bash", "zsh", "fish"] {
+        let output = command().args(["completions", shell]).output().unwrap();
+        assert!(String::from_utf8(output.stdout).unwrap().contains("access-log"), "{shell}");
+    }
 }

@@ -245,3 +245,12 @@ async fn a_request_that_cannot_be_parsed_is_told_why_and_is_logged() {
     assert!(answer.status == 400 && answer.body.contains("invalid HTTP header"), "{answer:?}");
     weir.says(" 400 ").await;
 }
+
+#[tokio::test]
+async fn flaws_in_a_head_that_browsers_get_past_are_mended() {
+    let flaws = "X-Folded: a\r\n  b\r\nX[1]: a\r\nno colon\r\nX-Bell: \x07\r\n\
+                 Transfer-Encoding: identity\r\nContent-Length: 2, 2\r\n";
+    let upstream = Scripted::new(format!("HTTP/1.1 200 OK\r\n{flaws}\r\nhi")).await;
+    let answer = Weir::to(&upstream.url).await.get("/").await;
+    assert_eq!((answer.header("x-folded"), &*answer.body), (Some("a b"), "hi"));
+}

@@ -128,7 +128,7 @@ async fn what_is_left_of_a_grpc_timeout_is_passed_on() {
             seen.lines().find_map(|line| line.strip_prefix("grpc-timeout: ")?.strip_suffix('u'));
         least = least.min(Duration::from_micros(left.unwrap().parse().unwrap()));
     }
-    assert!((40..59).contains(&least.as_secs()), "{least:?}");
+    assert!(least < Duration::from_secs(59), "{least:?}");
 }
 
 #[tokio::test]

@@ -1,7 +1,10 @@
 //! The `weir` binary between real clients and real upstreams, all on loopback.
 
 mod balancing;
+mod bodies;
 mod commands;
+mod deciding;
+mod deploying;
 mod embedding;
 mod forwarding;
 mod harness;

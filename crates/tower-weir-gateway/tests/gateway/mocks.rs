@@ -4,7 +4,7 @@ use tempfile::TempDir;
 
 use crate::harness::{Dead, Scripted, Weir, command};
 
-const PETS: &str = "
+pub(crate) const PETS: &str = "
 openapi: 3.0.3
 info: { title: Pets, version: '1' }
 paths:

@@ -1,4 +1,4 @@
-//! curl as the client and nginx as the upstream, with and without TLS.
+//! curl as the client and nginx as the upstream, with and without TLS; and grpcio as both.
 
 use std::fs;
 use std::net::SocketAddr;
@@ -6,10 +6,9 @@ use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
-use tokio::net::{TcpSocket, TcpStream};
 use tower_weir_testkit::process::Process;
 
-use crate::harness::{Weir, command, eventually, pause, program, write_certificate};
+use crate::harness::{Port, Weir, command, eventually, nginx, pause, program, write_certificate};
 
 struct Nginx {
     _process: Process,
@@ -27,35 +26,20 @@ impl Nginx {
     async fn with_certificate(write: impl FnOnce(&Path)) -> Self {
         let folder = TempDir::new().unwrap();
         write(folder.path());
-        // Bound but not listening, so that the ports are kept for nginx.
-        let reserved = [(); 2].map(|()| {
-            let socket = TcpSocket::new_v4().unwrap();
-            socket.set_reuseaddr(true).unwrap();
-            socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
-            socket
-        });
-        let [plain, tls] = reserved.each_ref().map(|socket| socket.local_addr().unwrap());
-        let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-            .map(|kind| format!("{kind}_temp_path {kind};"))
-            .concat();
+        let ports = [Port::reserve(), Port::reserve()];
+        let [plain, tls] = ports.each_ref().map(|port| port.address);
         let config = format!(
-            "daemon off; master_process off; pid pid; error_log stderr crit; events {{}}
-             http {{ {temporary} access_log off; keepalive_timeout 200ms; keepalive_requests 5;
-                server {{
-                    listen {plain}; listen {tls} ssl http2; root .; gzip on; gzip_types *;
-                    gzip_proxied any; ssl_certificate nginx.pem; ssl_certificate_key nginx.key;
-                    location = /file {{}}
-                    location / {{ return 200 '$server_protocol $host'; }}
-                }}
+            "keepalive_timeout 200ms; keepalive_requests 5;
+             server {{
+                listen {plain}; listen {tls} ssl http2; root .; gzip on; gzip_types *;
+                gzip_proxied any; ssl_certificate nginx.pem; ssl_certificate_key nginx.key;
+                location = /file {{}}
+                location / {{ return 200 '$server_protocol $host'; }}
              }}"
         );
-        fs::write(folder.path().join("nginx.conf"), config).unwrap();
         fs::write(folder.path().join("file"), Self::file()).unwrap();
-        let mut nginx = Command::new(program("nginx"));
-        nginx.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
-        let nginx = Self { _process: Process::spawn(&mut nginx).unwrap(), plain, tls, folder };
-        eventually("nginx listens", async || TcpStream::connect(tls).await.is_ok()).await;
-        nginx
+        let process = ports[1].start(&mut nginx(folder.path(), &config)).await;
+        Self { _process: process, plain, tls, folder }
     }
 
     fn file() -> String {
@@ -164,4 +148,19 @@ async fn a_certificate_from_openssl_req_is_its_own_authority_for_its_own_name() 
         let wrong_name = nginx.verified().replace("localhost", "127.0.0.1");
         assert_eq!(Weir::route(&wrong_name).await.get("/").await.status, 502, "{names}");
     }
+}
+
+#[tokio::test]
+async fn grpcio_works_on_both_sides() {
+    // Debian's `python3-grpcio` is for the system's Python, whatever else is on the path.
+    let grpcio = |role: &str, address: SocketAddr| {
+        let mut python = Command::new("/usr/bin/python3");
+        python.args(["-c", include_str!("grpcio.py"), role, &address.to_string()]);
+        python
+    };
+    let port = Port::reserve();
+    let server = port.start(&mut grpcio("serve", port.address)).await;
+    let weir = Weir::to(&port.address.to_string()).await;
+    let client = grpcio("call", weir.address).arg(server.id().to_string()).output().unwrap();
+    assert!(client.status.success(), "{}", String::from_utf8_lossy(&client.stderr));
 }

@@ -94,13 +94,14 @@ async fn at_the_connection_limit_idle_clients_make_room_and_busy_ones_do_not() {
     assert_eq!(crowd[0].rest().await, "");
 
     crowd.clear();
+    let weir = with(settings, &hanging.url).await;
     for _ in 0..3 {
         let mut client = weir.connect().await;
         client.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n").await;
         crowd.push(client);
     }
     eventually("two are in", async || hanging.requests() == 2).await;
-    pause(300).await;
+    weir.says("at `max_connections`").await;
     assert_eq!(hanging.requests(), 2);
     crowd.remove(0);
     eventually("the third is in", async || hanging.requests() == 3).await;

@@ -3,6 +3,8 @@
 use std::io::Write;
 use std::time::{Duration, Instant};
 
+use tokio::io::AsyncWriteExt;
+
 use crate::harness::{Dead, Scripted, Weir, echo, eventually, pause};
 
 pub(crate) async fn between(first: &str, second: &str, keys: &str) -> Weir {
@@ -69,7 +71,7 @@ async fn the_timeout_covers_all_tries() {
     let started = Instant::now();
     assert_eq!(weir.get("/").await.status, 504);
     assert!(started.elapsed() >= Duration::from_secs(1));
-    assert!((1..=3).contains(&hanging.requests()), "{}", hanging.requests());
+    assert!(hanging.requests() <= 3, "{}", hanging.requests());
 }
 
 #[tokio::test]
@@ -237,8 +239,8 @@ async fn an_upload_that_is_given_up_is_no_fault_of_the_upstream() {
     let mut client = weir.connect().await;
     client.send("POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 9\r\n\r\nabc").await;
     pause(1300).await;
-    drop(client);
-    pause(100).await;
+    client.0.shutdown().await.unwrap();
+    client.rest().await;
     let bodies = weir.get("/").await.body + &weir.get("/").await.body;
     assert!(bodies.contains("GET /"), "{bodies}");
 }

@@ -18,15 +18,16 @@ const AT_ONCE: usize = 50;
 
 pub(crate) fn idle(weir: &Path) -> Result<bool> {
     let upstream = contenders::upstream()?;
-    let [weir, nginx] = contenders::proxies(weir, upstream.address, Limit::NeverReached)?;
-    let (weir, nginx) = (measure(&weir)?, measure(&nginx)?);
+    let [weir, nginx, haproxy] =
+        contenders::proxies(weir, &[upstream.address], Limit::NeverReached)?;
+    let figures = [measure(&weir)?, measure(&nginx)?, measure(&haproxy)?];
     let rows = [
         ("10,000 open connections, 50 busy at a time: CPU for a first request", " µs"),
         ("the same, CPU for a later request", " µs"),
         ("the same, memory", " MB"),
     ];
     for (index, (case, unit)) in rows.into_iter().enumerate() {
-        compare(case, [weir[index], nginx[index]], unit, Target::None);
+        compare(case, figures.map(|proxy| proxy[index]), unit, Target::None);
     }
     Ok(true)
 }

@@ -1,4 +1,5 @@
-//! `weir` beside nginx, one core each. Needs Linux, two cores, `nginx`, `wrk` and `taskset`.
+//! `weir` beside nginx and HAProxy, one core each. Needs Linux, two cores, `nginx`, `haproxy`,
+//! `wrk`, `h2load` (Debian's `nghttp2-client`) and `taskset`.
 //!
 //! ```text
 //! cargo build --profile dist -p tower-weir-gateway
@@ -10,6 +11,7 @@
 mod client;
 mod contenders;
 mod crowd;
+mod grpc;
 mod overload;
 mod throughput;
 
@@ -18,6 +20,8 @@ use std::process::ExitCode;
 
 use tower_weir_bench::{Result, server, table};
 
+use self::contenders::Each;
+
 /// Runs with this `weir` binary, and says whether its targets were met.
 type Case = fn(&Path) -> Result<bool>;
 
@@ -25,10 +29,12 @@ const CASES: &[(&str, Case)] = &[
     ("small", throughput::small),
     ("browser", throughput::browser),
     ("refusals", throughput::refusals),
+    ("grpc", grpc::unary),
     ("large", throughput::large),
     ("busy", throughput::busy),
     ("idle", crowd::idle),
     ("overload", overload::fourfold),
+    ("unequal", overload::unequal),
 ];
 
 fn main() -> Result<ExitCode> {
@@ -40,7 +46,7 @@ fn main() -> Result<ExitCode> {
         return Err(format!("give the path of `weir`, then any of {names:?}").into());
     };
     server::move_to_load_core()?;
-    table::start("case | weir: | nginx: | ratio: | target");
+    table::start("case | weir: | nginx: | HAProxy: | weir / nginx: | target");
     let mut all_met = true;
     for (name, case) in CASES {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {
@@ -58,8 +64,8 @@ enum Target {
     AtMost(f64),
 }
 
-/// Prints one measure of both proxies, and tells whether its target is met.
-fn compare(case: &str, figures @ [weir, nginx]: [f64; 2], unit: &str, target: Target) -> bool {
+/// Prints one measure of the proxies, and tells whether its target is met.
+fn compare(case: &str, figures @ [weir, nginx, _]: Each<f64>, unit: &str, target: Target) -> bool {
     let ratio = weir / nginx;
     let (goal, is_met) = match target {
         Target::None => (None, true),
@@ -68,8 +74,10 @@ fn compare(case: &str, figures @ [weir, nginx]: [f64; 2], unit: &str, target: Ta
     };
     let verdict =
         goal.map(|goal| format!("{goal}, {}", table::verdict(is_met))).unwrap_or_default();
-    let [weir, nginx] =
+    let [weir, nginx, haproxy] =
         figures.map(|it| if it < 100.0 { format!("{it:.1}") } else { table::rough(it) });
-    println!("| {case} | {weir}{unit} | {nginx}{unit} | {ratio:.2} | {verdict} |");
+    println!(
+        "| {case} | {weir}{unit} | {nginx}{unit} | {haproxy}{unit} | {ratio:.2} | {verdict} |"
+    );
     is_met
 }

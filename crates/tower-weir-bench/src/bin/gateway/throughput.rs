@@ -6,7 +6,7 @@ use tower_weir_bench::server::Server;
 use tower_weir_bench::timing::median;
 use tower_weir_bench::{Result, wrk};
 
-use crate::contenders::{self, Limit};
+use crate::contenders::{self, Each, Limit};
 use crate::{Target, compare};
 
 const BROWSER_HEADERS: &str = "wrk.headers = {
@@ -40,11 +40,10 @@ const SMALL: Load = Load {
     seconds: 1,
 };
 
-/// Each figure is weir's, then nginx's.
 struct Measured {
-    rates: [f64; 2],
-    p99_millis: [f64; 2],
-    peak_megabytes: [f64; 2],
+    rates: Each<f64>,
+    p99_millis: Each<f64>,
+    peak_megabytes: Each<f64>,
 }
 
 pub(crate) fn small(weir: &Path) -> Result<bool> {
@@ -81,21 +80,12 @@ impl Load {
 
     fn measure(&self, weir: &Path) -> Result<Measured> {
         let upstream = contenders::upstream()?;
-        let proxies = contenders::proxies(weir, upstream.address, self.limit)?;
-        let (mut rates, mut p99s) = ([vec![], vec![]], [vec![], vec![]]);
-        for _ in 0..self.rounds {
-            for (index, proxy) in proxies.iter().enumerate() {
-                let before = proxy.cpu_seconds()?;
-                let run = self.run(proxy)?;
-                rates[index].push(run.responses / (proxy.cpu_seconds()? - before));
-                p99s[index].push(run.p99_millis);
-            }
-        }
-        Ok(Measured {
-            rates: rates.map(median),
-            p99_millis: p99s.map(median),
-            peak_megabytes: [proxies[0].megabytes("VmHWM")?, proxies[1].megabytes("VmHWM")?],
-        })
+        let proxies = contenders::proxies(weir, &[upstream.address], self.limit)?;
+        let (rates, p99_millis) = alternate(&proxies, self.rounds, |proxy| {
+            self.run(proxy).map(|run| (run.responses, run.p99_millis))
+        })?;
+        let [weir, nginx, haproxy] = proxies.each_ref().map(|proxy| proxy.megabytes("VmHWM"));
+        Ok(Measured { rates, p99_millis, peak_megabytes: [weir?, nginx?, haproxy?] })
     }
 
     fn run(&self, proxy: &Server) -> Result<wrk::Run> {
@@ -107,4 +97,24 @@ impl Load {
             _ => run.refused == 0.0,
         })
     }
+}
+
+/// Loads the proxies in turn. `run` gives its number of responses and one more figure. This returns
+/// the medians of responses per CPU-second, and of that figure.
+pub(crate) fn alternate(
+    proxies: &Each<Server>,
+    rounds: usize,
+    run: impl Fn(&Server) -> Result<(f64, f64)>,
+) -> Result<(Each<f64>, Each<f64>)> {
+    let mut rates = Each::<Vec<f64>>::default();
+    let mut others = Each::<Vec<f64>>::default();
+    for _ in 0..rounds {
+        for (index, proxy) in proxies.iter().enumerate() {
+            let before = proxy.cpu_seconds()?;
+            let (responses, other) = run(proxy)?;
+            rates[index].push(responses / (proxy.cpu_seconds()? - before));
+            others[index].push(other);
+        }
+    }
+    Ok((rates.map(median), others.map(median)))
 }

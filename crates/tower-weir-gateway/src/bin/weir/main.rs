@@ -1,16 +1,19 @@
 //! The `weir` command.
 
 mod check;
+mod init;
 mod mock;
 mod proxy;
+mod signals;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::{Arc, OnceLock};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tower_weir_gateway::{App, Gateway, PolicyError, Server, termination};
-use tracing_subscriber::filter::{LevelFilter, Targets};
-use tracing_subscriber::prelude::*;
+use tracing_subscriber::EnvFilter;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -31,44 +34,59 @@ enum Command {
         #[arg(default_value = "weir.toml")]
         file: PathBuf,
     },
-    /// Reports a policy file's mistakes, and its routes that can never match
-    Check {
-        /// The policy file
-        #[arg(default_value = "weir.toml")]
-        file: PathBuf,
-    },
+    /// Reports the mistakes in a policy file or an API description
+    Check(check::Options),
+    /// Writes a commented policy file to start from
+    Init(init::Options),
+    /// Prints a script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 const EXAMPLES: &str = "\
 Examples:
   weir proxy http://127.0.0.1:3000 --key client-ip --rate 100/s --concurrency 256
   weir mock petstore.yaml --listen 127.0.0.1:4010
-  weir check weir.toml
-  weir run weir.toml";
+  weir init && weir check && weir run
+
+RUST_LOG=tower_weir=debug explains each decision.";
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let command = Command::parse();
     let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
     // Any client can make h2 write warnings.
-    let wanted = Targets::new().with_default(LevelFilter::INFO).with_target("h2", LevelFilter::OFF);
-    log.log_internal_errors(false).finish().with(wanted).init();
+    let directives = format!("info,h2=off,{}", std::env::var("RUST_LOG").unwrap_or_default());
+    log.log_internal_errors(false).with_env_filter(EnvFilter::new(directives)).init();
     let Err(failure) = execute(command).await else { return ExitCode::SUCCESS };
     report(&*failure);
     ExitCode::FAILURE
 }
 
 async fn execute(command: Command) -> Result<(), Failure> {
+    let running = Arc::<OnceLock<Gateway>>::default();
+    if matches!(command, Command::Proxy(_) | Command::Run { .. } | Command::Mock(_)) {
+        signals::handle(running.clone())?;
+    }
     let gateway = match command {
         Command::Proxy(options) => options.gateway()?,
         Command::Run { file } => Gateway::watch(file)?,
-        Command::Check { file } => return check::run(&file),
+        Command::Check(options) => return check::run(options),
+        Command::Init(options) => return init::run(options),
+        Command::Completions { shell } => return print_completions(shell),
         Command::Mock(options) => return mock::run(options).await,
     };
+    _ = running.set(gateway.clone());
     serve(gateway.bind()?, gateway).await
 }
 
-/// Drains at the first SIGTERM or Ctrl-C, and stops at once at the second.
+fn print_completions(shell: clap_complete::Shell) -> Result<(), Failure> {
+    // Into a buffer, as `generate` panics if it cannot write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "weir", &mut script);
+    Ok(std::io::stdout().write_all(&script)?)
+}
+
+/// Drains at the first signal to stop, and stops at once at the second.
 async fn serve(server: Server, app: impl App) -> Result<(), Failure> {
     let first = termination()?;
     let second = async {

@@ -8,7 +8,7 @@ use crate::Failure;
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("limit").multiple(true))]
 pub(crate) struct Options {
-    /// The server to protect, such as http://127.0.0.1:3000; several take turns
+    /// The server to protect, such as http://127.0.0.1:3000; several share the load
     #[arg(required = true, value_name = "URL")]
     upstream: Vec<String>,
     /// Where clients connect; 0.0.0.0:8080 is open to every network [default: 127.0.0.1:8080]

@@ -3,6 +3,8 @@
 //! The request's own task drives the connection. hyper's client would put another task and its
 //! channels in between, and keep buffers for connections that are idle.
 
+#[cfg(test)]
+mod differential;
 mod download;
 mod pool;
 mod request;
@@ -60,7 +62,6 @@ pub(super) async fn send(
     Ok(Received::Response(response.map(|()| body)))
 }
 
-/// Reads up to the final head, past any informational ones.
 fn poll_head(
     cx: &mut Context<'_>,
     stream: &mut Stream,
@@ -68,10 +69,10 @@ fn poll_head(
     may_be_stale: &mut bool,
 ) -> Poll<Result<Head, Failure>> {
     loop {
-        while let Some(head) = Head::take(&mut stream.unread, request).map_err(Failure::broken)? {
-            if !matches!(head.response.status().as_u16(), 100 | 102..200) {
-                return Poll::Ready(Ok(head));
-            }
+        if let Some(head) =
+            Head::take_final(&mut stream.unread, request).map_err(Failure::broken)?
+        {
+            return Poll::Ready(Ok(head));
         }
         let failure = match ready!(stream.poll_more(cx)) {
             Ok(1..) => {

@@ -5,7 +5,7 @@
 use std::mem::MaybeUninit;
 
 use bytes::{Buf, Bytes};
-use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::header::{CONNECTION, CONTENT_LENGTH, InvalidHeaderValue, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Response, StatusCode};
 use http_body::Frame;
@@ -25,16 +25,31 @@ pub(super) struct Head {
 }
 
 impl Head {
-    /// Takes a head off the front of `unread`, if all of it is there.
-    pub(super) fn take(unread: &mut Bytes, request: &Parts) -> Result<Option<Self>, BoxError> {
+    /// Takes the final head off the front of `unread` if all of it is there, and any informational
+    /// heads before it.
+    pub(super) fn take_final(
+        unread: &mut Bytes,
+        request: &Parts,
+    ) -> Result<Option<Self>, BoxError> {
+        while let Some(head) = Self::take(unread, request)? {
+            if !matches!(head.response.status().as_u16(), 100 | 102..200) {
+                return Ok(Some(head));
+            }
+        }
+        Ok(None)
+    }
+
+    fn take(unread: &mut Bytes, request: &Parts) -> Result<Option<Self>, BoxError> {
         if unread.is_empty() {
             return Ok(None);
         }
         let mut fields = [MaybeUninit::uninit(); MAX_FIELDS];
         let mut parsed = httparse::Response::new(&mut []);
-        // A proxy must drop such spaces, not refuse them (RFC 9112, section 5.1).
+        // Browsers get past these flaws, so they must not become a 502 (RFC 9112, sections 5.1, 5.2).
         let status = ParserConfig::default()
             .allow_spaces_after_header_name_in_responses(true)
+            .allow_obsolete_multiline_headers_in_responses(true)
+            .ignore_invalid_headers_in_responses(true)
             .parse_response_with_uninit_headers(&mut parsed, unread, &mut fields)?;
         match status {
             Status::Complete(length) if length <= MAX_HEAD => {
@@ -60,13 +75,17 @@ impl Head {
             let name = HeaderName::from_bytes(field.name.as_bytes())?;
             match name {
                 CONTENT_LENGTH => {
-                    let stated = parse_length(field.value).ok_or("its length is no number")?;
-                    match length.replace(stated) {
-                        Some(earlier) if earlier != stated => return Err("two lengths".into()),
-                        Some(_) => continue,
-                        None => {}
+                    for item in field.value.split(|&byte| byte == b',') {
+                        let stated =
+                            parse_length(item.trim_ascii()).ok_or("its length is no number")?;
+                        if length.replace(stated).is_some_and(|earlier| earlier != stated) {
+                            return Err("two lengths".into());
+                        }
+                        headers.insert(CONTENT_LENGTH, field_value(source, item.trim_ascii())?);
                     }
+                    continue;
                 }
+                TRANSFER_ENCODING if field.value.eq_ignore_ascii_case(b"identity") => continue,
                 TRANSFER_ENCODING => {
                     if is_chunked || !field.value.eq_ignore_ascii_case(b"chunked") {
                         return Err("its transfer coding is not `chunked`".into());
@@ -84,9 +103,10 @@ impl Head {
                 }
                 _ => {}
             }
-            headers.append(name, HeaderValue::from_maybe_shared(source.slice_ref(field.value))?);
+            headers.append(name, field_value(source, field.value)?);
         }
-        if is_chunked && length.is_some() {
+        // Such framing is faulty, so nothing after it can be trusted (RFC 9112, section 6.1).
+        if is_chunked && (length.is_some() || parsed.version == Some(0)) {
             headers.remove(CONTENT_LENGTH);
             closes = true;
         }
@@ -111,6 +131,15 @@ impl Head {
         }
         Ok(Self { response, framing, keep_alive })
     }
+}
+
+/// A value that shares the buffer that it was read into, unless it spans lines and has to be joined.
+#[inline]
+fn field_value(source: &Bytes, value: &[u8]) -> Result<HeaderValue, InvalidHeaderValue> {
+    HeaderValue::from_maybe_shared(source.slice_ref(value)).or_else(|_| {
+        let lines: Vec<_> = value.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).collect();
+        lines.join(&b' ').try_into()
+    })
 }
 
 /// Digits and nothing else, unlike `str::parse`.
@@ -160,7 +189,7 @@ impl Framing {
                     let Status::Complete((used, size)) = line.ok_or("a bad chunk size")? else {
                         break;
                     };
-                    unread.advance(used);
+                    take_lines(unread, used)?;
                     *self = if size == 0 { Self::Trailers } else { Self::Chunk(size) };
                 }
                 Self::Trailers => {
@@ -187,8 +216,16 @@ fn take_trailers(unread: &mut Bytes) -> Result<Option<HeaderMap>, BoxError> {
     for field in fields {
         trailers.append(field.name.parse::<HeaderName>()?, HeaderValue::from_bytes(field.value)?);
     }
-    unread.advance(used);
+    take_lines(unread, used)?;
     Ok(Some(trailers))
+}
+
+/// Drops `length` bytes of chunked framing. Parsers disagree on whether a bare LF ends a line there,
+/// and so on where the response ends, so it is an error.
+fn take_lines(unread: &mut Bytes, length: usize) -> Result<(), BoxError> {
+    let taken = unread.split_to(length);
+    let is_sound = taken.split_inclusive(|&byte| byte == b'\n').all(|line| line.ends_with(b"\r\n"));
+    if is_sound { Ok(()) } else { Err("a line in its chunks ends in a bare LF".into()) }
 }
 
 #[cfg(test)]

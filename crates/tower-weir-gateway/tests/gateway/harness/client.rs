@@ -37,7 +37,8 @@ impl Answer {
 }
 
 pub(super) fn field<'a>(lines: &'a str, name: &str) -> Option<&'a str> {
-    lines.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "))
+    let mut fields = lines.lines().filter_map(|line| line.split_once(": "));
+    fields.find(|(found, _)| found.eq_ignore_ascii_case(name)).map(|(_, value)| value)
 }
 
 impl Client {

@@ -1,6 +1,7 @@
 //! What the tests share.
 
 mod client;
+mod programs;
 mod upstreams;
 mod weir;
 
@@ -8,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 pub(crate) use self::client::{Answer, Client, http2_client};
+pub(crate) use self::programs::{Port, nginx};
 pub(crate) use self::upstreams::{Dead, Scripted, echo, gathering, serve};
 pub(crate) use self::weir::{Weir, command};
 

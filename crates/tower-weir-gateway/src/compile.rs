@@ -8,13 +8,13 @@ use tower_weir::{AnyHandle, PolicyLayer};
 use tower_weir_config::{PolicyError, PolicyFile};
 
 use crate::route::{self, Edits, Router};
-use crate::tls::Identity;
+use crate::tls::ServerCertificate;
 use crate::upstream::Registry;
 
-pub(crate) struct Plan {
+pub(crate) struct Compiled {
     pub(crate) router: Router,
     pub(crate) response_headers: Option<Arc<Edits>>,
-    pub(crate) identity: Option<Identity>,
+    pub(crate) certificate: Option<ServerCertificate>,
     pub(crate) upstreams: Registry,
     pub(crate) upstream_health: Vec<AnyHandle>,
     pub(crate) findings: Findings,
@@ -26,25 +26,25 @@ pub(crate) struct Plan {
 pub struct Findings {
     /// The routes that can never match.
     pub unreachable: Vec<PolicyError>,
-    /// The flaws in the descriptions that mocks answer from.
-    pub mock_warnings: Vec<String>,
+    /// What is flawed and yet can serve, such as parts of the descriptions that mocks answer from.
+    pub warnings: Vec<String>,
 }
 
 /// Makes everything that the file describes, without listening or connecting.
 pub fn check(file: &PolicyFile) -> Result<Findings, PolicyError> {
     PolicyLayer::check(file)?;
-    Ok(Plan::new(file, Registry::default())?.findings)
+    Ok(Compiled::new(file, Registry::default())?.findings)
 }
 
-impl Plan {
+impl Compiled {
     pub(crate) fn new(file: &PolicyFile, mut upstreams: Registry) -> Result<Self, PolicyError> {
         let (settings, source) = (&file.gateway, &file.source);
         if settings.admin.is_some_and(|admin| admin.0.port() != 0 && Some(admin) == settings.listen)
         {
             return Err(source.error_in(settings, "admin", "it needs an address of its own"));
         }
-        let identity = settings.tls.as_ref().map(|tls| {
-            Identity::read(&source.resolve(&tls.cert), &source.resolve(&tls.key))
+        let certificate = settings.tls.as_ref().map(|tls| {
+            ServerCertificate::read(&source.resolve(&tls.cert), &source.resolve(&tls.key))
                 .map_err(|problem| source.error(tls, problem))
         });
         let mut builder = route::Builder::new(file, &mut upstreams);
@@ -55,11 +55,11 @@ impl Plan {
         Ok(Self {
             router,
             response_headers: Edits::new(&settings.response_headers, source)?.map(Arc::new),
-            identity: identity.transpose()?,
+            certificate: certificate.transpose()?,
             upstream_health: by_name.into_values().collect(),
             findings: Findings {
                 unreachable: route::unreachable(file).collect(),
-                mock_warnings: builder.warnings,
+                warnings: builder.warnings,
             },
             upstreams,
         })
@@ -71,10 +71,10 @@ impl Plan {
             let cause = "has no `[[route]]`; add one with `upstream = \"http://127.0.0.1:3000\"`";
             return Err(file.source.error_overall(cause));
         }
-        let plan = Self::new(file, upstreams)?;
-        plan.findings.unreachable.iter().for_each(|route| tracing::warn!("{route}"));
-        plan.findings.mock_warnings.iter().for_each(|flaw| tracing::warn!("{flaw}"));
-        Ok(plan)
+        let compiled = Self::new(file, upstreams)?;
+        compiled.findings.unreachable.iter().for_each(|route| tracing::warn!("{route}"));
+        compiled.findings.warnings.iter().for_each(|flaw| tracing::warn!("{flaw}"));
+        Ok(compiled)
     }
 }
 
