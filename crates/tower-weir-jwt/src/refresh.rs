@@ -63,7 +63,7 @@ impl Refresher {
         match spawned {
             Ok(_) => _ = first_try.recv_timeout(FIRST_FETCH_WAIT),
             Err(error) => {
-                tracing::error!(target: "tower_weir", "cannot follow the JWT keys: {error}")
+                tracing::error!(target: "tower_weir", "cannot follow the JWT keys: {error}");
             }
         }
     }
