@@ -1,7 +1,6 @@
 //! What the benchmarks share.
 
 pub mod calls;
-pub mod random;
 pub mod server;
 pub mod table;
 pub mod timing;

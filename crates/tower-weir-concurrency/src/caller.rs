@@ -10,9 +10,12 @@ use tower_weir_core::{BuildError, Priority, RequestHead};
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Caller {
-    pub(crate) priority: Priority,
-    pub(crate) tenant: KeyId,
-    pub(crate) timeout: Option<Duration>,
+    #[doc(hidden)]
+    pub priority: Priority,
+    #[doc(hidden)]
+    pub tenant: KeyId,
+    #[doc(hidden)]
+    pub timeout: Option<Duration>,
 }
 
 impl Default for Caller {
@@ -48,7 +51,7 @@ impl Caller {
     #[doc(hidden)]
     pub fn of(request: &RequestHead<'_>, priority: Priority, tenant: Option<&Key>) -> Self {
         // Without a peer address, requests share a turn: an overload is no time to start failing.
-        let tenant = tenant.map(|key| key.id(request)).and_then(Result::ok);
+        let tenant = tenant.and_then(|key| key.caller_id(request));
         let tenant = tenant.unwrap_or(KeyId::EVERYONE);
         Self { priority, tenant, timeout: request.time_left() }
     }

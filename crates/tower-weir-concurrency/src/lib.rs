@@ -4,14 +4,14 @@
 //! `queue` orders waiters by priority and tenant, for the load shedder too.
 
 mod caller;
-pub mod gate;
 mod guard;
 mod keyed;
 mod layer;
 mod limiter;
 mod limits;
 mod permit;
-mod queue;
+#[doc(hidden)]
+pub mod queue;
 mod semaphore;
 #[cfg(feature = "shared")]
 mod shared;

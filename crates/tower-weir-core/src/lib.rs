@@ -44,7 +44,9 @@ pub use pace::{Direction, Pace, Pacers};
 pub use priority::Priority;
 pub use problem::Problem;
 pub use refusal::{Reason, Refusal};
-pub use report::{BreakerState, Event, EventKind, Gauges, Latencies, Reporter, Stats, Stopwatch};
+pub use report::{
+    BreakerState, Event, EventKind, Gauges, Latencies, Reporter, RouteStatus, Stats, Stopwatch,
+};
 pub use service::{
     AsClassifiedErrors, AsErrors, AsHttpErrors, AsResponses, Guarded, Mode, ResponseBody,
     ResponseFuture,

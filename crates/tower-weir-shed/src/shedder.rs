@@ -1,10 +1,13 @@
 //! Load shedding without tower.
 
 use tower_weir_concurrency::Caller;
-use tower_weir_concurrency::gate::{Entry, acquire};
 use tower_weir_core::Refusal;
 
+use crate::guard::Entered;
+use crate::scheduler::RouteKey;
 use crate::{LoadShedHandle, LoadShedLayer, LoadShedPermit};
+
+const ROUTE: RouteKey<'_> = RouteKey::Named { method: "", name: "(direct calls)" };
 
 /// A load shedder for any work. Clones share their slots.
 ///
@@ -25,7 +28,7 @@ use crate::{LoadShedHandle, LoadShedLayer, LoadShedPermit};
 pub struct LoadShedder(pub(crate) LoadShedHandle);
 
 impl LoadShedder {
-    /// A shedder with no bounds of the operator's.
+    /// A shedder with the default settings.
     pub fn new() -> Self {
         LoadShedLayer::new().shedder()
     }
@@ -37,8 +40,18 @@ impl LoadShedder {
 
     /// Takes a slot, waiting for one with the caller's priority, tenant and timeout.
     pub async fn acquire_as(&self, caller: Caller) -> Result<LoadShedPermit, Refusal> {
-        let overflow = || self.0.overflow(|| caller);
-        acquire(&self.0, || self.0.gate.try_enter().map_or_else(overflow, Entry::Admitted)).await
+        if !self.0.reporter().is_enabled() {
+            return Ok(LoadShedPermit::default());
+        }
+        let result = match self.0.enter(&ROUTE, || caller) {
+            Entered::Running(permit) => Ok(permit),
+            Entered::Waiting(ticket) => ticket.wait().await,
+            Entered::Refused(refusal) => Err(refusal),
+        };
+        match self.0.finish_wait(result.map_err(Into::into)) {
+            Ok(permit) => Ok(permit.unwrap_or_default()),
+            Err(response) => Err(response.refusal.clone()),
+        }
     }
 
     /// A handle that reads this shedder's statistics and changes its settings as it runs.

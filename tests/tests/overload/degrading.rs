@@ -76,3 +76,11 @@ async fn a_shadow_shedder_delays_nobody_and_tells_overload_from_a_surge() {
         assert_eq!(stats.would_refuse > 0, is_overloaded, "{stats:?}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_health_checks_can_be_replaced() {
+    let layer = shedder().refuse_share(1.0).health_checks(|request| request.uri.path() == "/up");
+    let app = Backend::wide().behind(&layer.build().unwrap());
+    let answers = all(["/live", "/up"].map(|path| app.send(job(path, 1)))).await;
+    assert_eq!(answers, [Err(Reason::RandomShare), Ok(())]);
+}

@@ -2,7 +2,9 @@
 
 mod concurrency;
 mod degrading;
+mod patience;
 mod queue;
+mod routes;
 mod shedding;
 mod sockets;
 mod support;

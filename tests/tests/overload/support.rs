@@ -105,6 +105,11 @@ impl Backend {
 pub(crate) struct App(BoxCloneService<Job, Answer, Infallible>);
 
 impl App {
+    /// Makes a call. Dropping the future is the caller leaving.
+    pub(crate) async fn call(&self, job: Job) -> Answer {
+        self.0.clone().oneshot(job).await.unwrap()
+    }
+
     /// Sends a request now. Aborting the task is the caller leaving.
     pub(crate) fn send(&self, job: Job) -> JoinHandle<Answer> {
         let answer = self.0.clone().call(job);

@@ -15,7 +15,7 @@ use self::list::{Links, List};
 
 /// Which of a tenant's waiters goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Order {
+pub enum Order {
     OldestFirst,
     NewestFirst,
 }
@@ -45,7 +45,7 @@ struct Level {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Queue {
+pub struct Queue {
     levels: [Level; Priority::ALL.len()],
     lanes: Slab<Lane>,
     lane_of_tenant: HashMap<(Priority, KeyId), u32>,
@@ -57,12 +57,16 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub(crate) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.len
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
     /// With the newest first, a tenant that had nobody waiting also has the next turn.
-    pub(crate) fn push(&mut self, waiter: u32, priority: Priority, tenant: KeyId, order: Order) {
+    pub fn push(&mut self, waiter: u32, priority: Priority, tenant: KeyId, order: Order) {
         let level = &mut self.levels[priority as usize];
         let id = *self.lane_of_tenant.entry((priority, tenant)).or_insert_with(|| {
             let id = self.lanes.insert(Lane { priority, tenant, waiters: List::default(), len: 0 });
@@ -93,7 +97,7 @@ impl Queue {
         self.note_arrival(id);
     }
 
-    pub(crate) fn remove(&mut self, waiter: u32) {
+    pub fn remove(&mut self, waiter: u32) {
         let id = self.lane_of_waiter[waiter as usize];
         let lane = &mut self.lanes[id as usize];
         let level = &mut self.levels[lane.priority as usize];
@@ -110,7 +114,7 @@ impl Queue {
     }
 
     /// The waiter whose turn it is.
-    pub(crate) fn next(&self, order: Order) -> Option<u32> {
+    pub fn next(&self, order: Order) -> Option<u32> {
         let id = self.levels.iter().rev().find_map(|level| level.turns.first)?;
         let waiters = self.lanes[id as usize].waiters;
         match order {
@@ -120,20 +124,20 @@ impl Queue {
     }
 
     /// Removes a waiter that has had its tenant's turn.
-    pub(crate) fn serve(&mut self, waiter: u32) {
+    pub fn serve(&mut self, waiter: u32) {
         self.end_turn(waiter);
         self.remove(waiter);
     }
 
     /// Sends a waiter's tenant to the back of the turns.
-    pub(crate) fn end_turn(&mut self, waiter: u32) {
+    pub fn end_turn(&mut self, waiter: u32) {
         let id = self.lane_of_waiter[waiter as usize];
         let turns = &mut self.levels[self.lanes[id as usize].priority as usize].turns;
         self.turn_links.remove(turns, id);
         self.turn_links.push(turns, id);
     }
 
-    pub(crate) fn oldest(&self, priority: Priority) -> Option<u32> {
+    pub fn oldest(&self, priority: Priority) -> Option<u32> {
         self.levels[priority as usize].by_age.first
     }
 
@@ -141,7 +145,7 @@ impl Queue {
     ///
     /// That is the oldest of the longest lane of the lowest priority. Within the arrival's own
     /// priority, the lane must be longer than the arrival's would become.
-    pub(crate) fn less_important(&mut self, priority: Priority, tenant: KeyId) -> Option<u32> {
+    pub fn less_important(&mut self, priority: Priority, tenant: KeyId) -> Option<u32> {
         let own = self.lane_of_tenant.get(&(priority, tenant)).copied();
         if let Some(own) = own {
             self.note_arrival(own);

@@ -140,10 +140,17 @@ rule! {
     refusing
     /// Adaptive protection from overload. It needs no settings.
     pub struct ShedRule {
-        /// Within a priority, waiters with different values of this key take turns.
+        /// Keeps a limit for each value of this key, in place of one for each route.
+        #[serde(default)]
+        pub key: OneOrMore<KeyChoice>,
+        /// Counts a request until its response body ends, for work that goes on while it streams.
+        pub count_body: Option<bool>,
+        /// The requests that always pass, in place of the usual paths of health checks.
+        pub health_checks: Option<crate::List<Exemption>>,
+        /// Who the caller is: tenants take turns. The default is the client's address.
         #[serde(default)]
         pub tenant: OneOrMore<KeyChoice>,
-        /// Always lets this many requests be in flight.
+        /// Always lets each route have this many requests in flight.
         pub min_limit: Option<usize>,
         /// Never lets more than this many requests be in flight.
         pub max_limit: Option<usize>,

@@ -54,6 +54,31 @@ pub fn endpoint_of<'a>(request: impl Into<RequestHead<'a>>) -> Option<&'a str> {
     request.extensions.get::<RouteName>().map(|name| &*name.0).or_else(|| grpc_method(request))
 }
 
+/// The route that a router has chosen for a request.
+#[derive(Clone, Copy, Debug)]
+pub enum MatchedRoute<'a> {
+    /// One kind of request, such as `/users/{id}`.
+    Endpoint(&'a str),
+    /// Many kinds, such as `/files/{*path}` or a gateway's route to a whole upstream.
+    Subtree(&'a str),
+}
+
+/// The axum route that matched the request, or else its [`RouteName`].
+#[inline]
+pub fn matched_route<'a>(request: &RequestHead<'a>) -> Option<MatchedRoute<'a>> {
+    #[cfg(feature = "axum")]
+    if let Some(route) = request.extensions.get::<axum::extract::MatchedPath>() {
+        let route = route.as_str();
+        let has_wildcard = route.as_bytes().contains(&b'*');
+        return Some(if has_wildcard {
+            MatchedRoute::Subtree(route)
+        } else {
+            MatchedRoute::Endpoint(route)
+        });
+    }
+    request.extensions.get::<RouteName>().map(|name| MatchedRoute::Subtree(&name.0))
+}
+
 /// A request extension that names the route, for routers other than axum's.
 #[derive(Clone, Debug)]
 pub struct RouteName(pub std::sync::Arc<str>);

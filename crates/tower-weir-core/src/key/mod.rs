@@ -19,7 +19,7 @@ use http::request::Parts;
 
 pub use self::allow::AllowList;
 pub use self::client_ip::{ClientIp, PeerAddr, client_ip, group_of, peer_ip};
-pub use self::extract::{RouteName, endpoint_of};
+pub use self::extract::{MatchedRoute, RouteName, endpoint_of, matched_route};
 pub use self::id::KeyId;
 pub use self::networks::parse_network;
 pub use self::value::KeyValue;

@@ -47,17 +47,21 @@ pub enum EventKind {
         /// Why, in words.
         cause: &'static str,
     },
-    /// The shedder has shown that the service is overloaded.
+    /// The shedder has found a route overloaded, and refuses its excess.
     SheddingStarted {
+        /// The route's name.
+        route: Arc<str>,
         /// The requests that it lets run at once.
         limit: u64,
-        /// The service's latency when nothing queues.
+        /// The route's latency when nothing queues.
         baseline: Duration,
         /// Why, in words.
         cause: &'static str,
     },
-    /// The shedder no longer refuses.
+    /// The shedder no longer refuses a route's requests.
     SheddingStopped {
+        /// The route's name.
+        route: Arc<str>,
         /// Why, in words.
         cause: &'static str,
     },
@@ -100,10 +104,15 @@ impl fmt::Display for EventKind {
                 write!(f, "the breaker for {route:?} is {to}: {cause}")
             }
             Self::BreakerChanged { to, cause, .. } => write!(f, "the breaker is {to}: {cause}"),
-            Self::SheddingStarted { limit, baseline, cause } => {
-                write!(f, "shedding above {limit} in flight (baseline {baseline:.1?}): {cause}")
+            Self::SheddingStarted { route, limit, baseline, cause } => {
+                write!(
+                    f,
+                    "shedding {route:?} above {limit} in flight (baseline {baseline:.1?}): {cause}"
+                )
             }
-            Self::SheddingStopped { cause } => write!(f, "no longer shedding: {cause}"),
+            Self::SheddingStopped { route, cause } => {
+                write!(f, "no longer shedding {route:?}: {cause}")
+            }
             Self::StoreDown { cause } => write!(f, "the shared store is down: {cause}"),
             Self::StoreUp => f.write_str("the shared store is back"),
             Self::Reloaded => f.write_str("reloaded"),

@@ -14,5 +14,5 @@ pub(crate) use label::Label;
 pub(crate) use mistake::Mistake;
 pub use reporter::Reporter;
 pub(crate) use reporter::{Listener, Switch};
-pub use stats::{Gauges, Latencies, Stats};
+pub use stats::{Gauges, Latencies, RouteStatus, Stats};
 pub use stopwatch::Stopwatch;

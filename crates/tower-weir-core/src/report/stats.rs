@@ -1,5 +1,6 @@
 //! A layer's numbers.
 
+use std::sync::Arc;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -66,6 +67,28 @@ pub struct Gauges {
     pub open_breakers: Option<u64>,
     /// Whether the store of a shared limit can be reached.
     pub store_up: Option<bool>,
+    /// The shedder's routes that are not healthy, the worst first, and at most 16. Its `limit`,
+    /// `state` and `baseline` above are those of the worst route, or else of the busiest.
+    pub routes: Vec<RouteStatus>,
+}
+
+/// What a load shedder is doing with one route.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RouteStatus {
+    /// The route, such as `/users/{id}`, or `POST /users/*/posts` if it was learned from paths.
+    pub name: Arc<str>,
+    /// `healthy`, `probing`, `saturated` or `shedding`.
+    pub state: &'static str,
+    /// Why, in words.
+    pub cause: &'static str,
+    /// How many of its requests may be in flight.
+    pub limit: u64,
+    /// How many are.
+    pub in_flight: u64,
+    /// How many are waiting.
+    pub queued: u64,
+    /// Its latency when nothing queues inside the service.
+    pub baseline: Duration,
 }
 
 /// A histogram of latencies.

@@ -8,9 +8,9 @@ use tower_weir_config::{KeyPart, Label, PolicyFile, Route};
 pub(super) fn is_read_by_a_rule(file: &PolicyFile) -> bool {
     let keys = (file.rate_limit.iter().map(|rule| &rule.key))
         .chain(file.bandwidth.iter().map(|rule| &rule.key))
-        .chain(file.concurrency.iter().flat_map(|rule| [&rule.key, &rule.tenant]))
-        .chain(file.load_shed.iter().map(|rule| &rule.tenant));
+        .chain(file.concurrency.iter().flat_map(|rule| [&rule.key, &rule.tenant]));
     !file.circuit_breaker.is_empty()
+        || !file.load_shed.is_empty()
         || keys.flat_map(|key| &**key).any(|choice| choice.0.contains(&KeyPart::Route))
 }
 

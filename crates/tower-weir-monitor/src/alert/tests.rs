@@ -191,7 +191,12 @@ fn a_webhook_has_its_own_share() {
 #[test]
 fn shedding_is_one_alert_though_it_refuses_most_requests() {
     let mut fixture = Fixture::of_kind(LayerKind::LoadShed, None);
-    let started = EventKind::SheddingStarted { limit: 4, baseline: Duration::ZERO, cause: "test" };
+    let started = EventKind::SheddingStarted {
+        route: "/".into(),
+        limit: 4,
+        baseline: Duration::ZERO,
+        cause: "test",
+    };
     fixture.gauges(0).state = Some("shedding");
     fixture.rules[0].reporter().emit(started);
     fixture.traffic(10, 90, Reason::Overloaded);

@@ -87,7 +87,7 @@ impl Table for ShedRule {
     type Guard = LoadShedGuard;
 
     fn key(&self) -> &[KeyChoice] {
-        &[]
+        &self.key
     }
 
     fn second_key(&self) -> &[KeyChoice] {
@@ -100,10 +100,18 @@ impl Table for ShedRule {
     ) -> BuildResult<LoadShedGuard> {
         let table = spec.table;
         let own_keys!(refusing ShedRule {
-            tenant, min_limit, max_limit, queue, wait,
+            key, tenant, count_body, health_checks, min_limit, max_limit, queue, wait,
         }) = Self::clone(table);
+        let client = &spec.context.client;
+        let health_checks = health_checks.map(|checks| {
+            let exempt = crate::exempt::Exempt::new(&checks, &[], client);
+            move |request: &http::request::Parts| exempt.covers(request)
+        });
         let builder = given!(
-            refusals!(LoadShedLayer::builder(), table),
+            refusals!(LoadShedLayer::builder().tenant(client.clone()), table),
+            key: spec.key("key", &key)?,
+            count_body,
+            health_checks,
             tenant: spec.key("tenant", &tenant)?,
             min_limit,
             max_limit,

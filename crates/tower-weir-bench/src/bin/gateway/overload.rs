@@ -9,8 +9,8 @@ use axum::Router;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
-use tower_weir_bench::random::{log_normal, next_gap};
 use tower_weir_bench::{Result, server, table};
+use tower_weir_simulator::distribution::{log_normal, next_gap};
 
 use crate::contenders::{self, Limit};
 use crate::{Target, client, compare};

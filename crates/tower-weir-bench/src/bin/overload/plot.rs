@@ -1,6 +1,10 @@
 //! Goodput and p99 against offered load, drawn as SVG.
 
-use crate::simulation::{Contender, Kind, Scenario, Score, USUAL, run, step};
+use tower_weir_simulator::Kind;
+use tower_weir_simulator::table::{Backend, Score, USUAL, step};
+
+use crate::contender::Contender;
+use crate::tables::run;
 
 const LOADS: [f64; 12] = [0.25, 0.5, 0.75, 0.9, 1.0, 1.1, 1.25, 1.5, 2.0, 3.0, 4.0, 5.0];
 const WIDTH: f64 = 340.0;
@@ -23,14 +27,14 @@ struct Panel {
 
 pub(crate) fn draw() -> String {
     let series = [
-        ("tower-weir, queueing server", r##"stroke="#0072b2""##, Contender::Weir, Kind::Fifo),
+        ("tower-weir, queueing server", r##"stroke="#0072b2""##, Contender::Weir, Kind::Pool),
         (
             "tower-weir, thrashing server",
             r##"stroke="#0072b2" stroke-dasharray="6 4""##,
             Contender::Weir,
             Kind::Thrashing,
         ),
-        ("no layer, queueing server", r##"stroke="#d55e00""##, Contender::Nothing, Kind::Fifo),
+        ("no layer, queueing server", r##"stroke="#d55e00""##, Contender::Nothing, Kind::Pool),
         (
             "no layer, thrashing server",
             r##"stroke="#d55e00" stroke-dasharray="6 4""##,
@@ -40,7 +44,7 @@ pub(crate) fn draw() -> String {
     ]
     .map(|(name, style, contender, kind)| {
         let scores =
-            LOADS.map(|load| run(contender, &Scenario { kind, ..step(name, load) }, USUAL, 1));
+            LOADS.map(|load| run(contender, &step(name, load).on(Backend::Single(kind)), USUAL, 1));
         Series { name, style, scores }
     });
     let goodput = Panel {

@@ -2,9 +2,9 @@
 
 use std::thread;
 
-use crate::simulation::{
-    Contender, SCENARIOS, Scenario, Score, Size, Target, USUAL, run, run_all, worst_of,
-};
+use tower_weir_simulator::table::{SCENARIOS, Scenario, Score, Size, Target, USUAL};
+
+use crate::contender::Contender;
 
 const SEEDS: u64 = 10;
 
@@ -16,7 +16,7 @@ pub(crate) fn compare() -> bool {
     let peers = thread::scope(|scope| {
         let short = &short;
         [Contender::LittleLoadshedder, Contender::Gradient2]
-            .map(|peer| scope.spawn(move || run_all(peer, short, USUAL, 1)))
+            .map(|peer| scope.spawn(move || side_by_side(peer, short)))
             .map(|peer| peer.join().expect("the run does not panic"))
     });
     let limit = best_fixed_limit(&short);
@@ -44,15 +44,31 @@ pub(crate) fn worst(sizes: &[Size], names: &[&str]) -> bool {
     let titles: Vec<_> = sizes.iter().map(|size| size.name).collect();
     print(&titles, &scenarios, |_, scenario| {
         let seeds = if scenario.end > 20.0 { 1 } else { SEEDS };
-        let cell = |&size| judged(worst_of(seeds, Contender::Weir, scenario, size), scenario, size);
+        let cell = |&size| judged(worst_of(seeds, scenario, size), scenario, size);
         sizes.iter().map(cell).collect()
     })
+}
+
+pub(crate) fn run(contender: Contender, scenario: &Scenario, size: Size, seed: u64) -> Score {
+    Score::of(&contender.run(&scenario.workload(size, seed)), scenario, size)
+}
+
+/// tower-weir's worst on seeds 1 to `seeds`, in each respect.
+fn worst_of(seeds: u64, scenario: &Scenario, size: Size) -> Score {
+    let scores = (1..=seeds).map(|seed| run(Contender::Weir, scenario, size, seed));
+    scores.reduce(Score::worst).expect("there is a seed")
+}
+
+fn side_by_side(peer: Contender, scenarios: &[Scenario]) -> Vec<Score> {
+    let workloads: Vec<_> = scenarios.iter().map(|it| it.workload(USUAL, 1)).collect();
+    let runs = peer.run_in_real_time(&workloads);
+    runs.iter().zip(scenarios).map(|(attempts, it)| Score::of(attempts, it, USUAL)).collect()
 }
 
 /// The one limit with the most goodput over the overloads that have a target.
 fn best_fixed_limit(scenarios: &[Scenario]) -> usize {
     let overloads =
-        || scenarios.iter().filter(|scenario| matches!(scenario.target, Target::Overload { .. }));
+        || scenarios.iter().filter(|scenario| matches!(scenario.target, Target::Overload(_)));
     let goodput = |limit| {
         overloads().map(|scenario| run(Contender::Fixed(limit), scenario, USUAL, 1).goodput).sum()
     };

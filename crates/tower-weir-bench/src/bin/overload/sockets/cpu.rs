@@ -10,12 +10,11 @@ use hyper_util::rt::TokioExecutor;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tonic::transport::Endpoint;
-use tower_weir_bench::random::next_gap;
 use tower_weir_bench::table;
 use tower_weir_examples::stock::{Item, StockClient};
+use tower_weir_simulator::distribution::{next_gap, quantile};
 
 use super::servers::Server;
-use crate::p99;
 
 const DEADLINE: Duration = Duration::from_secs(1);
 /// Seconds at half load, and then seconds of overload.
@@ -125,7 +124,7 @@ async fn overload(call: &Call, capacity: f64) -> Outcome {
     let served = calls.iter().filter(|(_, fate, _)| *fate != Some(false));
     Outcome {
         answers_per_second: answers.count() as f64 / overloaded,
-        p99: p99(&mut served.map(|(at, _, ended)| ended - at).collect::<Vec<_>>()),
+        p99: quantile(served.map(|(at, _, ended)| ended - at), 0.99),
         timed_out: calls.iter().filter(|(_, fate, _)| fate.is_none()).count() as f64
             / calls.len() as f64,
     }

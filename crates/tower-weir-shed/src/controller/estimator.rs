@@ -1,0 +1,183 @@
+//! What a route's answers say about its latency and its throughput.
+
+use super::constants::*;
+
+/// An exponential moving average that is a plain mean until it has `memory` units of weight.
+#[derive(Clone, Copy, Debug, Default)]
+struct Mean {
+    value: f64,
+    weight: f64,
+}
+
+impl Mean {
+    /// The value tends to the sum of the latencies over the sum of the weights.
+    fn add(&mut self, latency: f64, weight: f64, memory: f64) {
+        self.weight = (self.weight + weight).min(memory);
+        self.value += (latency - self.value * weight) / self.weight;
+    }
+}
+
+/// An answer, as the estimates count it.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sample {
+    pub(super) latency: f64,
+    /// 1, or less for a quick answer.
+    pub(super) weight: f64,
+    /// This answer's part of a round trip's `DRIFT`, as a factor.
+    pub(super) drift: f64,
+}
+
+/// Latencies, and rates.
+///
+/// A rate is kept as the concurrency that it would make at the baseline, which by Little's law is
+/// requests a second times the baseline. That is the unit of the window.
+#[derive(Debug, Default)]
+pub(super) struct Estimator {
+    baseline: Mean,
+    recent: Mean,
+    uncrowded: Mean,
+    /// Of the route's first requests.
+    first: Mean,
+    /// The sum of all latencies, as a measure of how much is known.
+    experience: f64,
+    arrivals: f64,
+    throughput: f64,
+    peak: f64,
+    /// One less the mean weight of recent answers.
+    discount: f64,
+}
+
+impl Estimator {
+    /// The latency when nothing queues inside the service.
+    pub(super) fn baseline(&self) -> f64 {
+        self.baseline.value.max(MIN_BASELINE)
+    }
+
+    /// The mean latency of the last few dozen answers.
+    pub(super) fn recent(&self) -> f64 {
+        self.recent.value
+    }
+
+    /// The mean latency of the last few requests that started with the window under half full.
+    pub(super) fn uncrowded(&self) -> f64 {
+        self.uncrowded.value
+    }
+
+    /// The rate of arrivals.
+    pub(super) fn arrivals(&self) -> f64 {
+        self.arrivals
+    }
+
+    /// The rate of arrivals, without the share that will be answered quickly.
+    pub(super) fn demand(&self) -> f64 {
+        self.arrivals * (1.0 - self.discount)
+    }
+
+    /// The rate of answers, each by its weight.
+    pub(super) fn throughput(&self) -> f64 {
+        self.throughput
+    }
+
+    /// The highest that the throughput has lately been.
+    pub(super) fn peak(&self) -> f64 {
+        self.peak
+    }
+
+    /// Whether too little has been answered to trust the baseline.
+    pub(super) fn is_starting(&self) -> bool {
+        self.experience < STARTUP
+    }
+
+    /// Whether an answer with this latency shows that all before it were cache hits, or the
+    /// quickest of a batch.
+    pub(super) fn is_outweighed_by(&self, latency: f64) -> bool {
+        let factor = if self.is_starting() { SLOW } else { 1.0 };
+        latency > self.baseline.value && factor * latency > self.experience
+    }
+
+    pub(super) fn is_slow(&self) -> bool {
+        self.recent() >= SLOW * self.baseline()
+    }
+
+    /// Whether latency is up and more traffic explains it.
+    pub(super) fn is_surging(&self) -> bool {
+        // On a quiet route a few requests in a row are no surge.
+        self.peak > 0.0 && self.is_slow() && self.demand() > SURGE * self.peak + ADDITIVE
+    }
+
+    /// Whether requests take about as long without a crowd, and most are still answered in time.
+    pub(super) fn is_slow_by_nature(&self, patience: f64) -> bool {
+        !self.is_surging()
+            && self.recent() < (CROWDED * self.uncrowded()).min(LAST_CHANCE * patience)
+    }
+
+    pub(super) fn pass_time(&mut self, elapsed: f64) {
+        let decay = (-elapsed / (RATE_MEMORY * self.baseline())).exp();
+        self.arrivals *= decay;
+        self.throughput *= decay;
+    }
+
+    pub(super) fn on_arrival(&mut self, stands_for: u8) {
+        self.arrivals += f64::from(stands_for) / RATE_MEMORY;
+    }
+
+    pub(super) fn on_answer(&mut self, latency: f64, stands_for: u8, in_flight: f64) -> Sample {
+        if self.is_outweighed_by(latency) {
+            self.baseline.value = latency;
+            self.recent = Mean { value: latency, weight: 1.0 };
+        }
+        self.experience += latency;
+        let weight = (latency / (QUICK * self.baseline())).min(1.0).powi(2);
+        self.discount += (1.0 - weight - self.discount) / SAMPLES;
+        self.recent.add(latency, weight, SAMPLES);
+        self.throughput += f64::from(stands_for) * weight / RATE_MEMORY;
+        let drift = 1.0 + DRIFT * weight / (in_flight + 1.0);
+        self.peak = self.throughput.max(self.peak / drift);
+        Sample { latency, weight, drift }
+    }
+
+    /// A request has ended without an answer. Its latency would have been at least its age.
+    pub(super) fn on_unanswered(&mut self, age: f64) {
+        if age > self.recent() {
+            self.recent.add(age, 1.0, SAMPLES);
+        }
+    }
+
+    /// Few requests start while a window fills, so this mean has a short memory.
+    pub(super) fn on_uncrowded(&mut self, sample: Sample) {
+        let memory = (INITIAL_WINDOW / 2.0 + self.peak).min(SAMPLES);
+        self.uncrowded.add(sample.latency, sample.weight, memory);
+    }
+
+    /// The first answers to come are the quickest, so they make too low a baseline. The first
+    /// requests to start are a fair sample, and each of them may raise it.
+    pub(super) fn on_first(&mut self, sample: Sample) {
+        self.first.add(sample.latency, sample.weight, SAMPLES);
+        self.baseline.value = self.baseline.value.max(self.first.value.min(SLOW * self.baseline()));
+    }
+
+    /// While nobody is held, the baseline is the least that the recent latency has lately been.
+    pub(super) fn follow_recent(&mut self, sample: Sample, in_flight: f64) {
+        let next = self.recent().min(self.baseline() * sample.drift);
+        // While requests pile up only the quickest are answered, so their latency proves nothing.
+        let is_piling_up = in_flight >= SLOW * (self.throughput + 1.0);
+        if next > self.baseline.value || !is_piling_up {
+            self.baseline.value = next;
+        }
+    }
+
+    /// Lets the next probes move the baseline quickly. The overload may be that requests cost more.
+    pub(super) fn doubt_baseline(&mut self) {
+        self.baseline.weight = INITIAL_WINDOW / 2.0;
+    }
+
+    /// Learns the baseline from a request that ran during a probe. Returns the factor by which it moved.
+    pub(super) fn on_probe(&mut self, sample: Sample) -> f64 {
+        let before = self.baseline();
+        // The service may still be doing the work of callers who have left.
+        let latency = sample.latency.min(HEADROOM * before);
+        // About one probe's answers are remembered, since the last of them to come are the slowest.
+        self.baseline.add(latency, sample.weight, SAMPLES + PROBE_PERIOD / 4.0 * self.throughput);
+        self.baseline() / before
+    }
+}
