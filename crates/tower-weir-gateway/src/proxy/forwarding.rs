@@ -7,6 +7,7 @@ use http::header::{CONNECTION, COOKIE, FORWARDED, HOST, TE, UPGRADE, VIA};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, Version};
 use smallvec::SmallVec;
+use tower_weir_client::PRIORITY;
 use tower_weir_config::PolicyFile;
 use tower_weir_core::WantsTrailers;
 use tower_weir_core::key::{self, ClientIp};
@@ -75,6 +76,10 @@ impl Forwarding {
         };
         if self.names_client(name) {
             return !is_trusted || is_respelled();
+        }
+        // The app would believe it, since it comes from the gateway's address.
+        if *name == PRIORITY {
+            return !is_trusted;
         }
         (is_same_to_cgi(text, "content-length") || is_same_to_cgi(text, "transfer-encoding"))
             && is_respelled()

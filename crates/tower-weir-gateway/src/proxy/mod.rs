@@ -2,7 +2,6 @@
 
 mod assignment;
 mod balancer;
-mod budget;
 mod forwarding;
 mod timing;
 mod tunnel;
@@ -14,12 +13,12 @@ use std::time::Duration;
 use http::header::{CONNECTION, HOST, UPGRADE};
 use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
+use tower_weir_client::{Budget, fields, forbid_retry};
 use tower_weir_config::Route;
-use tower_weir_core::Outcome;
+use tower_weir_core::{Clock, Outcome};
 
 use self::assignment::Assignment;
 use self::balancer::Balancer;
-use self::budget::Budget;
 pub(crate) use self::forwarding::Forwarding;
 use self::timing::Timing;
 pub(crate) use self::timing::note_deadline;
@@ -28,9 +27,16 @@ use crate::replay::{Reader, Replay};
 use crate::upstream::{Endpoint, Failure, Observation, Received, Upstream};
 use crate::{ResponseBody, headers};
 
+/// The retries that a route's budget holds. It is larger than a client's, as a retry here goes to
+/// another upstream, and all a route's clients share it.
+const BUDGET_CAPACITY: u32 = 100;
+/// A route that has had no success earns one retry in this time.
+const BUDGET_REFILL: Duration = Duration::from_millis(100);
+
 pub(crate) struct Proxy {
     balancer: Balancer,
-    budget: Budget,
+    /// `None` if `retry_budget` is 0.
+    budget: Option<Budget>,
     tries: usize,
     timeout: Option<Duration>,
     try_timeout: Option<Duration>,
@@ -75,6 +81,13 @@ impl Tried {
         !self.may_have_run || request.method.is_idempotent()
     }
 
+    /// Tells the client that the request has been retried already.
+    fn forbidding_retry(self) -> Self {
+        let (mut head, body) = self.response.into_parts();
+        forbid_retry(&mut head);
+        Self { response: Response::from_parts(head, body), ..self }
+    }
+
     /// This result, unless it is a 502 or 504 of ours and the `earlier` one has the app's own
     /// error, which tells the client more.
     pub(crate) fn or(self, earlier: Self) -> Self {
@@ -87,14 +100,21 @@ impl Tried {
 impl Proxy {
     pub(crate) fn new(upstreams: Vec<Arc<Upstream>>, route: &Route) -> Self {
         let sets_host = route.request_headers.set.iter().any(|(name, _)| name == HOST);
+        let budget_ratio = route.retry_budget.map_or(0.2, |share| share.0);
         Self {
             balancer: Balancer::new(upstreams),
-            budget: Budget::new(route.retry_budget.map_or(0.2, |share| share.0)),
+            budget: (budget_ratio > 0.0)
+                .then(|| Budget::new(budget_ratio, BUDGET_REFILL, Clock::system())),
             tries: route.tries.map_or(usize::MAX, |tries| tries.get() as usize),
             timeout: route.timeout.map(|time| time.0),
             try_timeout: route.try_timeout.map(|time| time.0),
             preserve_host: if sets_host { Some(true) } else { route.preserve_host },
         }
+    }
+
+    /// The route's `timeout`, if the file gives one.
+    pub(crate) fn stated_timeout(&self) -> Option<Duration> {
+        self.timeout
     }
 
     pub(crate) async fn send(
@@ -103,7 +123,6 @@ impl Proxy {
         body: &Replay,
         mut reader: Reader,
     ) -> Tried {
-        self.budget.earn();
         let mut timing = Timing::start(request, self.timeout, self.try_timeout);
         if !self.balancer.is_resolved() {
             timing.limit(body, Box::pin(self.balancer.resolve()).as_mut()).await;
@@ -112,28 +131,37 @@ impl Proxy {
             return Tried::failed(&Failure::Unresolved, request);
         };
         let mut visited = Vec::new();
+        let mut runs = 0;
         let mut earlier = None::<Box<Tried>>;
         loop {
             let endpoint = assignment.endpoint().clone();
             let mut tried = self.try_once(assignment, request, body, reader, &timing).await;
             // A try that never ran has loaded no one, so the next one is not charged to the budget.
             let is_free = !tried.may_have_run;
+            runs += usize::from(!is_free);
             if let Some(earlier) = earlier.take() {
                 tried = tried.or(*earlier);
             }
             if !tried.has_failed {
+                if let Some(budget) =
+                    self.budget.as_ref().filter(|_| tried.outcome == Outcome::Success)
+                {
+                    budget.deposit();
+                }
                 return tried;
             }
             visited.push(endpoint);
             let retry = if visited.len() >= self.tries {
                 Err("`tries` is used up")
+            } else if fields::should_retry(tried.response.headers()) == Some(false) {
+                Err("the upstream says not to")
             } else if !tried.is_safe_to_resend(request) {
                 Err("it may have run, and its method is not idempotent")
             } else if !timing.start_retry(body) {
                 Err("its time is up")
             } else if !self.balancer.has_other(&visited, tried.is_from_upstream) {
                 Err("no other upstream is left")
-            } else if !is_free && !self.budget.spend() {
+            } else if !is_free && !self.withdraw_retry() {
                 Err("`retry_budget` is used up")
             } else {
                 body.reader().ok_or("its body is too large to keep")
@@ -142,7 +170,8 @@ impl Proxy {
                 Ok(from_start) => from_start,
                 Err(reason) => {
                     tracing::debug!(reason, "the request is not retried");
-                    return tried;
+                    let was_retried = runs > 1 && tried.outcome == Outcome::Failure;
+                    return if was_retried { tried.forbidding_retry() } else { tried };
                 }
             };
             assignment = match self.balancer.next(&visited, tried.is_from_upstream, body) {
@@ -151,6 +180,10 @@ impl Proxy {
             };
             earlier = Some(Box::new(tried));
         }
+    }
+
+    fn withdraw_retry(&self) -> bool {
+        self.budget.as_ref().is_some_and(|budget| budget.withdraw(BUDGET_CAPACITY))
     }
 
     /// One try within its time. The endpoint's health learns how it went.
@@ -168,7 +201,7 @@ impl Proxy {
             let exchange = pin!(self.exchange(endpoint, request, body, reader, &mut sent));
             timing.limit(body, exchange).await
         };
-        let (mut tried, observation) = match result.unwrap_or_else(|| Err(timing.expiry(sent))) {
+        let (mut tried, observation) = match timing.conclude(result, sent) {
             Ok(response) => {
                 tracing::debug!(%endpoint, status = response.status().as_u16(), "answered");
                 let tried = Tried::answered(response);

@@ -5,10 +5,12 @@ use std::pin::{Pin, pin};
 use std::task::{Poll, ready};
 use std::time::Duration;
 
+use http::Response;
 use http::request::Parts;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, sleep_until};
-use tower_weir_core::grpc;
+use tower_weir_client::echoes_deadline;
+use tower_weir_core::{Deadline, deadline, grpc};
 
 use crate::replay::{Progress, Replay};
 use crate::upstream::Failure;
@@ -16,24 +18,27 @@ use crate::upstream::Failure;
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// A request extension: when a gRPC caller stops waiting.
+/// A request extension: when the caller stops waiting. The request's [`Deadline`] may be earlier, as
+/// the route's `timeout` also bounds its waits in the rules.
 #[derive(Clone, Copy)]
-struct CallerDeadline(Instant);
+struct CallerDeadline(Deadline);
 
-/// Notes a gRPC call's deadline as it arrives, before any limit makes it wait.
+/// Notes the deadline in a request's fields as it arrives, before any limit makes it wait.
 pub(crate) fn note_deadline(request: &mut Parts) {
-    if grpc::flavor(&request.headers).is_some()
-        && let Some(timeout) = grpc::timeout(&request.headers).filter(|&timeout| timeout < NEVER)
-    {
-        request.extensions.insert(CallerDeadline(Instant::now() + timeout));
+    if let Some(deadline) = Deadline::of(&*request) {
+        request.extensions.insert(deadline);
+        request.extensions.insert(CallerDeadline(deadline));
     }
 }
 
-/// Sets `grpc-timeout` to what is left of it.
+/// Sets the request's timeout fields to what is left of them.
 pub(super) fn pass_deadline_on(request: &mut Parts) -> Result<(), Failure> {
     let Some(CallerDeadline(deadline)) = request.extensions.get() else { return Ok(()) };
-    let left = deadline.checked_duration_since(Instant::now()).ok_or(Failure::CallerDeadline)?;
-    request.headers.insert(grpc::TIMEOUT, grpc::timeout_value(left));
+    let left = deadline.remaining();
+    if left.is_zero() {
+        return Err(Failure::CallerDeadline);
+    }
+    deadline::update_timeouts(&mut request.headers, |_| left);
     Ok(())
 }
 
@@ -44,7 +49,7 @@ pub(super) struct Timing {
     timeout: Duration,
     try_started: Instant,
     try_timeout: Duration,
-    caller_deadline: Option<Instant>,
+    caller_deadline: Option<Deadline>,
 }
 
 impl Timing {
@@ -61,10 +66,22 @@ impl Timing {
         Self { started, timeout, try_started: started, try_timeout, caller_deadline }
     }
 
-    /// Whose time it was that ran out.
-    pub(super) fn expiry(&self, sent: bool) -> Failure {
-        let has_passed = self.caller_deadline.is_some_and(|deadline| deadline <= Instant::now());
-        if has_passed { Failure::CallerDeadline } else { Failure::TimedOut { sent } }
+    /// The result of a try, from what [`limit`](Self::limit) gave. It says whose time ran out.
+    pub(super) fn conclude<B>(
+        &self,
+        result: Option<Result<Response<B>, Failure>>,
+        sent: bool,
+    ) -> Result<Response<B>, Failure> {
+        match (result, self.caller_deadline) {
+            (Some(Ok(response)), Some(deadline))
+                if echoes_deadline(response.status(), deadline) =>
+            {
+                Err(Failure::CallerDeadline)
+            }
+            (Some(result), _) => result,
+            (None, Some(deadline)) if deadline.has_passed() => Err(Failure::CallerDeadline),
+            (None, _) => Err(Failure::TimedOut { sent }),
+        }
     }
 
     /// Starts the clock of another try, unless the request's time is up.
@@ -79,7 +96,7 @@ impl Timing {
         let since = |start: Instant| last_read.map_or(start, |last_read| last_read.max(start));
         let own =
             (since(self.started) + self.timeout).min(since(self.try_started) + self.try_timeout);
-        self.caller_deadline.map_or(own, |caller| caller.min(own))
+        self.caller_deadline.map_or(own, |caller| caller.instant().min(own))
     }
 
     /// `None` if the try ran out of time.

@@ -9,6 +9,7 @@ mod rewrite;
 mod router;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
@@ -17,6 +18,7 @@ use http::{Method, Request, Response, Version};
 use http_body::Body as _;
 use http_body_util::Limited;
 use tower::ServiceExt;
+use tower_weir::Deadline;
 use tower_weir::Mock;
 use tower_weir_core::grpc;
 
@@ -63,7 +65,21 @@ impl Route {
     fn acts_before_rules(&self) -> bool {
         self.max_body_size.is_some()
             || self.buffer_body.is_some()
+            || self.stated_timeout().is_some()
             || matches!(self.handler, Handler::Decide(_))
+    }
+
+    fn stated_timeout(&self) -> Option<Duration> {
+        let Handler::Proxy(proxy) = &self.handler else { return None };
+        proxy.stated_timeout()
+    }
+
+    /// Tells the rules that the request is not worth queueing for longer than the route's `timeout`.
+    fn bound_waits(&self, request: &mut Parts) {
+        if let Some(own) = self.stated_timeout().map(Deadline::after) {
+            let deadline = request.extensions.get_or_insert(own);
+            *deadline = own.min(*deadline);
+        }
     }
 
     /// Rejects a body whose stated length is too large, and makes any other fail at the limit.

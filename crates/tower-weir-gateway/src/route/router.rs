@@ -74,6 +74,10 @@ impl Router {
                 rejection = route.limit_body(body).err();
                 preparation.buffer =
                     route.buffer_for(request, body).filter(|_| rejection.is_none());
+                // The time of an upload is the client's, and must not be taken off the route's.
+                if preparation.buffer.is_none() {
+                    route.bound_waits(request);
+                }
             }
             if self.0.names_are_read {
                 let name = endpoint_of(&*request).map(|method| format!("{} {method}", route.name));

@@ -256,3 +256,39 @@ async fn informational_responses_without_end_do_not_put_off_the_timeout() {
     });
     assert_eq!(Weir::route(&route).await.get("/").await.status, 504);
 }
+
+#[tokio::test]
+async fn a_failure_is_retried_at_one_level_only() {
+    let (a, b) = (Scripted::answering(500, "").await, Scripted::answering(500, "").await);
+    let weir = between(&a.url, &b.url, "").await;
+    assert_eq!(weir.get("/").await.header("x-should-retry"), Some("false"));
+    assert_eq!(a.requests() + b.requests(), 2);
+
+    let retried = "HTTP/1.1 500 Oops\r\nx-should-retry: false\r\nContent-Length: 0\r\n\r\n";
+    a.set(retried);
+    b.set(retried);
+    assert_eq!(weir.get("/").await.status, 500);
+    assert_eq!(a.requests() + b.requests(), 3);
+}
+
+#[tokio::test]
+async fn a_callers_deadline_is_honoured_and_passed_on_and_a_strangers_priority_is_not() {
+    let hanging = Scripted::hanging().await;
+    let weir = Weir::to(&hanging.url).await;
+    assert_eq!(weir.ask("GET /", "x-request-timeout-ms: 0\r\n", "").await.status, 504);
+    assert_eq!(hanging.requests(), 0);
+    let late = weir.ask("GET /", "x-request-timeout-ms: 100\r\n", "").await;
+    assert!(late.status == 504 && late.body.contains("deadline"), "{}", late.body);
+
+    let fields = "x-request-timeout-ms: 90000\r\nx-request-priority: critical\r\n";
+    let answer = Weir::to(&echo().await).await.ask("GET /", fields, "").await;
+    assert!(answer.echoed("x-request-timeout-ms").unwrap().parse::<u32>().unwrap() < 90_000);
+    assert_eq!(answer.echoed("x-request-priority"), None);
+}
+
+#[tokio::test]
+async fn a_routes_timeout_bounds_a_wait_in_a_rule() {
+    let rule = "timeout = '30s'\n[[rate_limit]]\nrate = '1/h'\nwait = '2h'";
+    let weir = Weir::route(&format!("upstream = '{}'\n{rule}", echo().await)).await;
+    assert_eq!([weir.get("/").await.status, weir.get("/").await.status], [200, 429]);
+}
