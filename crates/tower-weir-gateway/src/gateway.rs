@@ -45,8 +45,6 @@ struct Inner {
     settings: Settings,
     planned_in_flight: usize,
     certificate: Option<Arc<ServerCertificate>>,
-    /// For its monitor, which every successor shares.
-    first_policy: PolicyLayer,
     watcher: Option<Watcher>,
     /// Without a watcher to own it, this keeps what the reloader holds alive.
     _reloader: Option<Reloader>,
@@ -54,6 +52,7 @@ struct Inner {
 
 /// What a reload replaces, in one step.
 pub(crate) struct Snapshot {
+    policy: PolicyLayer,
     service: Protected,
     response_headers: Option<Arc<Edits>>,
 }
@@ -61,7 +60,8 @@ pub(crate) struct Snapshot {
 impl Snapshot {
     pub(crate) fn new(policy: &PolicyLayer, compiled: &Compiled) -> Self {
         let response_headers = compiled.response_headers.clone();
-        Self { service: policy.layer(compiled.router.clone()), response_headers }
+        let service = policy.layer(compiled.router.clone());
+        Self { policy: policy.clone(), service, response_headers }
     }
 }
 
@@ -115,7 +115,6 @@ impl Gateway {
             settings: (*file.gateway).clone(),
             planned_in_flight: slots.max().unwrap_or(0),
             certificate,
-            first_policy: policy,
             watcher,
             _reloader: reloader,
         })))
@@ -133,7 +132,7 @@ impl Gateway {
 
     /// What the admin page shows. Layers made in code can be added to it.
     pub fn monitor(&self) -> Monitor {
-        self.0.first_policy.monitor()
+        self.0.snapshot.load().policy.monitor()
     }
 }
 

@@ -1,5 +1,7 @@
 //! A file that changes while it is served.
 
+use tower_weir_testkit::redis_server::RedisServer;
+
 use crate::harness::{Scripted, Weir, eventually};
 
 #[tokio::test]
@@ -41,6 +43,35 @@ async fn a_bad_route_keeps_the_whole_of_the_last_good_file() {
     ));
     eventually("it is reloaded", async || weir.get("/").await.status == 429).await;
     assert_eq!(weir.get("/").await.header("x-all"), Some("1"));
+}
+
+#[tokio::test]
+async fn a_change_to_redis_leaves_one_store() {
+    let redis = RedisServer::start("");
+    let policy = |seconds: u32| {
+        format!(
+            "redis = {{ url = '{}', timeout = '{seconds}s' }}
+             rate_limit = [{{ name = 'a', rate = '9/day', shared = 'exact' }}]
+             route = [{{ respond.body = 'ok' }}]",
+            redis.url()
+        )
+    };
+    let stores = || {
+        let clients: String = redis.query("CLIENT LIST");
+        let stores = clients.lines().filter(|client| client.contains("cmd=eval"));
+        stores.filter_map(|client| client.split(' ').next()).map(String::from).collect::<Vec<_>>()
+    };
+    let weir = Weir::run(&policy(2)).await;
+    let mut client = weir.connect().await;
+    assert_eq!(client.get("/").await.status, 200);
+    eventually("it connects", async || stores().len() == 1).await;
+    let first = stores();
+    weir.rewrite(&policy(3));
+    eventually("only the new store is connected", async || {
+        let now = stores();
+        now.len() == 1 && now != first
+    })
+    .await;
 }
 
 #[tokio::test]
