@@ -4,13 +4,13 @@ local function fails(...)
   return type(reply) == 'table' and reply.err
 end
 
-local refusal = fails('TIME')
-if refusal then
-  return redis.error_reply('ERR tower-weir needs scripts that may call TIME: ' .. refusal)
-end
 redis.call('MGET', KEYS[1])
 redis.call('SET', KEYS[1], struct.pack('B', 0), 'EX', 5)
 if fails('SET', KEYS[1], '', 'KEEPTTL') then
   return redis.error_reply('ERR tower-weir needs Redis 6.0 or later: this server lacks SET KEEPTTL')
+end
+local refusal = fails('TIME')
+if refusal then
+  return redis.error_reply('ERR tower-weir needs scripts that may call TIME: ' .. refusal)
 end
 return 1
