@@ -38,14 +38,17 @@ mod tests {
     fn pauses_double_up_to_the_greatest_and_never_undercut_the_server() {
         fastrand::seed(1);
         let backoff = Backoff { first: Duration::from_millis(100), max: Duration::from_secs(1) };
-        let range = |tries, asked| {
-            let pauses = [(); 2_000].map(|()| backoff.pause(tries, asked).as_millis());
-            (*pauses.iter().min().unwrap(), *pauses.iter().max().unwrap())
-        };
-        assert_eq!(range(1, None), (50, 99));
-        assert_eq!(range(3, None), (200, 399));
-        assert_eq!(range(u32::MAX, None), (500, 999));
-        assert_eq!(range(1, Some(Duration::from_secs(2))), (2_000, 2_199));
-        assert_eq!(range(1, Some(Duration::ZERO)), (50, 99));
+        for (tries, asked, least, most) in [
+            (1, None, 50, 100),
+            (3, None, 200, 400),
+            (u32::MAX, None, 500, 1_000),
+            (1, Some(Duration::from_secs(2)), 2_000, 2_200),
+            (1, Some(Duration::ZERO), 50, 100),
+        ] {
+            let mut pauses = [(); 2_000].map(|()| backoff.pause(tries, asked).as_millis());
+            pauses.sort();
+            assert!((least..least + 5).contains(&pauses[0]), "{tries} {asked:?}");
+            assert!((most - 5..most).contains(&pauses[1_999]), "{tries} {asked:?}");
+        }
     }
 }

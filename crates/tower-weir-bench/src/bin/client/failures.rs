@@ -39,7 +39,7 @@ pub(crate) fn slow_tail(contender: Contender) -> (Duration, f64) {
         let client = contender.client(server);
         let timed = |_| {
             let (start, call) = (Instant::now(), client());
-            async move { call.await.is_success().then(|| start.elapsed()).unwrap_or(Duration::MAX) }
+            async move { if call.await.is_success() { start.elapsed() } else { Duration::MAX } }
         };
         let mut latencies = open_loop(CALLS, 500, timed).await;
         latencies.sort();

@@ -53,7 +53,7 @@ pub(crate) fn added() -> [[Option<f64>; 5]; 2] {
             &|_, count| call(count, retry_layer.layer(bare), &request),
             // backon is given a closure that makes the request, so it needs no copy of one.
             &|_, count| {
-                repeat(count, async || (|| bare.oneshot(request.clone())).retry(backoff).await)
+                repeat(count, async || (|| bare.oneshot(request.clone())).retry(backoff).await);
             },
             &|_, count| call(count, Retry::new(policy.clone(), bare), &request),
             &|_, count| repeat(count, async || get(&plain).await),
