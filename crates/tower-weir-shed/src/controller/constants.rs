@@ -1,6 +1,8 @@
-//! Every number that shapes the controller. Times are seconds.
+//! The numbers that shape the controller. Times are seconds.
 //!
-//! After changing one, run the `overload` benchmark's `random` and `seeds` commands.
+//! Several are rough scales that serve in more than one place, as their comments say. After changing
+//! one, run `cargo run --release -p tower-weir-bench --bin overload -- random 0 2000`, and then
+//! `-- seeds`. Each prints what is missed.
 
 // Estimating
 
@@ -17,7 +19,8 @@ pub(crate) const RATE_MEMORY: f64 = 8.0;
 /// How far the baseline may rise, and the peak fall, in a round trip. A change over minutes is
 /// followed, and an overload that builds in seconds is not.
 pub(crate) const DRIFT: f64 = 0.01;
-/// Latency of this many baselines is more than noise.
+/// Latency of this many baselines is more than noise. It is the factor wherever a figure must be
+/// clearly above another.
 pub(crate) const SLOW: f64 = 2.0;
 /// If a full window makes latency this many times that of a half-full one, the crowd is the cause. A
 /// saturated service gives 2 or more, and one that is only slower gives 1.
@@ -28,24 +31,31 @@ pub(crate) const SURGE: f64 = 1.3;
 pub(crate) const BEHIND: f64 = 1.15;
 /// A request that runs this many times longer than later ones is a long poll, not a slow answer.
 pub(crate) const LONG: f64 = 10.0;
+/// This many baselines with next to no answers is a stall, which no queue that we allow explains. No
+/// time scale of the controller is longer.
+pub(crate) const STALL: f64 = 100.0;
 /// Only an answer that took this long can show that others are long polls. A quicker one may be a
 /// cache hit that has overtaken the misses.
 pub(crate) const MIN_WORK: f64 = 0.005;
 
 // Holding
 
-/// The window before anything is known. It is small, so that the first answers show the unloaded latency.
+/// The window before anything is known. It is small, so that the first answers show the unloaded
+/// latency. It is also the size of a small sample, and the most that one answer takes off a window.
 pub(crate) const INITIAL_WINDOW: f64 = 8.0;
 /// The window of a healthy route, in peaks. A dependency may slow this much before anyone is held,
-/// and an overload makes the service no slower than this.
+/// and an overload makes the service no slower than this, so a longer latency is an outlier.
 pub(crate) const HEADROOM: f64 = 5.0;
+/// The same in a surge, when an overload is likelier than a slower dependency.
+pub(crate) const TIGHT_HEADROOM: f64 = HEADROOM / 2.0;
 /// The slots that a prompt answer adds to a full window, which then triples in a round trip.
 pub(crate) const FAST_GROWTH: f64 = 2.0;
 /// The slots that any answer adds to a full window. If the service is only slower, that grows the
 /// window exponentially. If it is saturated, its queue grows by a twentieth of a second each second.
 pub(crate) const SLOW_GROWTH: f64 = 0.05;
-/// Until a route has shown its latency, a window in which nothing is answered doubles this often.
-/// Nothing yet tells a slow service from a stuck one.
+/// The shortest delay that people notice. A window in which nothing is answered doubles this often,
+/// as nothing tells a slow service from a stuck one. A route is new until its latencies add up to
+/// this, and nothing quicker is taken for a stall or for a route's first long poll.
 pub(crate) const STARTUP: f64 = 1.0;
 /// The same for a burst that has ended. It is a bounded amount of work, so it is safe to let in sooner.
 pub(crate) const BURST_DOUBLING: f64 = 0.15;
@@ -68,6 +78,7 @@ pub(crate) const LAST_CHANCE: f64 = 0.9;
 /// The latency to steer to, in baselines: enough to keep a pool busy, too little to make cores thrash.
 pub(crate) const TARGET: f64 = 1.35;
 /// The slots added to the window in each round trip. As in TCP, this makes competing windows converge.
+/// It is also the least window, and the least rise in demand that counts as a surge.
 pub(crate) const ADDITIVE: f64 = 0.5;
 /// What is left of those slots, and of the window's floor, while more important requests wait. A
 /// trickle must go on, to find out when the bottleneck is free, or was never shared.
@@ -75,11 +86,13 @@ pub(crate) const OUTRANKED: f64 = 0.1;
 /// The share of the window left during a probe. Times `TARGET` it must be under 1, or a probe would
 /// not empty the service's queue and the baseline would creep up.
 pub(crate) const PROBE_WINDOW: f64 = 0.6667;
-/// The baselines from one probe to the next, of which the probe takes a quarter.
+/// The baselines from one probe to the next.
 pub(crate) const PROBE_PERIOD: f64 = 16.0;
-/// The share of the callers' patience for which a request waits before it is refused. That smooths
+/// The share of that period that a probe takes: one round trip to drain, and a few to measure.
+pub(crate) const PROBE_SHARE: f64 = 0.25;
+/// The share of the time scale for which a request waits before it is refused. That smooths
 /// the gaps between arrivals, and leaves the caller time to try elsewhere.
 pub(crate) const WAIT_SHARE: f64 = 0.25;
-/// The window stays tight for this many patiences after the last refusal, since letting a fragile
+/// The window stays tight for this many time scales after the last refusal, since letting a fragile
 /// service go too soon costs another round of timeouts.
 pub(crate) const RECOVERY: f64 = 4.0;

@@ -10,7 +10,8 @@ struct Mean {
 }
 
 impl Mean {
-    /// The value tends to the sum of the latencies over the sum of the weights.
+    /// The value tends to the sum of the latencies over the sum of the weights, so `latency` must
+    /// already be weighted.
     fn add(&mut self, latency: f64, weight: f64, memory: f64) {
         self.weight = (self.weight + weight).min(memory);
         self.value += (latency - self.value * weight) / self.weight;
@@ -30,24 +31,32 @@ pub(super) struct Sample {
 /// Latencies, and rates.
 ///
 /// A rate is kept as the concurrency that it would make at the baseline, which by Little's law is
-/// requests a second times the baseline. That is the unit of the window.
+/// requests a second times the baseline. That is the unit of the window. When the baseline moves,
+/// the rates catch up within `RATE_MEMORY`.
 #[derive(Debug, Default)]
 pub(super) struct Estimator {
     baseline: Mean,
     recent: Mean,
     uncrowded: Mean,
-    /// Of the route's first requests.
+    /// Of the requests that were running at the first answer, or at the first of a costly kind.
     first: Mean,
+    created_at: f64,
+    restarted_at: f64,
+    has_costly_kind: bool,
     /// The sum of all latencies, as a measure of how much is known.
-    experience: f64,
+    total_latency: f64,
     arrivals: f64,
     throughput: f64,
     peak: f64,
-    /// One less the mean weight of recent answers.
-    discount: f64,
+    /// About the share of recent answers that were quick: one less their mean weight.
+    quick_share: f64,
 }
 
 impl Estimator {
+    pub(super) fn new(now: f64) -> Self {
+        Self { created_at: now, ..Self::default() }
+    }
+
     /// The latency when nothing queues inside the service.
     pub(super) fn baseline(&self) -> f64 {
         self.baseline.value.max(MIN_BASELINE)
@@ -70,7 +79,7 @@ impl Estimator {
 
     /// The rate of arrivals, without the share that will be answered quickly.
     pub(super) fn demand(&self) -> f64 {
-        self.arrivals * (1.0 - self.discount)
+        self.arrivals * (1.0 - self.quick_share)
     }
 
     /// The rate of answers, each by its weight.
@@ -85,14 +94,14 @@ impl Estimator {
 
     /// Whether too little has been answered to trust the baseline.
     pub(super) fn is_starting(&self) -> bool {
-        self.experience < STARTUP
+        self.total_latency < STARTUP
     }
 
     /// Whether an answer with this latency shows that all before it were cache hits, or the
     /// quickest of a batch.
     pub(super) fn is_outweighed_by(&self, latency: f64) -> bool {
         let factor = if self.is_starting() { SLOW } else { 1.0 };
-        latency > self.baseline.value && factor * latency > self.experience
+        latency > self.baseline.value && factor * latency > self.total_latency
     }
 
     pub(super) fn is_slow(&self) -> bool {
@@ -121,15 +130,42 @@ impl Estimator {
         self.arrivals += f64::from(stands_for) / RATE_MEMORY;
     }
 
-    pub(super) fn on_answer(&mut self, latency: f64, stands_for: u8, in_flight: f64) -> Sample {
-        if self.is_outweighed_by(latency) {
+    pub(super) fn on_answer(
+        &mut self,
+        now: f64,
+        latency: f64,
+        stands_for: u8,
+        in_flight: f64,
+    ) -> Sample {
+        // Cheap requests make many round trips before the first costly ones have made theirs.
+        let is_first_costly = !self.has_costly_kind
+            && now - self.created_at < 2.0 * latency
+            && latency > LONG * self.baseline()
+            && !self.is_slow();
+        if is_first_costly || self.total_latency == 0.0 {
+            self.has_costly_kind = is_first_costly && self.total_latency > 0.0;
+            self.restarted_at = now;
+            self.first = Mean::default();
+        }
+        if is_first_costly || self.is_outweighed_by(latency) {
             self.baseline.value = latency;
             self.recent = Mean { value: latency, weight: 1.0 };
         }
-        self.experience += latency;
-        let weight = (latency / (QUICK * self.baseline())).min(1.0).powi(2);
-        self.discount += (1.0 - weight - self.discount) / SAMPLES;
+        self.total_latency += latency;
+        // A quick answer counts as a small fraction of one that took `QUICK` baselines.
+        let quick = QUICK * self.baseline();
+        let weight = (latency / quick).min(1.0).powi(2);
+        let started = now - latency;
+        let latency = latency.max(quick) * weight;
+        self.quick_share += (1.0 - weight - self.quick_share) / SAMPLES;
         self.recent.add(latency, weight, SAMPLES);
+        // The first answers to come are the quickest, so they make too low a baseline. The requests
+        // that started with them are a fair sample, and the first few of those may raise it.
+        if started < self.restarted_at && self.first.weight < INITIAL_WINDOW {
+            self.first.add(latency, weight, SAMPLES);
+            self.baseline.value =
+                self.first.value.clamp(self.baseline.value, SLOW * self.baseline());
+        }
         self.throughput += f64::from(stands_for) * weight / RATE_MEMORY;
         let drift = 1.0 + DRIFT * weight / (in_flight + 1.0);
         self.peak = self.throughput.max(self.peak / drift);
@@ -147,13 +183,6 @@ impl Estimator {
     pub(super) fn on_uncrowded(&mut self, sample: Sample) {
         let memory = (INITIAL_WINDOW / 2.0 + self.peak).min(SAMPLES);
         self.uncrowded.add(sample.latency, sample.weight, memory);
-    }
-
-    /// The first answers to come are the quickest, so they make too low a baseline. The first
-    /// requests to start are a fair sample, and each of them may raise it.
-    pub(super) fn on_first(&mut self, sample: Sample) {
-        self.first.add(sample.latency, sample.weight, SAMPLES);
-        self.baseline.value = self.baseline.value.max(self.first.value.min(SLOW * self.baseline()));
     }
 
     /// While nobody is held, the baseline is the least that the recent latency has lately been.
@@ -177,7 +206,11 @@ impl Estimator {
         // The service may still be doing the work of callers who have left.
         let latency = sample.latency.min(HEADROOM * before);
         // About one probe's answers are remembered, since the last of them to come are the slowest.
-        self.baseline.add(latency, sample.weight, SAMPLES + PROBE_PERIOD / 4.0 * self.throughput);
+        self.baseline.add(
+            latency,
+            sample.weight,
+            SAMPLES + PROBE_SHARE * PROBE_PERIOD * self.throughput,
+        );
         self.baseline() / before
     }
 }

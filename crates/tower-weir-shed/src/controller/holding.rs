@@ -16,7 +16,7 @@ pub(super) struct Holding {
 impl Holding {
     pub(super) fn window(&self, estimator: &Estimator) -> f64 {
         if estimator.is_surging() {
-            HEADROOM / 2.0 * estimator.peak() + self.growth + ADDITIVE
+            TIGHT_HEADROOM * estimator.peak() + self.growth + ADDITIVE
         } else {
             HEADROOM * estimator.peak() + self.growth + INITIAL_WINDOW
         }
@@ -37,12 +37,12 @@ impl Holding {
         // If requests were as slow before the window filled, then the crowd is not the cause.
         let is_overload_likely = estimator.is_surging() || cx.peers.any_shedding;
         let uncrowded = if is_overload_likely { 0.0 } else { estimator.uncrowded() };
-        let tolerated = (SLOW * estimator.baseline()).max(CROWDED * uncrowded);
+        let acceptable = (SLOW * estimator.baseline()).max(CROWDED * uncrowded);
         // An answer that is quicker than the requests still running says little about them.
         let credit = (sample.latency / mean_age).min(1.0);
-        let max_change = if estimator.recent() > tolerated { 0.0 } else { FAST_GROWTH * credit };
-        // At half of what is tolerated, this comes to `FAST_GROWTH`.
-        let change = 2.0 * FAST_GROWTH * (sample.weight - sample.latency / tolerated);
+        let max_change = if estimator.recent() > acceptable { 0.0 } else { FAST_GROWTH * credit };
+        // At half of what is acceptable, this comes to `FAST_GROWTH`.
+        let change = 2.0 * FAST_GROWTH * (sample.weight - sample.latency / acceptable);
         let change = change.clamp(-INITIAL_WINDOW, max_change);
         self.growth = (self.growth + change).max(0.0) + SLOW_GROWTH * sample.weight;
     }
@@ -65,8 +65,8 @@ impl Holding {
         let period = if quiet > cx.oldest_wait / 2.0 && !estimator.is_slow() {
             // A burst has ended. On a slow route a short silence is usual, unless many are waiting.
             BURST_DOUBLING.max(2.0 * SLOW * estimator.baseline() / queued)
-        } else if LONG * LONG * estimator.throughput() < in_flight {
-            STARTUP.max(LONG * LONG * estimator.baseline())
+        } else if STALL * estimator.throughput() < in_flight {
+            STARTUP.max(STALL * estimator.baseline())
         } else {
             return;
         };

@@ -8,8 +8,9 @@ use super::Controller;
 /// A route's surroundings at one moment.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Context {
+    /// It never goes back.
     pub(crate) now: f64,
-    /// How many requests wait for this route.
+    /// How many requests wait for this route, with one that is just now leaving the queue.
     pub(crate) queued: usize,
     /// How long the oldest of them has waited.
     pub(crate) oldest_wait: f64,
@@ -61,7 +62,8 @@ pub(crate) struct Request {
     pub(crate) tenant: KeyId,
     /// How long the caller says that it will wait, or infinity.
     pub(crate) timeout: f64,
-    /// How many requests this one was sampled from.
+    /// How many requests this one was sampled from. It scales the rates. Only a route with plenty of
+    /// room is sampled, so its count in flight need not be scaled.
     pub(crate) stands_for: u8,
 }
 

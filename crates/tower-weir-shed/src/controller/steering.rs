@@ -15,7 +15,7 @@ const MIN_PROBE_PERIOD: f64 = 0.125;
 pub(super) struct Steering {
     pub(super) patience: Patience,
     /// The patience, or less if that is very many baselines, so that refusals come promptly.
-    pub(super) horizon: f64,
+    pub(super) time_scale: f64,
     pub(super) refused_at: f64,
     window: f64,
     /// The slot-seconds used beyond the window. They make a fraction of a slot a share of the time.
@@ -34,7 +34,7 @@ impl Steering {
         let first_window = (TARGET * estimator.throughput()).max(estimator.peak() / 2.0) + ADDITIVE;
         Self {
             patience,
-            horizon: patience.seconds.min(STARTUP.max(LONG * LONG * baseline)),
+            time_scale: patience.seconds.min(STARTUP.max(STALL * baseline)),
             refused_at: cx.now,
             window: old.map_or(first_window, |old| old.window),
             debt: 0.0,
@@ -45,22 +45,22 @@ impl Steering {
     pub(super) fn yielding(cx: &Context, estimator: &Estimator) -> Self {
         let patience = Patience { seconds: cx.peers.longest_patience, only: None };
         let steering = Self::new(cx, estimator, patience, None);
-        Self { refused_at: cx.now - steering.horizon, ..steering }
+        Self { refused_at: cx.now - steering.time_scale, ..steering }
     }
 
     pub(super) fn is_shedding(&self, now: f64) -> bool {
-        now - self.refused_at < 2.0 * WAIT_SHARE * self.horizon
+        now - self.refused_at < 2.0 * WAIT_SHARE * self.time_scale
     }
 
     pub(super) fn is_over(&self, now: f64) -> bool {
-        now - self.refused_at > RECOVERY * self.horizon
+        now - self.refused_at > RECOVERY * self.time_scale
     }
 
     /// Every route and instance probes at the same moments of the wall clock, so that a queue that
     /// they share drains. The period is a power of two, so that they agree on it with no messages.
     pub(super) fn is_probing(cx: &Context) -> bool {
         let period = (PROBE_PERIOD * cx.peers.slowest_baseline).log2().round().exp2();
-        cx.peers.any_shedding && (cx.now / period.max(MIN_PROBE_PERIOD)).fract() < 0.25
+        cx.peers.any_shedding && (cx.now / period.max(MIN_PROBE_PERIOD)).fract() < PROBE_SHARE
     }
 
     pub(super) fn window(&self, cx: &Context) -> f64 {

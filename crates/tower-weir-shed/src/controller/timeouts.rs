@@ -23,7 +23,7 @@ impl Patience {
 
 /// The share of recent events that were timeouts, for the tenant with the most and for all others.
 ///
-/// That tenant, the suspect, is found as in Boyer and Moore's majority vote.
+/// That tenant, the suspect, is replaced whenever the others together have as many.
 #[derive(Debug)]
 pub(super) struct Timeouts {
     suspect: KeyId,
@@ -50,7 +50,7 @@ impl Timeouts {
     }
 
     /// One tenant's timeouts count only if most of the traffic is that tenant's.
-    pub(super) fn show_harm(&self) -> bool {
+    pub(super) fn are_harmful(&self) -> bool {
         self.by_others > HARM || (self.by_suspect > HARM && self.suspect_arrivals > 0.5)
     }
 
@@ -87,7 +87,7 @@ impl Timeouts {
     }
 
     /// Uses up the evidence of harm, and says whose patience it shows to be `seconds`.
-    pub(super) fn conclude(&mut self, seconds: f64) -> Patience {
+    pub(super) fn take_patience(&mut self, seconds: f64) -> Patience {
         let only = (self.by_others <= HARM).then_some(self.suspect);
         self.by_suspect = 0.0;
         if only.is_none() {

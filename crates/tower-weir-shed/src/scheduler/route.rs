@@ -42,15 +42,15 @@ pub(super) struct Route {
 }
 
 impl Route {
-    pub(super) fn new(name: Arc<str>) -> Self {
+    pub(super) fn new(name: Arc<str>, now: f64) -> Self {
         Self {
-            controller: Controller::new(name.clone()),
+            controller: Controller::new(name.clone(), now),
             name,
             queue: Queue::default(),
             waiters: Slab::new(),
             calls: 0,
             running: 0,
-            used_at: 0.0,
+            used_at: now,
             announced: false,
             mean_busy: 0.0,
         }

@@ -68,10 +68,10 @@ impl Routes {
         };
         let id = match self.by_hash.get(&hash) {
             Some(&id) => id,
-            None if self.routes.len() >= MAX_ROUTES => self.insert(OVERFLOW, "(other routes)"),
+            None if self.routes.len() >= MAX_ROUTES => self.insert(now, OVERFLOW, "(other routes)"),
             None => {
                 let name = self.name(key, &segments);
-                self.insert(hash, &name)
+                self.insert(now, hash, &name)
             }
         };
         self.routes[id].used_at = now;
@@ -82,8 +82,11 @@ impl Routes {
         self.routes.iter()
     }
 
-    fn insert(&mut self, hash: u64, name: &str) -> RouteId {
-        *self.by_hash.entry(hash).or_insert_with(|| self.routes.insert(Route::new(name.into())))
+    fn insert(&mut self, now: f64, hash: u64, name: &str) -> RouteId {
+        *self
+            .by_hash
+            .entry(hash)
+            .or_insert_with(|| self.routes.insert(Route::new(name.into(), now)))
     }
 
     fn name(&mut self, key: &RouteKey<'_>, segments: &[&str]) -> String {
