@@ -16,7 +16,7 @@ pub const SERVER_CORE: &str = "0";
 /// The load and any upstream share this one.
 pub const LOAD_CORE: &str = "1";
 
-const LONGEST_START: Duration = Duration::from_secs(120);
+const START_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Readies this process to make load, and so the children that it starts afterwards.
 pub fn move_to_load_core() -> Result<()> {
@@ -58,7 +58,7 @@ impl Server {
         let started = Instant::now();
         let mut process = Process::spawn(&mut command)?;
         while TcpStream::connect(address).is_err() {
-            if process.has_exited() || started.elapsed() > LONGEST_START {
+            if process.has_exited() || started.elapsed() > START_TIMEOUT {
                 let log = fs::read_to_string(log)?;
                 return Err(format!("{command:?} did not start to listen: {log}").into());
             }

@@ -7,7 +7,7 @@ use tower_weir_core::key::KeyId;
 use tower_weir_core::table::{Retain, Retention};
 use tower_weir_core::{BreakerState, Nanos, Refusal};
 
-use crate::circuit::{Ticket, Tracking};
+use crate::circuit::{AdmittedCall, Tracking};
 use crate::route::{Route, Verb};
 use crate::shared::{Forced, Shared};
 use crate::{BreakerPermit, CircuitBreakerLayer};
@@ -69,7 +69,7 @@ impl CircuitBreaker {
         let Shared { reporter, forced, .. } = &*self.0.shared;
         let permit = reporter.decide(|| self.clone().admit(forced, Verb::Any, caller, now))?;
         Ok(permit.unwrap_or_else(|| {
-            BreakerPermit::new(self.0.clone(), Verb::Any, Ticket::UNCOUNTED, now)
+            BreakerPermit::new(self.0.clone(), Verb::Any, AdmittedCall::UNCOUNTED, now)
         }))
     }
 
@@ -81,11 +81,13 @@ impl CircuitBreaker {
         caller: KeyId,
         now: Nanos,
     ) -> Result<BreakerPermit, Refusal> {
-        let (verb, ticket) = match self.0.try_admit(layer_forced, verb, now) {
-            Some(generation) => (verb, Ticket { caller, generation, tracking: Tracking::FastPath }),
+        let (verb, admitted) = match self.0.try_admit(layer_forced, verb, now) {
+            Some(generation) => {
+                (verb, AdmittedCall { caller, generation, tracking: Tracking::FastPath })
+            }
             None => self.0.admit(layer_forced, verb, caller, now)?,
         };
-        Ok(BreakerPermit::new(self.0, verb, ticket, now))
+        Ok(BreakerPermit::new(self.0, verb, admitted, now))
     }
 
     /// The state, or for a route the worst among its methods. An open breaker turns half-open at

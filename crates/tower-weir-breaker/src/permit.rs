@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::response::Parts;
 use tower_weir_core::{Nanos, Outcome, Permit, Reply, Upload, grpc};
 
-use crate::circuit::{Ending, Ticket, Timing, Tracking};
+use crate::circuit::{AdmittedCall, Ending, Timing, Tracking};
 use crate::route::{Route, Verb};
 
 /// A stream that ran this long before its viewer left has served them. Otherwise a route that only
@@ -32,7 +32,7 @@ const CANCELLED: u8 = 1;
 pub struct BreakerPermit {
     route: Arc<Route>,
     verb: Verb,
-    ticket: Ticket,
+    admitted: AdmittedCall,
     timing: Timing,
     /// How long a good response head took. On the fast path it is timed only if it can be slow.
     waited: Nanos,
@@ -53,9 +53,14 @@ enum Head {
 
 impl BreakerPermit {
     #[inline]
-    pub(crate) fn new(route: Arc<Route>, verb: Verb, ticket: Ticket, started: Nanos) -> Self {
+    pub(crate) fn new(
+        route: Arc<Route>,
+        verb: Verb,
+        admitted: AdmittedCall,
+        started: Nanos,
+    ) -> Self {
         let timing = Timing { started, upload: None };
-        Self { route, verb, ticket, timing, waited: 0, head: Head::Awaited, outcome: None }
+        Self { route, verb, admitted, timing, waited: 0, head: Head::Awaited, outcome: None }
     }
 
     /// Tells the breaker how the call went.
@@ -97,7 +102,7 @@ impl BreakerPermit {
 
     #[inline]
     fn is_tracked(&self) -> bool {
-        !matches!(self.ticket.tracking, Tracking::Uncounted | Tracking::FastPath)
+        !matches!(self.admitted.tracking, Tracking::Uncounted | Tracking::FastPath)
     }
 
     #[inline(never)]
@@ -108,16 +113,16 @@ impl BreakerPermit {
             self.head = Head::Slow;
         } else if self.is_tracked() {
             self.route.with_circuit(self.verb, now, |circuit, _| {
-                circuit.answered(now, &mut self.ticket, self.waited);
+                circuit.answered(now, &mut self.admitted, self.waited);
             });
         }
     }
 
     #[inline(never)]
     fn settle_slowly(&self) {
-        if self.ticket.tracking != Tracking::Uncounted {
+        if self.admitted.tracking != Tracking::Uncounted {
             let now = self.route.now();
-            self.route.settle(self.verb, self.ticket, self.ending(now), now);
+            self.route.settle(self.verb, self.admitted, self.ending(now), now);
         }
     }
 
@@ -160,10 +165,10 @@ impl Permit for BreakerPermit {
 
     fn on_upload(&mut self, upload: &Upload) {
         self.timing.upload = Some(upload.clone());
-        if let Tracking::Watched(_) | Tracking::Probe(_) = self.ticket.tracking {
+        if let Tracking::Watched(_) | Tracking::Probe(_) = self.admitted.tracking {
             let now = self.timing.started;
             self.route.with_circuit(self.verb, now, |circuit, _| {
-                circuit.retime(self.ticket, &self.timing);
+                circuit.retime(self.admitted, &self.timing);
             });
         }
     }
@@ -188,7 +193,7 @@ impl Drop for BreakerPermit {
     #[inline]
     fn drop(&mut self) {
         let succeeded = self.head == Head::Good && self.outcome == Some(Outcome::Success);
-        if !(succeeded && self.route.try_succeed(self.verb, self.ticket)) {
+        if !(succeeded && self.route.try_succeed(self.verb, self.admitted)) {
             self.settle_slowly();
         }
     }

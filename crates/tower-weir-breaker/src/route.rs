@@ -11,7 +11,7 @@ use tower_weir_core::table::Retention;
 use tower_weir_core::{BreakerState, Nanos, Outcome, Reason, Refusal};
 
 use crate::BreakerRules;
-use crate::circuit::{Circuit, Ending, Rejection, Ticket, Tracking};
+use crate::circuit::{AdmittedCall, Circuit, Ending, Rejection, Tracking};
 use crate::fast_path::{self, FastPath};
 use crate::shared::{Forced, Shared, Transition};
 
@@ -108,17 +108,17 @@ impl Route {
         verb: Verb,
         caller: KeyId,
         now: Nanos,
-    ) -> Result<(Verb, Ticket), Refusal> {
+    ) -> Result<(Verb, AdmittedCall), Refusal> {
         let admission = match self.forced.get().or_else(|| layer_forced.get()) {
-            Some(BreakerState::Closed) => Ok((verb, Ticket::UNCOUNTED)),
+            Some(BreakerState::Closed) => Ok((verb, AdmittedCall::UNCOUNTED)),
             Some(BreakerState::Open | BreakerState::HalfOpen) => {
                 let retry_after = self.shared.rules.load().open_time(0);
                 Err(Rejection { retry_after, why: "it is forced open" })
             }
             None => self.update(|locked, rules| {
                 let verb = locked.deciding(verb, rules);
-                let ticket = self.circuit(locked, rules, verb, now).admit(rules, now, caller)?;
-                Ok((verb, ticket))
+                let admitted = self.circuit(locked, rules, verb, now).admit(rules, now, caller)?;
+                Ok((verb, admitted))
             }),
         };
         admission.map_err(|Rejection { retry_after, why }| {
@@ -130,15 +130,15 @@ impl Route {
 
     /// Counts the success of an untracked call without the lock, if it can.
     #[inline]
-    pub(crate) fn try_succeed(&self, verb: Verb, ticket: Ticket) -> bool {
-        ticket.tracking == Tracking::FastPath
-            && self.fast_paths[verb as usize].succeed(ticket.generation)
+    pub(crate) fn try_succeed(&self, verb: Verb, admitted: AdmittedCall) -> bool {
+        admitted.tracking == Tracking::FastPath
+            && self.fast_paths[verb as usize].succeed(admitted.generation)
     }
 
-    pub(crate) fn settle(&self, verb: Verb, ticket: Ticket, ending: Ending, now: Nanos) {
+    pub(crate) fn settle(&self, verb: Verb, admitted: AdmittedCall, ending: Ending, now: Nanos) {
         let isolated_one = self.with_circuit(verb, now, |circuit, rules| {
             let isolated = circuit.isolated_callers();
-            circuit.settle(rules, now, ticket, ending);
+            circuit.settle(rules, now, admitted, ending);
             if ending.outcome == Some(Outcome::Success) && circuit.is_healthy(rules) {
                 self.fast_paths[verb as usize].enable(circuit.generation(), now);
             }

@@ -21,7 +21,7 @@ pub(crate) enum Verdict {
     Shed,
     /// The server is overloaded or down, and does not say whether the request ran.
     Unavailable,
-    /// It failed, and another try may not.
+    /// It failed, but another try may succeed.
     Transient,
     /// It failed, and so would another try.
     Permanent,
@@ -50,8 +50,8 @@ impl Verdict {
     }
 
     fn of_grpc(code: u8, headers: &HeaderMap) -> Self {
-        // Without pushback neither code proves that nothing ran: a server also answers
-        // RESOURCE_EXHAUSTED when its response is too large.
+        // Unless the server says when to retry (gRPC's "pushback"), neither code proves that nothing
+        // ran: a server also answers RESOURCE_EXHAUSTED when its response is too large.
         match (code, fields::retry_after(headers)) {
             (RESOURCE_EXHAUSTED, Some(_)) => Self::OverQuota,
             (UNAVAILABLE, Some(_)) => Self::Shed,
@@ -88,7 +88,8 @@ pub(crate) fn exhausted_for(headers: &HeaderMap) -> Option<Duration> {
 
 /// Tells the receiver of a failed response that the call has been retried already.
 pub fn forbid_retry(response: &mut Parts) {
-    // In gRPC this is a pushback, which layers further out would take for a refusal.
+    // gRPC forbids a retry with a pushback of -1. Outer layers would take that header for a refusal,
+    // so the real outcome is recorded first.
     if grpc::flavor(&response.headers).is_some() {
         response.extensions.insert(Outcome::of_head(response));
     }

@@ -18,18 +18,18 @@ use crate::{SourceFile, redact};
 pub struct PolicyError {
     file: String,
     /// The text, and the byte offset of the mistake in it.
-    place: Option<(SourceFile, usize)>,
+    location: Option<(SourceFile, usize)>,
     cause: String,
 }
 
 impl PolicyError {
     /// A mistake in `file` as a whole.
     pub fn new(file: impl fmt::Display, cause: impl fmt::Display) -> Self {
-        Self { file: file.to_string(), place: None, cause: redact::cause(&cause.to_string()) }
+        Self { file: file.to_string(), location: None, cause: redact::cause(&cause.to_string()) }
     }
 
     pub(crate) fn at(self, source: &SourceFile, offset: Option<usize>) -> Self {
-        Self { place: offset.map(|offset| (source.clone(), offset)), ..self }
+        Self { location: offset.map(|offset| (source.clone(), offset)), ..self }
     }
 
     /// The file's path as it was given, or `policy` for one parsed from a string.
@@ -39,7 +39,7 @@ impl PolicyError {
 
     /// The line, counted from 1, unless the mistake is in the file as a whole.
     pub fn line(&self) -> Option<usize> {
-        self.place.as_ref().map(|(source, offset)| source.line_at(*offset).number)
+        self.location.as_ref().map(|(source, offset)| source.line_at(*offset).number)
     }
 
     /// What is wrong, and how to mend it.
@@ -50,7 +50,7 @@ impl PolicyError {
     /// The text around the mistake, with a `^` under it. Values that could be secrets are shown
     /// as `…`.
     pub fn excerpt(&self) -> Option<String> {
-        let (source, offset) = self.place.as_ref()?;
+        let (source, offset) = self.location.as_ref()?;
         let line = source.line_at(*offset);
         let (before, after) = redact::excerpt(source, &line.span, *offset, &self.cause);
         let margin = " ".repeat(line.number.to_string().len());
@@ -62,7 +62,7 @@ impl PolicyError {
 impl fmt::Display for PolicyError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.file)?;
-        if let Some((source, offset)) = &self.place {
+        if let Some((source, offset)) = &self.location {
             let line = source.line_at(*offset);
             let before = source.text().get(line.span.start..*offset).unwrap_or_default();
             write!(f, ":{}:{}", line.number, before.chars().count() + 1)?;

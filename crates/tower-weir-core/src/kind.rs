@@ -18,7 +18,7 @@ pub enum LayerKind {
     CircuitBreaker,
     /// A `RetryLayer`.
     Retry,
-    /// A `ThrottleLayer`.
+    /// A `ThrottleLayer`, which holds back a client's outgoing calls.
     Throttle,
     /// A `DeadlineLayer`.
     Deadline,

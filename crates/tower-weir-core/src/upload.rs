@@ -15,24 +15,27 @@ use crate::{Clock, Direction, Nanos, Permit};
 /// The progress of a request's body.
 ///
 /// A layer cannot change the type of the request, so it observes only the bodies that it can wrap
-/// and hand on as the same type: axum's and tonic's.
+/// and hand on as the same type: axum's and tonic's. Any other streamed body gives an `Upload` that
+/// cannot be observed.
 #[derive(Clone, Debug)]
 pub struct Upload(Option<Arc<Progress>>);
 
 #[derive(Debug)]
 struct Progress {
-    /// When the body last gave something, or `AWAITED` while the service waits for more.
+    /// When the body last yielded a frame or ended, or `WAITING_FOR_CALLER` while the service waits for
+    /// more. It is 0 until the body is first polled.
     last_read: AtomicU64,
     broken: AtomicBool,
 }
 
-const AWAITED: Nanos = Nanos::MAX;
+const WAITING_FOR_CALLER: Nanos = Nanos::MAX;
 
 impl Upload {
     /// When the service last got part of the body. Any delay since then is the service's own. `None`
     /// while the service is waiting for the caller, and for an upload that cannot be observed.
+    /// It is `Some(0)` until the service first tries to read.
     pub fn service_turn_since(&self) -> Option<Nanos> {
-        Some(self.0.as_ref()?.last_read.load(Relaxed)).filter(|&since| since != AWAITED)
+        Some(self.0.as_ref()?.last_read.load(Relaxed)).filter(|&since| since != WAITING_FOR_CALLER)
     }
 
     /// Whether reading the body failed.
@@ -41,7 +44,7 @@ impl Upload {
     }
 }
 
-/// Observes and paces the request's body, as far as the permit asks.
+/// Wraps the request's body to observe its progress and limit its bandwidth, if the permit asks.
 #[inline]
 pub(crate) fn wrap<B: 'static>(request: &mut Request<B>, permit: &mut impl Permit, clock: &Clock) {
     let pacers = Pacers::of(permit, Direction::Upload);
@@ -70,6 +73,7 @@ pub(crate) fn wrap<B: 'static>(request: &mut Request<B>, permit: &mut impl Permi
             );
         });
     }
+    // A `Full` body is already in memory, so the service never waits for the caller.
     if !(request.body() as &dyn Any).is::<Full<Bytes>>() {
         permit.on_upload(&Upload(None));
     }
@@ -97,7 +101,7 @@ mod wrapped {
         permit: &mut impl Permit,
         clock: &Clock,
         pacers: Pacers,
-        erase: fn(Observed<Paced<B>>) -> B,
+        into_body: fn(Observed<Paced<B>>) -> B,
     ) {
         let body = request.body();
         // A body from the network knows its size only from the header.
@@ -108,7 +112,7 @@ mod wrapped {
         let progress = Arc::new(Progress { last_read: 0.into(), broken: false.into() });
         let inner = Paced::new(std::mem::take(request.body_mut()), pacers);
         *request.body_mut() =
-            erase(Observed { inner, progress: progress.clone(), clock: clock.clone() });
+            into_body(Observed { inner, progress: progress.clone(), clock: clock.clone() });
         permit.on_upload(&Upload(Some(progress)));
     }
 
@@ -127,7 +131,7 @@ mod wrapped {
             cx: &mut Context<'_>,
         ) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
             let frame = Pin::new(&mut self.inner).poll_frame(cx);
-            let last_read = if frame.is_pending() { AWAITED } else { self.clock.now() };
+            let last_read = if frame.is_pending() { WAITING_FOR_CALLER } else { self.clock.now() };
             self.progress.last_read.store(last_read, Relaxed);
             if let Poll::Ready(Some(Err(_))) = frame {
                 self.progress.broken.store(true, Relaxed);

@@ -78,7 +78,7 @@ impl PolicyLayer {
     /// here. Loading the file only logs it.
     pub fn check(file: &PolicyFile) -> Result<(), PolicyError> {
         Version::build(file, &Self::builder(), &Version::default())?;
-        lint::findings(file).into_iter().next().map_or(Ok(()), Err)
+        lint::warnings(file).into_iter().next().map_or(Ok(()), Err)
     }
 
     /// A builder, for rules made in code, listeners and a clock.

@@ -9,7 +9,7 @@ use tower_weir_config::{
     RateRule, Secret, SourceFile,
 };
 
-pub(crate) fn findings(file: &PolicyFile) -> Vec<PolicyError> {
+pub(crate) fn warnings(file: &PolicyFile) -> Vec<PolicyError> {
     let source = &file.source;
     let mut found = Vec::new();
     for rule in &file.rate_limit {
@@ -55,12 +55,12 @@ fn shadowed_entry<T>(
 
 /// The plans that list a caller who gets an earlier plan, or passes uncounted.
 ///
-/// A key may be a secret, so the messages give its place in the list.
+/// A key may be a secret, so the messages give its position in the list.
 fn shadowed_plans(rule: &RateRule, source: &SourceFile) -> Vec<PolicyError> {
     let allowed: HashSet<&Secret> = rule.allow.iter().collect();
-    let plans: Vec<_> = rule.plan.iter().map(Members::of).collect();
-    let findings = plans.iter().enumerate().filter_map(|(at, members)| {
-        let plan = members.plan;
+    let plans: Vec<_> = rule.plan.iter().map(PlanConditions::of).collect();
+    let warnings = plans.iter().enumerate().filter_map(|(at, conditions)| {
+        let plan = conditions.plan;
         let in_allow = plan.keys.as_ref().and_then(|keys| {
             let number = keys.iter().position(|key| allowed.contains(key))? + 1;
             Some(format!(
@@ -81,17 +81,17 @@ fn shadowed_plans(rule: &RateRule, source: &SourceFile) -> Vec<PolicyError> {
         };
         in_allow.or_else(in_earlier_plan).map(|cause| source.error(plan, cause))
     });
-    findings.collect()
+    warnings.collect()
 }
 
 /// A plan's conditions, ready to be searched. `None` is a condition that is not given.
-struct Members<'a> {
+struct PlanConditions<'a> {
     plan: &'a Located<PlanTable>,
     keys: Option<HashSet<&'a Secret>>,
     networks: Option<HashSet<Network>>,
 }
 
-impl<'a> Members<'a> {
+impl<'a> PlanConditions<'a> {
     fn of(plan: &'a Located<PlanTable>) -> Self {
         Self {
             plan,

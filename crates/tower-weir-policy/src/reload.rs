@@ -63,8 +63,8 @@ impl Reloader {
     /// Builds the next version, and logs what in the file is valid but has no effect.
     pub(crate) fn prepare(&self, file: &PolicyFile) -> Result<Version, PolicyError> {
         let version = Version::build(file, &self.in_code, &self.latest.load_full())?;
-        for finding in lint::findings(file) {
-            tracing::warn!(target: "tower_weir", "{finding}");
+        for warning in lint::warnings(file) {
+            tracing::warn!(target: "tower_weir", "{warning}");
         }
         if let Some(context) = &version.context {
             context.fetch_keys();

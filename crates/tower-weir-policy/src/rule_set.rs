@@ -168,12 +168,12 @@ impl Wait for Waiting {
     ) -> Poll<Result<PolicyPermit, RefusalResponse>> {
         let Self { set, progress, deadline } = self.get_mut();
         while !progress.waits.is_empty() {
-            let ended = progress.waits.iter_mut().enumerate().find_map(|(place, (at, wait))| {
+            let ended = progress.waits.iter_mut().enumerate().find_map(|(index, (at, wait))| {
                 let Poll::Ready(answer) = wait.as_mut().poll_wait(cx, request) else { return None };
-                Some((place, *at, answer))
+                Some((index, *at, answer))
             });
-            let Some((place, at, answer)) = ended else { return Poll::Pending };
-            drop(progress.waits.remove(place));
+            let Some((index, at, answer)) = ended else { return Poll::Pending };
+            drop(progress.waits.remove(index));
             let reporter = set.rules[at].reporter();
             if let Some(given) =
                 answer.map_err(|refusal| set.abort(at, refusal, request, progress))?

@@ -6,7 +6,7 @@ use std::time::Instant;
 use crate::limits::Limit;
 
 /// Longer runs of admissions are checked only as part of the whole.
-const LONGEST_RUN: usize = 500;
+const MAX_RUN_LENGTH: usize = 500;
 
 /// The span of time whose admissions came closest to their bound, or passed it furthest.
 #[derive(Default)]
@@ -32,7 +32,7 @@ pub(crate) fn fullest_span(
     calls.sort_by_key(|call| call.start);
     let mut fullest = Fullest::default();
     for (first, Range { start, .. }) in calls.iter().enumerate() {
-        let longest = if first == 0 { calls.len() } else { LONGEST_RUN };
+        let longest = if first == 0 { calls.len() } else { MAX_RUN_LENGTH };
         let losses = &data_losses[data_losses.partition_point(|loss| loss.end < *start)..];
         let mut end = *start;
         for (admitted, call) in (1..=longest).zip(&calls[first..]) {

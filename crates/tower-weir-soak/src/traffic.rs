@@ -17,7 +17,7 @@ use crate::patience::{eventually, unless_hung};
 use crate::report::Report;
 
 /// For each kind of call, so that the load stays bounded whatever the gateways do.
-const MOST_IN_FLIGHT: u32 = 64;
+const MAX_IN_FLIGHT: u32 = 64;
 
 #[derive(Clone, Copy)]
 enum Call {
@@ -111,11 +111,11 @@ impl Flow {
     async fn send(self: &Arc<Self>, clients: &[Arc<Clients>]) -> Infallible {
         loop {
             sleep(Duration::from_secs_f64(2.0 * fastrand::f64()) / self.per_second).await;
-            let place = self.room.clone().acquire_owned().await;
+            let permit = self.room.clone().acquire_owned().await;
             let (flow, clients) = (self.clone(), clients[fastrand::usize(..clients.len())].clone());
             tokio::spawn(async move {
                 flow.count(flow.call.make_or_leave(&clients).await);
-                drop(place);
+                drop(permit);
             });
         }
     }
@@ -142,7 +142,7 @@ pub(crate) struct Traffic(Vec<Arc<Flow>>);
 impl Traffic {
     pub(crate) fn new() -> Self {
         let flow = |(call, per_second)| {
-            let room = Arc::new(Semaphore::new(MOST_IN_FLIGHT as usize));
+            let room = Arc::new(Semaphore::new(MAX_IN_FLIGHT as usize));
             Arc::new(Flow { call, per_second, room, tally: Mutex::default() })
         };
         Self(Call::mix().map(flow).collect())
@@ -156,7 +156,7 @@ impl Traffic {
     /// Waits for the calls that are under way.
     pub(crate) async fn finish(&self) {
         for flow in &self.0 {
-            drop(flow.room.acquire_many(MOST_IN_FLIGHT).await);
+            drop(flow.room.acquire_many(MAX_IN_FLIGHT).await);
         }
     }
 

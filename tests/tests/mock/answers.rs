@@ -51,7 +51,7 @@ async fn an_answer_stays_the_same_after_it_has_left_the_cache() {
 #[tokio::test]
 async fn prefer_picks_the_status_and_the_example() {
     let mock = petstore();
-    let prefer = async |line, wish| send(&mock, line, &[("prefer", wish)], "").await;
+    let prefer = async |line, preference| send(&mock, line, &[("prefer", preference)], "").await;
     let missing = prefer("GET /pets/1", "respond-async, Code = 404").await;
     assert_eq!((missing.status, missing.json()), (404, json!({"title": "No such luck"})));
     assert_eq!(prefer("GET /pets/mine", r#"code=200; example="cat""#).await.json()["name"], "Tom");
@@ -67,7 +67,7 @@ async fn prefer_picks_the_status_and_the_example() {
 async fn accept_picks_the_media_type() {
     let mock = petstore();
     let accept = async |accept| send(&mock, "GET /pets/7", &[("accept", accept)], "").await;
-    for (wish, expected) in [
+    for (preference, expected) in [
         ("*/*", "application/json"),
         ("application/xml", "application/xml"),
         ("application/json;q=0.2, application/*", "application/xml"),
@@ -75,7 +75,7 @@ async fn accept_picks_the_media_type() {
         ("Application/JSON; charset=utf-8", "application/json"),
         ("application/vnd.pets+json", "application/json"),
     ] {
-        assert_eq!(accept(wish).await.headers["content-type"], expected, "{wish}");
+        assert_eq!(accept(preference).await.headers["content-type"], expected, "{preference}");
     }
     accept("text/csv").await.assert_problem(406, "application/json, application/xml");
 

@@ -174,7 +174,7 @@ async fn a_quoted_url_adds_nothing_to_a_header() {
 }
 
 #[tokio::test]
-async fn a_lone_quotation_is_text_unless_it_quotes_json() {
+async fn a_lone_placeholder_is_text_unless_it_refers_to_json() {
     for (body, expected, media) in [
         ("{{query.name}}", "bob", "text/plain; charset=utf-8"),
         ("{{body}}", r#"{"a":"b"}"#, "text/plain; charset=utf-8"),

@@ -44,12 +44,12 @@ async fn relay(
     mut server: TcpStream,
     faults: Arc<Mutex<Faults>>,
 ) -> io::Result<()> {
-    let ((mut asked, mut answers), (mut answered, mut questions)) =
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
         (client.split(), server.split());
     let (sender, mut on_the_wire) = mpsc::unbounded_channel();
     let receive = async {
         let mut buffer = [0; 4096];
-        while let length @ 1.. = answered.read(&mut buffer).await? {
+        while let length @ 1.. = from_server.read(&mut buffer).await? {
             let (reply, mut faults) = (buffer[..length].to_vec(), faults.lock());
             // No other reply is a bulk string.
             if reply.contains(&b'$') && std::mem::take(&mut faults.lose_next_reply) {
@@ -62,13 +62,13 @@ async fn relay(
     let deliver = async {
         while let Some((arrival, reply)) = on_the_wire.recv().await {
             sleep_until(arrival).await;
-            answers.write_all(&reply).await?;
+            to_client.write_all(&reply).await?;
         }
         Ok(())
     };
     tokio::select! {
         ended = receive => ended,
         ended = deliver => ended,
-        ended = io::copy(&mut asked, &mut questions) => ended.map(drop),
+        ended = io::copy(&mut from_client, &mut to_server) => ended.map(drop),
     }
 }

@@ -21,33 +21,33 @@ use tower_weir_testkit::process::cpu_time;
 const GENEROUS: &str = "rate = '100/s'\nburst = 1000000000";
 
 /// A way to tell rules apart: the keys of rule `#`, and the path and header of a request for it.
-struct Shape {
+struct Scenario {
     case: &'static str,
     keys: &'static str,
     path: &'static str,
     header: (&'static str, &'static str),
 }
 
-const SHAPES: [Shape; 4] = [
-    Shape {
+const SCENARIOS: [Scenario; 4] = [
+    Scenario {
         case: "prefix",
         keys: "prefix = '/service-#'",
         path: "/service-#/items/42",
         header: ("accept", "*/*"),
     },
-    Shape {
+    Scenario {
         case: "a path with parameters",
         keys: "path = '/api/v1/{tenant}/thing-#/{id}'\nmethod = 'GET'",
         path: "/api/v1/acme/thing-#/42",
         header: ("accept", "*/*"),
     },
-    Shape {
+    Scenario {
         case: "host",
         keys: "prefix = '/api'\nhost = 'shop-#.example.com'",
         path: "/api/items",
         header: ("host", "shop-#.example.com"),
     },
-    Shape {
+    Scenario {
         case: "a header's value",
         keys: "headers = { x-tenant = 'tenant-#' }",
         path: "/api/items",
@@ -55,7 +55,7 @@ const SHAPES: [Shape; 4] = [
     },
 ];
 
-impl Shape {
+impl Scenario {
     fn policy(&self, rules: usize) -> String {
         let rule = |number| {
             format!(
@@ -104,13 +104,13 @@ fn matching() {
         let (ratio, verdict) = (many / few, table::verdict(many <= few * 2.0));
         println!("| {case} | {few:.0} ns | {many:.0} ns | {ratio:.1}x | at most 2x, {verdict} |");
     };
-    for shape in &SHAPES {
+    for scenario in &SCENARIOS {
         let [few, many] = [10, 1_000].map(|rules| {
-            let file: PolicyFile = shape.policy(rules).parse().unwrap();
+            let file: PolicyFile = scenario.policy(rules).parse().unwrap();
             let matcher: Matcher =
                 file.rate_limit.iter().map(|rule| rule.common().matching).collect();
             let heads: Vec<_> = (0..1_000)
-                .map(shape.requests(rules))
+                .map(scenario.requests(rules))
                 .map(|request| request.into_parts().0)
                 .collect();
             move |_, count| {
@@ -120,12 +120,16 @@ fn matching() {
             }
         });
         let [few, many] = side_by_side(1, [&few, &many]);
-        print(shape.case, few, many);
+        print(scenario.case, few, many);
     }
-    let (shape, runtime) = (&SHAPES[0], &Runtime::new().unwrap());
-    let requests = [10, 1_000].map(|rules| (rules, shape.requests(rules)));
+    let (scenario, runtime) = (&SCENARIOS[0], &Runtime::new().unwrap());
+    let requests = [10, 1_000].map(|rules| (rules, scenario.requests(rules)));
     let [few, many] = requests.each_ref().map(|(rules, requests)| {
-        serving(runtime, shape.policy(*rules).parse::<PolicyLayer>().unwrap().layer(Bare), requests)
+        serving(
+            runtime,
+            scenario.policy(*rules).parse::<PolicyLayer>().unwrap().layer(Bare),
+            requests,
+        )
     });
     let [bare, few, many] = side_by_side(1, [&serving(runtime, Bare, &requests[0].1), &few, &many]);
     print("prefix, with the whole layer and that rule's rate limit", few - bare, many - bare);
@@ -134,7 +138,7 @@ fn matching() {
 fn loading() {
     table::start("rules: | load: | reload with one rule changed: | with all changed:");
     for rules in [100, 1_000, 10_000] {
-        let (text, policy) = (SHAPES[1].policy(rules), PolicyLayer::builder().build());
+        let (text, policy) = (SCENARIOS[1].policy(rules), PolicyLayer::builder().build());
         let versions =
             [text.clone(), text.replacen("100/s", "200/s", 1), text.replace("100/s", "300/s")];
         let [load, one, all] = versions.map(|version| {
@@ -150,7 +154,7 @@ fn monitoring() {
     table::start("rules: | monitor's thread, each second: | one scrape:");
     let used = || cpu_time(std::process::id()).expect("this is Linux");
     for rules in [10, 1_000, 10_000] {
-        let policy: PolicyLayer = SHAPES[0].policy(rules).parse().unwrap();
+        let policy: PolicyLayer = SCENARIOS[0].policy(rules).parse().unwrap();
         let monitor = policy.monitor();
         // By then the last round's monitor has ended, and three whole ticks follow.
         sleep(Duration::from_millis(1_500));

@@ -55,15 +55,15 @@ pub(crate) struct Circuit {
     pub(crate) cause: &'static str,
 }
 
-/// What an admitted call brings back with its outcome.
+/// How a call was admitted. The circuit needs this back to count the call's outcome.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Ticket {
+pub(crate) struct AdmittedCall {
     pub(crate) caller: KeyId,
     pub(crate) generation: u32,
     pub(crate) tracking: Tracking,
 }
 
-impl Ticket {
+impl AdmittedCall {
     pub(crate) const UNCOUNTED: Self =
         Self { caller: KeyId::EVERYONE, generation: 0, tracking: Tracking::Uncounted };
 }
@@ -149,11 +149,11 @@ impl Circuit {
         rules: &BreakerRules,
         now: Nanos,
         caller: KeyId,
-    ) -> Result<Ticket, Rejection> {
+    ) -> Result<AdmittedCall, Rejection> {
         self.judge_overdue(rules, now);
         if let Some(target) = self.try_probe(rules, now, caller)? {
             let tracking = Tracking::Probe(self.watch(now, caller, Some(target)));
-            return Ok(Ticket { caller, generation: self.generation, tracking });
+            return Ok(AdmittedCall { caller, generation: self.generation, tracking });
         }
         self.in_flight += 1;
         if let size @ WindowSize::Time(_) = rules.window {
@@ -164,42 +164,48 @@ impl Circuit {
         } else {
             Tracking::Counted
         };
-        Ok(Ticket { caller, generation: self.generation, tracking })
+        Ok(AdmittedCall { caller, generation: self.generation, tracking })
     }
 
     /// Notes that a watched call has an upload, whose time is not the service's.
-    pub(crate) fn retime(&mut self, ticket: Ticket, timing: &Timing) {
-        if let Some(index) = self.position(ticket) {
+    pub(crate) fn retime(&mut self, admitted: AdmittedCall, timing: &Timing) {
+        if let Some(index) = self.position(admitted) {
             self.watched[index].timing = timing.clone();
         }
     }
 
     /// Notes a good response head, whose body may take hours yet.
-    pub(crate) fn answered(&mut self, now: Nanos, ticket: &mut Ticket, latency: Nanos) {
+    pub(crate) fn answered(&mut self, now: Nanos, admitted: &mut AdmittedCall, latency: Nanos) {
         self.hang.answered(now, Some(latency));
         self.recoveries.retain(|recovery| {
-            !recovery.presumes_hang || matches!(ticket.tracking, Tracking::Probe(_))
+            !recovery.presumes_hang || matches!(admitted.tracking, Tracking::Probe(_))
         });
         // Only an outcome clears a failure, as the body may fail again.
-        if !self.callers.votes().iter().any(|vote| vote.caller == ticket.caller && vote.failing) {
-            self.callers.record(Vote { caller: ticket.caller, at: now, failing: false });
+        if !self.callers.votes().iter().any(|vote| vote.caller == admitted.caller && vote.failing) {
+            self.callers.record(Vote { caller: admitted.caller, at: now, failing: false });
         }
-        let Some(index) = self.position(*ticket) else { return };
-        if let Tracking::Probe(_) = ticket.tracking {
+        let Some(index) = self.position(*admitted) else { return };
+        if let Tracking::Probe(_) = admitted.tracking {
             self.watched[index].answered = true;
         } else {
             self.watched.remove(index);
-            ticket.tracking = Tracking::Counted;
+            admitted.tracking = Tracking::Counted;
         }
     }
 
-    pub(crate) fn settle(&mut self, rules: &BreakerRules, now: Nanos, ticket: Ticket, end: Ending) {
-        let watched = self.position(ticket).map(|index| self.watched.remove(index));
-        if ticket.tracking == Tracking::FastPath && end.outcome == Some(Outcome::Success) {
+    pub(crate) fn settle(
+        &mut self,
+        rules: &BreakerRules,
+        now: Nanos,
+        admitted: AdmittedCall,
+        end: Ending,
+    ) {
+        let watched = self.position(admitted).map(|index| self.watched.remove(index));
+        if admitted.tracking == Tracking::FastPath && end.outcome == Some(Outcome::Success) {
             self.hang.answered(now, None);
         }
         let counts = self.judge(rules, now, end);
-        if let Tracking::Probe(_) = ticket.tracking {
+        if let Tracking::Probe(_) = admitted.tracking {
             match (watched, counts) {
                 (Some(probe), Some(counts)) => self.count_probe(rules, now, &probe, counts),
                 (Some(probe), None) if end.outcome.is_none() => {
@@ -208,12 +214,13 @@ impl Circuit {
                 }
                 _ => {}
             }
-        } else if ticket.generation == self.generation {
-            self.in_flight -= u64::from(ticket.tracking != Tracking::FastPath);
-            let was_overdue = matches!(ticket.tracking, Tracking::Watched(_)) && watched.is_none();
+        } else if admitted.generation == self.generation {
+            self.in_flight -= u64::from(admitted.tracking != Tracking::FastPath);
+            let was_overdue =
+                matches!(admitted.tracking, Tracking::Watched(_)) && watched.is_none();
             // An overdue call has been counted as a bad one already.
             if let Some(counts) = counts.filter(|counts| counts.is_clean() || !was_overdue) {
-                self.count(rules, now, ticket.caller, counts);
+                self.count(rules, now, admitted.caller, counts);
             }
         }
     }
@@ -252,8 +259,8 @@ impl Circuit {
         self.last_id
     }
 
-    fn position(&self, ticket: Ticket) -> Option<usize> {
-        let (Tracking::Watched(id) | Tracking::Probe(id)) = ticket.tracking else { return None };
+    fn position(&self, admitted: AdmittedCall) -> Option<usize> {
+        let (Tracking::Watched(id) | Tracking::Probe(id)) = admitted.tracking else { return None };
         self.watched.iter().position(|call| call.id == id)
     }
 

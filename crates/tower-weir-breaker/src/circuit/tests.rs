@@ -15,8 +15,8 @@ struct Rig {
     caller: KeyId,
 }
 
-/// A ticket, and when it was given.
-type Call = (Ticket, Nanos);
+/// An admitted call, and when it started.
+type Call = (AdmittedCall, Nanos);
 
 fn rig(rules: BreakerRules) -> Rig {
     rules.check().unwrap();
@@ -44,16 +44,16 @@ impl Rig {
     }
 
     fn admit(&mut self) -> Result<Call, Nanos> {
-        let ticket = self.circuit.admit(&self.rules, self.now, self.caller);
-        ticket.map(|ticket| (ticket, self.now)).map_err(|rejection| rejection.retry_after)
+        let admitted = self.circuit.admit(&self.rules, self.now, self.caller);
+        admitted.map(|admitted| (admitted, self.now)).map_err(|rejection| rejection.retry_after)
     }
 
-    fn end(&mut self, (mut ticket, started): Call, outcome: Option<Outcome>) -> BreakerState {
+    fn end(&mut self, (mut admitted, started): Call, outcome: Option<Outcome>) -> BreakerState {
         let waited = self.now - started;
         if outcome == Some(Outcome::Success) && !self.rules.is_slow(waited) {
-            self.circuit.answered(self.now, &mut ticket, waited);
+            self.circuit.answered(self.now, &mut admitted, waited);
         }
-        self.circuit.settle(&self.rules, self.now, ticket, Ending { outcome, waited });
+        self.circuit.settle(&self.rules, self.now, admitted, Ending { outcome, waited });
         self.state()
     }
 

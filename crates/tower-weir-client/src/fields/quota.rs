@@ -28,7 +28,7 @@ pub struct Quota<'a> {
 }
 
 /// The names of one quota's limit, remaining and reset fields, and whether it counts requests.
-type Family = ([&'static str; 3], bool);
+type QuotaFields = ([&'static str; 3], bool);
 
 macro_rules! openai {
     ($unit:literal) => {
@@ -47,14 +47,14 @@ macro_rules! prefixed {
 }
 
 /// GitHub's, Discord's and Envoy's; X's; and those of the IETF's early drafts.
-const WINDOWS: [Family; 3] = [
+const WINDOWS: [QuotaFields; 3] = [
     (prefixed!("x-ratelimit"), true),
     (prefixed!("x-rate-limit"), true),
     (prefixed!("ratelimit"), true),
 ];
 
 /// OpenAI's and Anthropic's.
-const TOKEN_BUCKETS: [Family; 6] = [
+const TOKEN_BUCKETS: [QuotaFields; 6] = [
     (openai!("requests"), true),
     (openai!("tokens"), false),
     (prefixed!("anthropic-ratelimit-requests"), true),
@@ -73,17 +73,17 @@ pub fn quotas(headers: &HeaderMap) -> Vec<Quota<'_>> {
         return Vec::new();
     }
     let standard = list(headers, "ratelimit").filter_map(|item| standard(item, headers));
-    let windows = WINDOWS.iter().filter_map(|family| separate_fields(family, false, headers));
-    let buckets = TOKEN_BUCKETS.iter().filter_map(|family| separate_fields(family, true, headers));
+    let windows = WINDOWS.iter().filter_map(|names| separate_fields(names, false, headers));
+    let buckets = TOKEN_BUCKETS.iter().filter_map(|names| separate_fields(names, true, headers));
     standard.chain(windows).chain(buckets).take(MAX_QUOTAS).collect()
 }
 
 fn separate_fields<'a>(
-    family: &Family,
+    names: &QuotaFields,
     refills: bool,
     headers: &'a HeaderMap,
 ) -> Option<Quota<'a>> {
-    let &([limit_field, remaining_field, reset_field], counts_requests) = family;
+    let &([limit_field, remaining_field, reset_field], counts_requests) = names;
     let remaining = decimal(text(headers, remaining_field)?)?;
     // Discord's delay does not depend on anyone's clock, as its `reset` does.
     let delay = text(headers, "x-ratelimit-reset-after").and_then(seconds);

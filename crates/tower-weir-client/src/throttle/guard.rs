@@ -1,7 +1,8 @@
 //! The decision on each call, and what its response teaches.
 //!
-//! A call passes its destination's gate. Where a server divides its paths among several quotas
-//! ("buckets"), it first passes its bucket's, so that one used-up bucket holds back no other.
+//! A call goes through its destination's send queue. Where a server divides its paths among several
+//! quotas ("buckets"), the call first goes through its bucket's queue, so that one used-up bucket
+//! holds back no other.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use tower_weir_core::{
     nanos,
 };
 
-use super::gate::{Applicant, Gate, Ticket};
+use super::send_queue::{PendingCall, SendQueue, SentCall};
 use super::state::Feedback;
 use crate::destination::Destinations;
 use crate::fields::{self, BucketScope};
@@ -21,21 +22,21 @@ use crate::verdict::Verdict;
 
 /// The running state of a [`ThrottleLayer`](crate::ThrottleLayer).
 #[derive(Debug)]
-pub struct ThrottleGuard(pub(super) Arc<Gates>);
+pub struct ThrottleGuard(pub(super) Arc<SendQueues>);
 
 #[derive(Debug)]
-pub(super) struct Gates {
-    pub(super) destinations: Destinations<Gate>,
+pub(super) struct SendQueues {
+    pub(super) destinations: Destinations<SendQueue>,
     pub(super) max_wait: Nanos,
     pub(super) reporter: Arc<Reporter>,
 }
 
-impl Gates {
-    fn get(&self, id: KeyId, now: Nanos) -> Arc<Gate> {
-        self.destinations.get_or_add(id, now, || Gate::new(self.max_wait))
+impl SendQueues {
+    fn get(&self, id: KeyId, now: Nanos) -> Arc<SendQueue> {
+        self.destinations.get_or_add(id, now, || SendQueue::new(self.max_wait))
     }
 
-    fn bucket(&self, target: &Target, scope: BucketScope, now: Nanos) -> Arc<Gate> {
+    fn bucket(&self, target: &Target, scope: BucketScope, now: Nanos) -> Arc<SendQueue> {
         let path = target.path.as_ref().map_or("", PathAndQuery::path);
         let of_host = KeyId::of(&(target.id, "bucket"));
         self.get(scope.segments(path).fold(of_host, |id, segment| KeyId::of(&(id, segment))), now)
@@ -53,8 +54,8 @@ impl ThrottleGuard {
     /// Whether calls to this request's destination are being held back.
     pub(crate) fn is_holding(&self, request: &RequestHead<'_>) -> bool {
         let now = self.0.reporter.clock().now();
-        let gate = self.0.destinations.id(request).map(|id| self.0.get(id, now));
-        gate.is_ok_and(|gate| gate.waiting() > 0 || gate.is_paused(now))
+        let queue = self.0.destinations.id(request).map(|id| self.0.get(id, now));
+        queue.is_ok_and(|queue| queue.waiting() > 0 || queue.is_paused(now))
     }
 
     fn decide(
@@ -62,35 +63,36 @@ impl ThrottleGuard {
         request: &RequestHead<'_>,
         priority: Priority,
     ) -> Result<Admission<ThrottlePermit>, Refusal> {
-        let gates = self.0.clone();
-        let now = gates.reporter.clock().now();
-        let id = gates.destinations.id(request)?;
+        let queues = self.0.clone();
+        let now = queues.reporter.clock().now();
+        let id = queues.destinations.id(request)?;
         let target = Target { id, path: request.uri.path_and_query().cloned() };
-        let host_gate = gates.get(id, now);
-        let bucket_gate = host_gate.bucket_scope().map(|scope| gates.bucket(&target, scope, now));
+        let host_queue = queues.get(id, now);
+        let bucket_queue =
+            host_queue.bucket_scope().map(|scope| queues.bucket(&target, scope, now));
         let deadline = request.time_left().map(|left| now.saturating_add(nanos(left)));
-        let call = Applicant { priority, arrived_at: now, deadline };
+        let call = PendingCall { priority, arrived_at: now, deadline };
 
-        let mut bucket = bucket_gate.as_ref().map_or(Ok(None), |gate| gate.try_pass(call))?;
-        let bucket_to_await = bucket_gate.filter(|_| bucket.is_none());
+        let mut bucket = bucket_queue.as_ref().map_or(Ok(None), |queue| queue.try_admit(call))?;
+        let bucket_to_await = bucket_queue.filter(|_| bucket.is_none());
         if bucket_to_await.is_none()
-            && let Some(host) = host_gate.try_pass(call)?
+            && let Some(host) = host_queue.try_admit(call)?
         {
-            return Ok(Admission::Admit(ThrottlePermit { gates, target, priority, host, bucket }));
+            return Ok(Admission::Admit(ThrottlePermit { queues, target, priority, host, bucket }));
         }
 
-        gates.reporter.record_delayed();
-        if gates.reporter.is_shadow() {
-            let host = host_gate.force_pass(priority, now);
-            return Ok(Admission::Admit(ThrottlePermit { gates, target, priority, host, bucket }));
+        queues.reporter.record_delayed();
+        if queues.reporter.is_shadow() {
+            let host = host_queue.force_admit(priority, now);
+            return Ok(Admission::Admit(ThrottlePermit { queues, target, priority, host, bucket }));
         }
         Ok(Admission::Wait(Box::pin(async move {
-            let clock = gates.reporter.clock();
-            if let Some(gate) = bucket_to_await {
-                bucket = Some(gate.wait(call, clock).await?);
+            let clock = queues.reporter.clock();
+            if let Some(queue) = bucket_to_await {
+                bucket = Some(queue.wait(call, clock).await?);
             }
-            let host = host_gate.wait(call, clock).await?;
-            Ok::<_, Refusal>(ThrottlePermit { gates, target, priority, host, bucket })
+            let host = host_queue.wait(call, clock).await?;
+            Ok::<_, Refusal>(ThrottlePermit { queues, target, priority, host, bucket })
         })))
     }
 }
@@ -104,7 +106,7 @@ impl Guard for ThrottleGuard {
 
     fn gauges(&self) -> Gauges {
         let mut queued = 0;
-        self.0.destinations.for_each(|gate| queued += gate.waiting() as u64);
+        self.0.destinations.for_each(|queue| queued += queue.waiting() as u64);
         let keys = self.0.destinations.len() as u64;
         Gauges { queued: Some(queued), keys: Some(keys), ..Gauges::default() }
     }
@@ -113,11 +115,11 @@ impl Guard for ThrottleGuard {
 /// A call that the throttle has let through, and whose response it will read.
 #[derive(Debug)]
 pub struct ThrottlePermit {
-    gates: Arc<Gates>,
+    queues: Arc<SendQueues>,
     target: Target,
     priority: Priority,
-    host: Ticket,
-    bucket: Option<Ticket>,
+    host: SentCall,
+    bucket: Option<SentCall>,
 }
 
 impl Permit for ThrottlePermit {
@@ -127,13 +129,13 @@ impl Permit for ThrottlePermit {
             return false;
         }
         let headers = &response.headers;
-        let now = self.gates.reporter.clock().now();
+        let now = self.queues.reporter.clock().now();
         let verdict = Verdict::of(response.status, headers);
         let wait = verdict.never_ran().then(|| verdict.wait(headers)).flatten();
         let quotas = fields::quotas(headers);
         let mut for_host = Feedback { verdict, wait, quotas: &quotas };
         if verdict.never_ran() {
-            let layer = self.gates.reporter.name();
+            let layer = self.queues.reporter.name();
             tracing::debug!(target: "tower_weir", layer, ?verdict, ?wait, "the server refused");
         }
 
@@ -141,8 +143,8 @@ impl Permit for ThrottlePermit {
             && let Some(scope) = fields::bucket_scope(headers)
         {
             let bucket = self.bucket.get_or_insert_with(|| {
-                self.host.gate.set_bucket_scope(scope);
-                self.gates.bucket(&self.target, scope, now).force_pass(self.priority, now)
+                self.host.queue.set_bucket_scope(scope);
+                self.queues.bucket(&self.target, scope, now).force_admit(self.priority, now)
             });
             bucket.answer(for_host, now);
             // A refusal that the bucket does not explain, as by a global limit, is the host's too.

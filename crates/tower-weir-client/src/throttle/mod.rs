@@ -2,10 +2,10 @@
 
 mod adaptive;
 mod allowance;
-mod gate;
 mod guard;
 mod in_flight;
 mod pacer;
+mod send_queue;
 mod state;
 
 use std::sync::Arc;
@@ -16,7 +16,7 @@ use tower_weir_core::{
     BuildError, Clock, CommonSettings, LayerKind, Nanos, common_settings, guard_layer, nanos,
 };
 
-use self::guard::Gates;
+use self::guard::SendQueues;
 pub use self::guard::{ThrottleGuard, ThrottlePermit};
 use crate::destination::Destinations;
 
@@ -103,9 +103,9 @@ impl ThrottleBuilder {
         // Deadlines are on tokio's clock, so waits must be too.
         settings.clock.get_or_insert_with(Clock::tokio);
         let handle = settings.build(LayerKind::Throttle, |reporter| {
-            let gates =
-                Gates { destinations, max_wait: nanos(max_wait), reporter: reporter.clone() };
-            Ok(ThrottleGuard(Arc::new(gates)))
+            let queues =
+                SendQueues { destinations, max_wait: nanos(max_wait), reporter: reporter.clone() };
+            Ok(ThrottleGuard(Arc::new(queues)))
         });
         handle.map(ThrottleLayer)
     }

@@ -23,7 +23,7 @@ fn priority_outranks_turns_and_turns_outrank_age() {
 }
 
 #[test]
-fn room_is_made_at_the_cost_of_the_lowest_priority_then_the_longest_lane() {
+fn room_is_made_at_the_cost_of_the_lowest_priority_then_the_longest_queue() {
     let mut queue = queue_of(&[(Normal, "b"), (Normal, "a"), (Normal, "a"), (Low, "c")]);
     assert_eq!(queue.less_important(Normal, KeyId::of("a")), Some(3));
     assert_eq!(queue.less_important(Low, KeyId::of("d")), None);

@@ -1,4 +1,6 @@
 //! Finding one value among the `name=value` pairs of a query or of cookies.
+//!
+//! A value counts as missing if it is empty, or if its name is repeated with a different value.
 
 use std::hash::Hasher;
 
@@ -23,7 +25,7 @@ pub(super) fn cookie<'a>(request: &RequestHead<'a>, name: &str) -> Option<Encode
     let values =
         lines.flat_map(|line| pairs(line.as_bytes(), b';')).filter_map(|(found, value)| {
             let encoded = |sent| Encoded { sent, in_query: false };
-            encoded(found.trim_ascii()).is(name).then_some(())?;
+            encoded(found.trim_ascii()).decodes_to(name).then_some(())?;
             Some(encoded(unquote(value?.trim_ascii())))
         });
     agreed(values).filter(|value| !value.sent.is_empty())
@@ -32,7 +34,7 @@ pub(super) fn cookie<'a>(request: &RequestHead<'a>, name: &str) -> Option<Encode
 pub(super) fn query<'a>(request: &RequestHead<'a>, name: &str) -> Option<Encoded<'a>> {
     let values = pairs(request.uri.query()?.as_bytes(), b'&').filter_map(|(found, value)| {
         let encoded = |sent| Encoded { sent, in_query: true };
-        encoded(found).is(name).then(|| encoded(value.unwrap_or_default()))
+        encoded(found).decodes_to(name).then(|| encoded(value.unwrap_or_default()))
     });
     agreed(values).filter(|value| !value.sent.is_empty())
 }
@@ -51,10 +53,11 @@ impl Encoded<'_> {
         self.decoded(|text| write_text(text, hasher));
     }
 
-    fn is(self, name: &str) -> bool {
+    fn decodes_to(self, name: &str) -> bool {
         self.decoded(|text| text == name.as_bytes())
     }
 
+    /// Calls `read` with the percent-decoded text. Text that needs no decoding is not copied.
     #[inline]
     fn decoded<T>(self, read: impl FnOnce(&[u8]) -> T) -> T {
         if self.sent.iter().fold(true, |plain, &byte| plain & !matches!(byte, b'%' | b'+' | 128..))
@@ -69,6 +72,7 @@ impl Encoded<'_> {
         for word in self.sent.split(|&byte| byte == b'+') {
             text.extend(percent_decode(word).chain([b' ']));
         }
+        // The loop put a space after the last word too.
         text.pop();
         read(String::from_utf8_lossy(&text).as_bytes())
     }

@@ -76,7 +76,7 @@ async fn only_rate_limits_judge_the_request_that_is_described() {
          fallback = { status = 200, method = 'POST' }",
     )
     .await;
-    for (question, method, host, client, user, status) in [
+    for (path, method, host, client, user, status) in [
         ("/d", "POST", "api.test", 1, 1, 200),
         ("/d", "POST", "api.test", 1, 1, 429),
         ("/n", "POST", "api.test", 1, 1, 403),
@@ -90,7 +90,7 @@ async fn only_rate_limits_judge_the_request_that_is_described() {
             "X-Forwarded-Method: {method}\r\nX-Forwarded-Host: {host}\r\nContent-Type: application/grpc\r\n\
              X-Forwarded-For: 192.0.2.{client}\r\nX-Forwarded-Uri: /?user={user}\r\n"
         );
-        let answer = weir.ask(&format!("GET {question}"), &described, "").await;
+        let answer = weir.ask(&format!("GET {path}"), &described, "").await;
         assert_eq!(answer.status, status, "{described}");
     }
 }

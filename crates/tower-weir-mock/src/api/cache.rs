@@ -8,6 +8,8 @@ use parking_lot::RwLock;
 const MAX_RESPONSES: usize = 1024;
 const MAX_BYTES: usize = 16 << 20;
 
+/// Which response to generate: indices into the API's operations, that operation's responses, and
+/// that response's media types and examples.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Key {
     pub(super) operation: usize,
@@ -18,11 +20,11 @@ pub(super) struct Key {
 }
 
 #[derive(Default)]
-pub(super) struct Cache(RwLock<Kept>);
+pub(super) struct Cache(RwLock<Contents>);
 
 #[derive(Default)]
-struct Kept {
-    answers: foldhash::HashMap<Key, Response<Bytes>>,
+struct Contents {
+    responses: foldhash::HashMap<Key, Response<Bytes>>,
     bytes: usize,
 }
 
@@ -32,19 +34,19 @@ impl Cache {
         key: Key,
         make: impl FnOnce() -> Response<Bytes>,
     ) -> Response<Bytes> {
-        if let Some(answer) = self.0.read().answers.get(&key) {
+        if let Some(answer) = self.0.read().responses.get(&key) {
             return answer.clone();
         }
         let answer = make();
         let size =
             answer.body().len() + answer.headers().values().map(|value| value.len()).sum::<usize>();
-        let mut kept = self.0.write();
-        if kept.answers.len() >= MAX_RESPONSES || kept.bytes + size > MAX_BYTES {
-            kept.answers.clear();
-            kept.bytes = 0;
+        let mut contents = self.0.write();
+        if contents.responses.len() >= MAX_RESPONSES || contents.bytes + size > MAX_BYTES {
+            contents.responses.clear();
+            contents.bytes = 0;
         }
-        kept.bytes += size;
-        kept.answers.insert(key, answer.clone());
+        contents.bytes += size;
+        contents.responses.insert(key, answer.clone());
         answer
     }
 }

@@ -1,8 +1,8 @@
 //! Values made up to satisfy a schema.
 //!
 //! The schemas that apply to a value are merged into one set of constraints, with one branch of
-//! each choice, and a value is built to meet them. What cannot be built in, such as `not` or the
-//! "only one" of `oneOf`, is checked afterwards and tried again another way.
+//! each `oneOf` or `anyOf`, and a value is built to meet them. What cannot be built in, such as `not`
+//! or the "only one" of `oneOf`, is checked afterwards and tried again another way.
 
 mod container;
 mod example;
@@ -24,8 +24,10 @@ use crate::schema::{Direction, INFINITE_DEPTH, Id, Schema, Schemas, Types, Valid
 
 /// How many objects deep optional fields go. Each depth is tried until the body is small enough.
 const OPTIONAL_DEPTHS: [usize; 5] = [8, 4, 2, 1, 0];
+/// A body larger than this is generated again with fewer optional fields, down to a depth of 1.
 const PREFERRED_BODY_SIZE: usize = 48 << 10;
 const MAX_BODY_SIZE: usize = 8 << 20;
+/// Bounds the work of one try at a body. A step is about one schema checked or one value made.
 const MAX_STEPS: usize = 1_000_000;
 const MAX_DEPTH: usize = 48;
 
@@ -92,6 +94,7 @@ struct Generator<'a> {
     rng: Rng,
     /// The generator adds its own work to the validator's `steps`, so that one limit bounds both.
     validator: Validator<'a>,
+    /// The schemas of the objects and arrays around the current value, to detect recursion.
     ancestors: Vec<AllOf>,
     /// Schemas for which every attempt has failed. They get only one attempt from now on.
     unsatisfiable: foldhash::HashSet<AllOf>,
@@ -134,6 +137,7 @@ impl Generator<'_> {
         {
             return self.finished(Json::Null, true);
         }
+        // A recursive schema is nested in itself once, or not at all if no finite value satisfies it.
         let requires_itself = ids.iter().any(|&id| self.schemas[id].min_depth == INFINITE_DEPTH);
         if repeats > usize::from(!requires_itself) || self.ancestors.len() > MAX_DEPTH {
             return self.finished(Json::object([]), false);
@@ -142,6 +146,7 @@ impl Generator<'_> {
         self.best_attempt(ids, position)
     }
 
+    /// Returns the first valid attempt or, if none is valid, the first attempt.
     fn best_attempt(&mut self, ids: &[Id], position: Position<'_>) -> Result<Candidate, TooLarge> {
         let size_before = self.size;
         let (mut first, mut attempts) = (None, 0);
@@ -200,7 +205,7 @@ impl Generator<'_> {
         Ok(candidate)
     }
 
-    /// A valid value that the description itself offers.
+    /// A valid value from the schemas' own examples, defaults or `enum`, in that order.
     fn given_value(
         &mut self,
         ids: &[Id],
@@ -214,6 +219,7 @@ impl Generator<'_> {
             takes_examples && !default.is_container() && default.as_str() != Some("")
         });
         let allowed = merged.allowed().unwrap_or_default();
+        // Starts at a random value of the `enum`, and wraps around.
         let (before, after) = allowed.split_at(self.rng.usize(..allowed.len().max(1)));
         let others = defaults.chain(after).chain(before).map(|offer| (offer, false));
         let offers = examples.map(|example| (example, true)).chain(others);
@@ -242,6 +248,7 @@ impl Generator<'_> {
         })
     }
 
+    /// Counts a complete value towards the body's limits.
     fn finished(&mut self, value: Json, valid: bool) -> Result<Candidate, TooLarge> {
         self.grow(value.size())?;
         Ok(Candidate { value, valid })

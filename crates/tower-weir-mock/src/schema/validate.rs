@@ -30,12 +30,14 @@ pub(crate) struct Violation {
 pub(crate) struct Validator<'a> {
     schemas: &'a Schemas,
     direction: Direction,
-    /// The schemas being checked. Those from `same_value` on are all looking at the current value.
+    /// The stack of schemas being checked, outermost first.
     active: Vec<Id>,
-    same_value: usize,
+    /// Where in `active` the schemas of the current value start. Earlier ones are its parents'.
+    value_start: usize,
     /// Present while violations are being explained, and not just detected.
     violations: Option<Vec<Violation>>,
     pointer: String,
+    /// The work done so far: one for each schema checked, and more for large values.
     pub(crate) steps: usize,
     max_steps: usize,
 }
@@ -51,7 +53,7 @@ impl<'a> Validator<'a> {
             schemas,
             direction,
             active,
-            same_value: 0,
+            value_start: 0,
             violations: None,
             pointer,
             steps: 0,
@@ -91,7 +93,7 @@ impl<'a> Validator<'a> {
         self.steps += 1;
         // A schema may lead back to itself on the same value: `Cat` extends `Pet`, which is `oneOf`
         // `Cat` and `Dog`. The outer check covers it.
-        let is_cycle = self.active[self.same_value..].contains(&id);
+        let is_cycle = self.active[self.value_start..].contains(&id);
         if is_cycle || self.is_past_limits() {
             return Ok(());
         }
@@ -101,22 +103,23 @@ impl<'a> Validator<'a> {
         checked
     }
 
-    fn check_inside(&mut self, step: impl std::fmt::Display, id: Id, value: &Json) -> Checked {
-        let outer = (self.same_value, self.pointer.len());
-        self.same_value = self.active.len();
+    /// Checks an item or field of the current value. `segment` is its index or name.
+    fn check_child(&mut self, segment: impl std::fmt::Display, id: Id, value: &Json) -> Checked {
+        let outer = (self.value_start, self.pointer.len());
+        self.value_start = self.active.len();
         if self.violations.is_some() {
-            _ = write!(self.pointer, "/{step}");
+            _ = write!(self.pointer, "/{segment}");
         }
         let checked = self.check(id, value);
-        self.same_value = outer.0;
+        self.value_start = outer.0;
         self.pointer.truncate(outer.1);
         checked
     }
 
-    fn accepts_inside(&mut self, id: Id, value: &Json) -> bool {
-        let outer = std::mem::replace(&mut self.same_value, self.active.len());
+    fn accepts_child(&mut self, id: Id, value: &Json) -> bool {
+        let outer = std::mem::replace(&mut self.value_start, self.active.len());
         let accepted = self.accepts(id, value);
-        self.same_value = outer;
+        self.value_start = outer;
         accepted
     }
 
@@ -190,10 +193,10 @@ impl<'a> Validator<'a> {
                 format!("must be {} {limit}, not {}", words[usize::from(*exclusive)], shown())
             })?;
         }
-        let Some(step) = rules.multiple_of else { return Ok(()) };
-        let steps = number.as_f64() / step;
-        let whole = (steps - steps.round()).abs() <= steps.abs() * 4.0 * f64::EPSILON;
-        self.require(whole, || format!("must be a multiple of {step}, not {}", shown()))
+        let Some(divisor) = rules.multiple_of else { return Ok(()) };
+        let quotient = number.as_f64() / divisor;
+        let whole = (quotient - quotient.round()).abs() <= quotient.abs() * 4.0 * f64::EPSILON;
+        self.require(whole, || format!("must be a multiple of {divisor}, not {}", shown()))
     }
 
     fn check_count(&mut self, allowed: LengthRange, count: usize, unit: &str) -> Checked {
@@ -212,10 +215,10 @@ impl<'a> Validator<'a> {
         }
         for (index, item) in items.iter().enumerate() {
             let Some(id) = rules.item(index) else { break };
-            self.check_inside(index, id, item)?;
+            self.check_child(index, id, item)?;
         }
         let Some((wanted, allowed)) = rules.contains else { return Ok(()) };
-        let found = items.iter().filter(|item| self.accepts_inside(wanted, item)).count();
+        let found = items.iter().filter(|item| self.accepts_child(wanted, item)).count();
         self.check_count(allowed, found, "items that match `contains`")
     }
 
@@ -226,14 +229,14 @@ impl<'a> Validator<'a> {
         for name in rules.required.iter().filter(|name| !fields.contains_key(*name)) {
             // The property may be declared beside this part of an `allOf`.
             let mut declared =
-                self.active[self.same_value..].iter().filter_map(|&id| schemas.property(id, name));
+                self.active[self.value_start..].iter().filter_map(|&id| schemas.property(id, name));
             let excused = declared.any(|property| schemas.is_omitted(property, self.direction));
             self.require(excused, || format!("must have the field `{}`", excerpt(name)))?;
         }
         for (name, value) in fields {
-            rules.field(name).try_for_each(|field| self.check_inside(name, field, value))?;
+            rules.field(name).try_for_each(|field| self.check_child(name, field, value))?;
             if let Some(names) = rules.names {
-                self.check_inside(name, names, &Json::String(name.clone()))?;
+                self.check_child(name, names, &Json::String(name.clone()))?;
             }
             if let Some(&dependent) = rules.dependents.get(name) {
                 self.check(dependent, object)?;
@@ -248,22 +251,22 @@ impl<'a> Validator<'a> {
         let mut evaluated = vec![false; value.fields().count() + value.items().len()];
         self.mark_evaluated(schema, value, &mut evaluated);
         for (index, item) in value.items().iter().enumerate().filter(|(at, _)| !evaluated[*at]) {
-            self.check_inside(index, id, item)?;
+            self.check_child(index, id, item)?;
         }
         for (_, (name, field)) in value.fields().enumerate().filter(|(at, _)| !evaluated[*at]) {
-            self.check_inside(name, id, field)?;
+            self.check_child(name, id, field)?;
         }
         Ok(())
     }
 
-    /// Marks the items or fields, by their place, that `schema` or a subschema which the value
+    /// Marks the items or fields, by their index, that `schema` or a subschema which the value
     /// satisfies has a keyword for (JSON Schema 2020-12 Core, section 11).
     fn mark_evaluated(&mut self, schema: &Schema, value: &Json, evaluated: &mut [bool]) {
         self.steps += 1 + evaluated.len();
         if let Some(rules) = &schema.array {
             for (index, item) in value.items().iter().enumerate() {
                 evaluated[index] |= rules.item(index).is_some()
-                    || rules.contains.is_some_and(|(id, _)| self.accepts_inside(id, item));
+                    || rules.contains.is_some_and(|(id, _)| self.accepts_child(id, item));
             }
         }
         let mut applied = schema.all_of.clone();
@@ -293,7 +296,7 @@ impl<'a> Validator<'a> {
             {
                 return evaluated.fill(true);
             }
-            if !self.active[self.same_value..].contains(&id) {
+            if !self.active[self.value_start..].contains(&id) {
                 self.active.push(id);
                 self.mark_evaluated(part, value, evaluated);
                 self.active.pop();
@@ -319,13 +322,16 @@ impl<'a> Validator<'a> {
             return Ok(());
         }
         self.require(false, || "matches none of its alternatives".to_owned())?;
+        // The first branch of the right type is probably the one meant, so its violations are added.
         let alike = |branch: &&Id| self.schemas.named_types(**branch).has(Types::of(value));
         choice.branches.iter().find(alike).map_or(Ok(()), |&branch| self.check(branch, value))
     }
 
+    /// The schema that the value's discriminator property names.
     fn tagged_branch(&self, schema: &Schema, choice: &Choice, value: &Json) -> Option<Id> {
         let discriminator = schema.discriminator.as_ref()?;
         let tag = value.get(&discriminator.property).as_str()?;
+        // A `$ref` is compiled into `all_of`, so that is where a branch's named schema is.
         let mut matches = choice.branches.iter().flat_map(|&branch| &self.schemas[branch].all_of);
         let named = || matches.find(|&&target| self.schemas[target].name.as_deref() == Some(tag));
         discriminator.mapping.get(tag).or_else(named).copied()

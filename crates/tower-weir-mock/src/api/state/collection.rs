@@ -56,8 +56,8 @@ pub(super) struct Collection {
     pub(super) writable: foldhash::HashSet<Text>,
 }
 
-/// An operation that may have a role.
-struct Member {
+/// An operation whose method and path suggest that it acts on a collection.
+struct CrudOperation {
     action: Action,
     operation: usize,
     pattern: String,
@@ -69,11 +69,11 @@ impl Api {
     }
 
     fn find_roles(&self) -> Vec<Option<Role>> {
-        let members: Vec<_> =
-            (0..self.operations.len()).filter_map(|index| self.member(index)).collect();
+        let candidates: Vec<_> =
+            (0..self.operations.len()).filter_map(|index| self.candidate(index)).collect();
         let with_items: foldhash::HashSet<_> =
-            members.iter().filter(|it| it.action.is_on_item()).map(|it| &*it.pattern).collect();
-        let with_create: foldhash::HashSet<_> = members
+            candidates.iter().filter(|it| it.action.is_on_item()).map(|it| &*it.pattern).collect();
+        let with_create: foldhash::HashSet<_> = candidates
             .iter()
             .filter(|it| it.action == Action::Create)
             .map(|it| &*it.pattern)
@@ -86,24 +86,24 @@ impl Api {
             })
             .collect();
 
-        let mut groups = BTreeMap::<&str, Vec<&Member>>::new();
-        for member in &members {
+        let mut groups = BTreeMap::<&str, Vec<&CrudOperation>>::new();
+        for candidate in &candidates {
             // What `POST /projects/{id}/tasks` creates may be read at `/tasks/{id}`.
-            let pattern = &*member.pattern;
+            let pattern = &*candidate.pattern;
             let is_shallow = !with_items.contains(pattern) && with_create.contains(pattern);
             let mut parents =
                 pattern.rmatch_indices('/').map(|(at, _)| &pattern[..at]).filter(|_| is_shallow);
             let home = parents.find_map(|parent| by_noun.get(&(parent, noun(pattern))));
-            groups.entry(home.copied().unwrap_or(pattern)).or_default().push(member);
+            groups.entry(home.copied().unwrap_or(pattern)).or_default().push(candidate);
         }
 
         let mut roles = vec![None; self.operations.len()];
-        for (pattern, mut members) in groups {
-            members.sort_by_key(|member| member.action);
-            let Some(collection) = self.collection(pattern, &members).map(Arc::new) else {
+        for (pattern, mut candidates) in groups {
+            candidates.sort_by_key(|candidate| candidate.action);
+            let Some(collection) = self.collection(pattern, &candidates).map(Arc::new) else {
                 continue;
             };
-            for Member { action, operation, pattern } in members {
+            for CrudOperation { action, operation, pattern } in candidates {
                 roles[*operation] = Some(Role {
                     action: *action,
                     pattern: pattern.clone(),
@@ -114,7 +114,7 @@ impl Api {
         roles
     }
 
-    fn member(&self, operation: usize) -> Option<Member> {
+    fn candidate(&self, operation: usize) -> Option<CrudOperation> {
         let path = &self.operations[operation].path;
         let pattern = Some(pattern_of(path)).filter(|_| !path.contains(['?', '#']))?;
         let collection = pattern.strip_suffix("/{}");
@@ -128,13 +128,17 @@ impl Api {
             (&Method::PUT, None) => Action::ReplaceByBody,
             _ => return None,
         };
-        Some(Member { action, operation, pattern: collection.unwrap_or(&pattern).to_owned() })
+        Some(CrudOperation {
+            action,
+            operation,
+            pattern: collection.unwrap_or(&pattern).to_owned(),
+        })
     }
 
     /// `None` unless the operations can both create an item and show it.
-    fn collection(&self, pattern: &str, members: &[&Member]) -> Option<Collection> {
-        let has = |action| members.iter().any(|member| member.action == action);
-        let on_item = members.iter().find(|member| member.action.is_on_item());
+    fn collection(&self, pattern: &str, candidates: &[&CrudOperation]) -> Option<Collection> {
+        let has = |action| candidates.iter().any(|candidate| candidate.action == action);
+        let on_item = candidates.iter().find(|candidate| candidate.action.is_on_item());
         let is_collection = match on_item {
             Some(_) => {
                 has(Action::Create)
@@ -146,8 +150,8 @@ impl Api {
         if !is_collection {
             return None;
         }
-        let id_parameter = on_item.and_then(|member| {
-            let operation = &self.operations[member.operation];
+        let id_parameter = on_item.and_then(|candidate| {
+            let operation = &self.operations[candidate.operation];
             let name = operation.path.rsplit_once('{')?.1.split(['}', '+']).next()?;
             let mut declared =
                 operation.parameters.iter().filter(|it| it.location == Location::Path);
@@ -164,12 +168,14 @@ impl Api {
             ..Collection::default()
         };
         let schemas = &self.schemas;
-        let mut items =
-            members.iter().filter(|member| member.action != Action::Delete).filter_map(|member| {
+        let mut items = candidates
+            .iter()
+            .filter(|candidate| candidate.action != Action::Delete)
+            .filter_map(|candidate| {
                 let body = Shape::of(
-                    self.operations[member.operation].responses.first()?.content.first()?,
+                    self.operations[candidate.operation].responses.first()?.content.first()?,
                 );
-                match member.action {
+                match candidate.action {
                     Action::List => Some(body.find_list(schemas, &collection)?.1),
                     _ => Some(
                         body.find_item_list(schemas, &collection)
@@ -182,9 +188,9 @@ impl Api {
         if on_item.is_none() && collection.item.id_field(schemas, &collection).is_none() {
             return None;
         }
-        let bodies = members
-            .iter()
-            .filter_map(|member| self.operations[member.operation].body.as_ref()?.content.first());
+        let bodies = candidates.iter().filter_map(|candidate| {
+            self.operations[candidate.operation].body.as_ref()?.content.first()
+        });
         let writable = bodies.flat_map(|content| {
             Shape::of(content)
                 .unwrap_request(schemas, &collection)

@@ -118,17 +118,17 @@ impl<'a> Page<'a> {
         let limit = number(LIMIT).or(default_limit).or(number(PAGE).map(|_| DEFAULT_PAGE_SIZE));
         let limit = limit.unwrap_or(MAX_PAGE_SIZE).min(MAX_PAGE_SIZE);
 
-        let place_of = |id: &str| items.iter().position(|item| *item.id.to_text() == *id);
+        let index_of = |id: &str| items.iter().position(|item| *item.id.to_text() == *id);
         let live_before =
-            |place: usize| items[..place].iter().filter(|item| item.fields.is_some()).count();
+            |index: usize| items[..index].iter().filter(|item| item.fields.is_some()).count();
         // Some APIs call their cursor `page` or `offset`.
         let named_cursor =
             [PAGE, OFFSET].into_iter().filter(|names| number(names).is_none()).find_map(sent);
         let after = sent(AFTER)
             .or(named_cursor)
-            .and_then(|(_, id)| place_of(&id))
-            .map(|place| live_before(place + 1));
-        let before = sent(BEFORE).and_then(|(_, id)| place_of(&id)).map(live_before);
+            .and_then(|(_, id)| index_of(&id))
+            .map(|index| live_before(index + 1));
+        let before = sent(BEFORE).and_then(|(_, id)| index_of(&id)).map(live_before);
         let by_page =
             number(PAGE).map(|page| page.saturating_sub(first_page).saturating_mul(limit));
         let start =

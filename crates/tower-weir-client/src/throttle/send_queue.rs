@@ -18,11 +18,12 @@ use super::state::{Feedback, Hold, State};
 use crate::destination::Idle;
 use crate::fields::BucketScope;
 
-/// A waiter's place in the queue: by priority, and then by arrival.
-type Place = (Reverse<Priority>, u64);
+/// Orders the waiters: by priority, and then by arrival.
+type WaiterKey = (Reverse<Priority>, u64);
 
+/// Decides when calls may be sent to one destination, or to one of its quota buckets.
 #[derive(Debug)]
-pub(super) struct Gate {
+pub(super) struct SendQueue {
     max_wait: Nanos,
     locked: Mutex<Locked>,
 }
@@ -31,34 +32,38 @@ pub(super) struct Gate {
 struct Locked {
     state: State,
     /// Only the first waiter watches the state. The others sleep until they are first.
-    waiters: BTreeMap<Place, Waker>,
+    waiters: BTreeMap<WaiterKey, Waker>,
     arrivals: u64,
     bucket_scope: Option<BucketScope>,
 }
 
-/// A call that asks to pass.
+/// A call that has not been sent yet.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Applicant {
+pub(super) struct PendingCall {
     pub(super) priority: Priority,
     pub(super) arrived_at: Nanos,
     pub(super) deadline: Option<Nanos>,
 }
 
-impl Gate {
+impl SendQueue {
     pub(super) fn new(max_wait: Nanos) -> Self {
         Self { max_wait, locked: Mutex::default() }
     }
 
-    /// Lets a call pass if it need not wait, and refuses it if waiting is of no use.
-    pub(super) fn try_pass(self: &Arc<Self>, call: Applicant) -> Result<Option<Ticket>, Refusal> {
-        let Applicant { priority, arrived_at: now, .. } = call;
+    /// Admits a call if it need not wait, and refuses it if waiting is of no use. `None` means that
+    /// it should [`wait`](Self::wait).
+    pub(super) fn try_admit(
+        self: &Arc<Self>,
+        call: PendingCall,
+    ) -> Result<Option<SentCall>, Refusal> {
+        let PendingCall { priority, arrived_at: now, .. } = call;
         let mut locked = self.locked.lock();
         if locked.state.sheds(priority, now) {
             return Err(Refusal::new(Reason::Overloaded, Duration::from_nanos(SECOND)));
         }
         let is_behind = locked.waiters.first_key_value().is_some_and(|(at, _)| at.0.0 >= priority);
         match locked.state.hold(priority, self.max_wait, now) {
-            None if !is_behind => Ok(Some(self.ticket(&mut locked, priority, now))),
+            None if !is_behind => Ok(Some(self.record_send(&mut locked, priority, now))),
             Some(hold) if hold.not_before > self.give_up_at(&locked, call) => {
                 Err(hold.refusal(now))
             }
@@ -66,17 +71,17 @@ impl Gate {
         }
     }
 
-    /// Lets a call pass whatever the state, which still counts it.
-    pub(super) fn force_pass(self: &Arc<Self>, priority: Priority, now: Nanos) -> Ticket {
-        self.ticket(&mut self.locked.lock(), priority, now)
+    /// Admits a call whatever the state, which still counts it.
+    pub(super) fn force_admit(self: &Arc<Self>, priority: Priority, now: Nanos) -> SentCall {
+        self.record_send(&mut self.locked.lock(), priority, now)
     }
 
-    /// Queues until the call may pass.
+    /// Queues until the call may be sent.
     pub(super) async fn wait(
         self: &Arc<Self>,
-        call: Applicant,
+        call: PendingCall,
         clock: &Clock,
-    ) -> Result<Ticket, Refusal> {
+    ) -> Result<SentCall, Refusal> {
         let waiter = Waiter::join(self, call.priority);
         let mut timer = pin!(sleep(Duration::ZERO));
         poll_fn(|cx| {
@@ -84,11 +89,11 @@ impl Gate {
                 let mut locked = self.locked.lock();
                 let now = clock.now();
                 let give_up_at = self.give_up_at(&locked, call);
-                let is_first = locked.waiters.keys().next() == Some(&waiter.place);
+                let is_first = locked.waiters.keys().next() == Some(&waiter.key);
                 let hold = locked.state.hold(call.priority, self.max_wait, now);
                 let wake_at = match hold {
                     None if is_first => {
-                        return Ok(self.ticket(&mut locked, call.priority, now)).into();
+                        return Ok(self.record_send(&mut locked, call.priority, now)).into();
                     }
                     Some(hold) if hold.not_before > give_up_at => {
                         return Err(hold.refusal(now)).into();
@@ -97,7 +102,7 @@ impl Gate {
                     Some(hold) if is_first => hold.until.min(give_up_at),
                     _ => give_up_at,
                 };
-                locked.waiters.insert(waiter.place, cx.waker().clone());
+                locked.waiters.insert(waiter.key, cx.waker().clone());
                 drop(locked);
                 timer
                     .as_mut()
@@ -111,14 +116,19 @@ impl Gate {
     }
 
     /// A call that is sent with less time left than the server needs only wastes the quota.
-    fn give_up_at(&self, locked: &Locked, call: Applicant) -> Nanos {
+    fn give_up_at(&self, locked: &Locked, call: PendingCall) -> Nanos {
         let last_of_use =
             call.deadline.map(|deadline| deadline.saturating_sub(locked.state.latency()));
         call.arrived_at.saturating_add(self.max_wait).min(last_of_use.unwrap_or(Nanos::MAX))
     }
 
-    fn ticket(self: &Arc<Self>, locked: &mut Locked, priority: Priority, now: Nanos) -> Ticket {
-        Ticket { gate: self.clone(), call: Some(locked.state.send(priority, now)) }
+    fn record_send(
+        self: &Arc<Self>,
+        locked: &mut Locked,
+        priority: Priority,
+        now: Nanos,
+    ) -> SentCall {
+        SentCall { queue: self.clone(), call: Some(locked.state.send(priority, now)) }
     }
 
     pub(super) fn bucket_scope(&self) -> Option<BucketScope> {
@@ -143,7 +153,7 @@ fn waited_too_long(hold: Option<Hold>, now: Nanos) -> Refusal {
     Refusal::new(Reason::WaitedTooLong, Duration::from_nanos(wait))
 }
 
-impl Idle for Gate {
+impl Idle for SendQueue {
     fn is_idle(&self, now: Nanos) -> bool {
         self.locked.lock().state.is_idle(now)
     }
@@ -157,43 +167,43 @@ impl Locked {
     }
 }
 
-/// A place in the queue, which passes to the next waiter when this is dropped.
+/// A queued call. Dropping it leaves the queue and wakes whoever is then first.
 struct Waiter<'a> {
-    gate: &'a Gate,
-    place: Place,
+    queue: &'a SendQueue,
+    key: WaiterKey,
 }
 
 impl<'a> Waiter<'a> {
-    fn join(gate: &'a Gate, priority: Priority) -> Self {
-        let mut locked = gate.locked.lock();
+    fn join(queue: &'a SendQueue, priority: Priority) -> Self {
+        let mut locked = queue.locked.lock();
         locked.arrivals += 1;
-        let place = (Reverse(priority), locked.arrivals);
-        locked.waiters.insert(place, Waker::noop().clone());
-        Self { gate, place }
+        let key = (Reverse(priority), locked.arrivals);
+        locked.waiters.insert(key, Waker::noop().clone());
+        Self { queue, key }
     }
 }
 
 impl Drop for Waiter<'_> {
     fn drop(&mut self) {
-        let mut locked = self.gate.locked.lock();
-        locked.waiters.remove(&self.place);
+        let mut locked = self.queue.locked.lock();
+        locked.waiters.remove(&self.key);
         locked.wake_first();
     }
 }
 
 /// A call in flight. Dropping it unanswered says that no word came from the server.
 #[derive(Debug)]
-pub(super) struct Ticket {
-    pub(super) gate: Arc<Gate>,
+pub(super) struct SentCall {
+    pub(super) queue: Arc<SendQueue>,
     call: Option<Call>,
 }
 
-impl Ticket {
+impl SentCall {
     pub(super) fn answer(&mut self, feedback: Feedback<'_>, now: Nanos) {
         let Some(call) = self.call.take() else { return };
-        let mut locked = self.gate.locked.lock();
+        let mut locked = self.queue.locked.lock();
         let was_paused = locked.state.paused_until().is_some();
-        locked.state.on_answer(call, feedback, self.gate.max_wait, now);
+        locked.state.on_answer(call, feedback, self.queue.max_wait, now);
         if !was_paused && locked.state.paused_until().is_some() {
             // Those who cannot wait that long should hear so now.
             locked.waiters.values().for_each(Waker::wake_by_ref);
@@ -203,10 +213,10 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for SentCall {
     fn drop(&mut self) {
         if let Some(call) = self.call {
-            let mut locked = self.gate.locked.lock();
+            let mut locked = self.queue.locked.lock();
             locked.state.on_silence(call);
             locked.wake_first();
         }
