@@ -47,9 +47,9 @@ pub(crate) const INITIAL_WINDOW: f64 = 8.0;
 /// and an overload makes the service no slower than this, so a longer latency is an outlier.
 pub(crate) const HEADROOM: f64 = 5.0;
 /// The same in a surge, when an overload is likelier than a slower dependency.
-pub(crate) const TIGHT_HEADROOM: f64 = HEADROOM / 2.0;
-/// The slots that a prompt answer adds to a full window, which then triples in a round trip.
-pub(crate) const FAST_GROWTH: f64 = 2.0;
+pub(crate) const TIGHT_HEADROOM: f64 = 2.5;
+/// The slots that a prompt answer adds to a full window, which then quadruples in a round trip.
+pub(crate) const FAST_GROWTH: f64 = 3.0;
 /// The slots that any answer adds to a full window. If the service is only slower, that grows the
 /// window exponentially. If it is saturated, its queue grows by a twentieth of a second each second.
 pub(crate) const SLOW_GROWTH: f64 = 0.05;
@@ -76,7 +76,7 @@ pub(crate) const LAST_CHANCE: f64 = 0.9;
 // Shedding
 
 /// The latency to steer to, in baselines: enough to keep a pool busy, too little to make cores thrash.
-pub(crate) const TARGET: f64 = 1.35;
+pub(crate) const TARGET: f64 = 4.0 / 3.0;
 /// The slots added to the window in each round trip. As in TCP, this makes competing windows converge.
 /// It is also the least window, and the least rise in demand that counts as a surge.
 pub(crate) const ADDITIVE: f64 = 0.5;
@@ -85,7 +85,7 @@ pub(crate) const ADDITIVE: f64 = 0.5;
 pub(crate) const OUTRANKED: f64 = 0.1;
 /// The share of the window left during a probe. Times `TARGET` it must be under 1, or a probe would
 /// not empty the service's queue and the baseline would creep up.
-pub(crate) const PROBE_WINDOW: f64 = 0.6667;
+pub(crate) const PROBE_WINDOW: f64 = 2.0 / 3.0;
 /// The baselines from one probe to the next.
 pub(crate) const PROBE_PERIOD: f64 = 16.0;
 /// The share of that period that a probe takes: one round trip to drain, and a few to measure.

@@ -141,7 +141,7 @@ impl Estimator {
         let is_first_costly = !self.has_costly_kind
             && now - self.created_at < 2.0 * latency
             && latency > LONG * self.baseline()
-            && !self.is_slow();
+            && self.recent() < TARGET * self.baseline();
         if is_first_costly || self.total_latency == 0.0 {
             self.has_costly_kind = is_first_costly && self.total_latency > 0.0;
             self.restarted_at = now;

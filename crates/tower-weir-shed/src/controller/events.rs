@@ -22,6 +22,7 @@ impl Controller {
             return;
         }
         self.estimator.pass_time(elapsed);
+        self.longest_queue = if cx.queued == 0 { 0 } else { self.longest_queue.max(cx.queued) };
         if self.steering().is_some_and(|steering| steering.is_over(cx.now) || cx.is_shadow) {
             self.mode = Mode::Holding(Holding::default());
             self.trace(cx, "recovered: the window is generous again");

@@ -85,6 +85,8 @@ pub(crate) struct Controller {
     in_flight: InFlight,
     timeouts: Timeouts,
     has_long_polls: bool,
+    /// The most that have waited since the queue was last empty.
+    longest_queue: usize,
     advanced_at: f64,
     /// When a request last arrived or ended.
     last_arrival_or_end: f64,
@@ -105,6 +107,7 @@ impl Controller {
             in_flight: InFlight::default(),
             timeouts: Timeouts::new(),
             has_long_polls: false,
+            longest_queue: 0,
             advanced_at: now,
             last_arrival_or_end: 0.0,
             last_start_or_end: 0.0,
@@ -170,8 +173,10 @@ impl Controller {
     /// newest go first. A burst, or a fixed number of clients, is served in order.
     pub(crate) fn order(&self, cx: &Context) -> Order {
         let estimator = &self.estimator;
+        // A backlog that is well below its longest is draining.
         let is_falling_behind = (estimator.is_slow() || cx.is_capped)
             && estimator.demand() > BEHIND * estimator.throughput()
+            && cx.queued as f64 > 0.9 * self.longest_queue as f64
             && cx.oldest_wait > estimator.recent() / 2.0;
         let is_overloaded =
             estimator.is_surging() || self.timeouts.are_harmful() || self.is_shedding(cx.now);
