@@ -82,6 +82,13 @@ impl Breakers {
         self.all().iter().for_each(CircuitBreaker::reset);
     }
 
+    pub(crate) fn reset_routes(&self, is_chosen: impl Fn(&str) -> bool) {
+        for breaker in self.all().iter().filter(|it| it.0.name.as_deref().is_some_and(&is_chosen)) {
+            breaker.unforce();
+            breaker.reset();
+        }
+    }
+
     /// Every breaker, to be used outside the table's locks.
     fn all(&self) -> Vec<CircuitBreaker> {
         let mut all = vec![self.unkeyed.clone()];

@@ -239,4 +239,10 @@ impl CircuitBreakerHandle {
     pub fn reset(&self) {
         self.breakers.reset();
     }
+
+    /// Closes the breakers of the routes whose names are chosen. Use it for routes that are gone:
+    /// no call will come to probe their breakers.
+    pub fn reset_routes(&self, is_chosen: impl Fn(&str) -> bool) {
+        self.breakers.reset_routes(is_chosen);
+    }
 }

@@ -51,7 +51,7 @@ impl Verb {
 #[derive(Debug)]
 pub(crate) struct Route {
     pub(crate) shared: Arc<Shared>,
-    name: Option<Arc<str>>,
+    pub(crate) name: Option<Arc<str>>,
     forced: Forced,
     fast_paths: [FastPath; VERBS],
     locked: Mutex<Locked>,

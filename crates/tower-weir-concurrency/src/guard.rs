@@ -226,6 +226,8 @@ impl Guard for ConcurrencyGuard {
             limit: Some(self.limits.load().max as f64),
             keys: self.semaphores.keys().map(|keys| keys as u64),
             #[cfg(feature = "shared")]
+            on_outage: self.shared.as_ref().map(|shared| shared.sharing.outage_mode().as_str()),
+            #[cfg(feature = "shared")]
             store_up: self.shared.as_ref().map(|shared| shared.registration.is_store_up()),
             ..Gauges::default()
         }

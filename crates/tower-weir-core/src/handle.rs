@@ -233,6 +233,8 @@ impl<G> fmt::Debug for Handle<G> {
 pub struct AnyHandle {
     reporter: Arc<Reporter>,
     gauges: Arc<dyn Fn() -> Gauges + Send + Sync>,
+    /// The address of the guard, which `gauges` keeps alive.
+    guard_address: usize,
     companions: Vec<AnyHandle>,
 }
 
@@ -255,6 +257,12 @@ impl AnyHandle {
         &self.reporter
     }
 
+    /// Whether both lead to one version of a layer, rather than to a layer and its replacement.
+    #[doc(hidden)]
+    pub fn is_same_version(&self, other: &Self) -> bool {
+        self.guard_address == other.guard_address
+    }
+
     fn gauges(&self) -> Gauges {
         (self.gauges)()
     }
@@ -263,7 +271,9 @@ impl AnyHandle {
 impl<G: Guard> From<Handle<G>> for AnyHandle {
     fn from(handle: Handle<G>) -> Self {
         let reporter = handle.reporter().clone();
-        Self { reporter, gauges: Arc::new(move || handle.gauges()), companions: Vec::new() }
+        let guard_address = Arc::as_ptr(&handle.0).addr();
+        let gauges = Arc::new(move || handle.gauges());
+        Self { reporter, gauges, guard_address, companions: Vec::new() }
     }
 }
 

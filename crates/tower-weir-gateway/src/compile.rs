@@ -7,12 +7,14 @@ use std::sync::Arc;
 use tower_weir::{AnyHandle, PolicyLayer};
 use tower_weir_config::{PolicyError, PolicyFile};
 
+use crate::proxy::Forwarding;
 use crate::route::{self, Edits, Router};
 use crate::tls::ServerCertificate;
 use crate::upstream::Registry;
 
 pub(crate) struct Compiled {
     pub(crate) router: Router,
+    pub(crate) forwarding: Forwarding,
     pub(crate) response_headers: Option<Arc<Edits>>,
     pub(crate) certificate: Option<ServerCertificate>,
     pub(crate) upstreams: Registry,
@@ -54,6 +56,7 @@ impl Compiled {
         let by_name: BTreeMap<_, _> = by_name.collect();
         Ok(Self {
             router,
+            forwarding: Forwarding::new(file),
             response_headers: Edits::new(&settings.response_headers, source)?.map(Arc::new),
             certificate: certificate.transpose()?,
             upstream_health: by_name.into_values().collect(),

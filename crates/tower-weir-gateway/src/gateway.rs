@@ -10,15 +10,20 @@ use std::{fmt, io, thread};
 
 use arc_swap::ArcSwap;
 use futures_util::future::{BoxFuture, Either};
-use http::{Request, Response};
+use http::header::HOST;
+use http::{HeaderValue, Request, Response};
 use pin_project_lite::pin_project;
 use tower::{Layer, Service};
-use tower_weir::policy::Policy;
+use tower_weir::policy::{Policy, PolicyPermit};
 use tower_weir::{Monitor, PolicyLayer};
 use tower_weir_config::{Decide, Gateway as Settings, PolicyError, PolicyFile, WatchList, Watcher};
+use tower_weir_monitor::{MeteredBody, Timer};
 
 use crate::compile::{Compiled, tls_files};
+use crate::extensions::{AnsweredBy, Logged, Routing};
+use crate::proxy::Forwarding;
 use crate::reload::Reloader;
+use crate::request_id::{self, X_REQUEST_ID};
 use crate::route::{self, Edits, Preparation, Router};
 use crate::server::Admin;
 use crate::tls::ServerCertificate;
@@ -26,6 +31,8 @@ use crate::{Server, proxy};
 
 type Protected = Policy<Router>;
 type Incoming = Request<axum::body::Body>;
+type ProtectedResponse = <Protected as Service<Incoming>>::Response;
+type ProtectedBody = tower_weir_core::ResponseBody<crate::ResponseBody, PolicyPermit>;
 
 /// A policy file's rules and routes, as a tower service that other layers can wrap.
 ///
@@ -54,6 +61,7 @@ struct Inner {
 pub(crate) struct Snapshot {
     policy: PolicyLayer,
     service: Protected,
+    forwarding: Forwarding,
     response_headers: Option<Arc<Edits>>,
 }
 
@@ -61,7 +69,12 @@ impl Snapshot {
     pub(crate) fn new(policy: &PolicyLayer, compiled: &Compiled) -> Self {
         let response_headers = compiled.response_headers.clone();
         let service = policy.layer(compiled.router.clone());
-        Self { policy: policy.clone(), service, response_headers }
+        Self {
+            policy: policy.clone(),
+            service,
+            forwarding: compiled.forwarding.clone(),
+            response_headers,
+        }
     }
 }
 
@@ -137,12 +150,12 @@ impl Gateway {
 }
 
 impl Service<Incoming> for Gateway {
-    type Response = <Protected as Service<Incoming>>::Response;
+    type Response = Response<MeteredBody<ProtectedBody>>;
     type Error = Infallible;
     type Future = ResponseFuture<
         Either<
             <Protected as Service<Incoming>>::Future,
-            BoxFuture<'static, Result<Self::Response, Infallible>>,
+            BoxFuture<'static, Result<ProtectedResponse, Infallible>>,
         >,
     >;
 
@@ -156,7 +169,19 @@ impl Service<Incoming> for Gateway {
         proxy::note_deadline(&mut head);
         let snapshot = self.0.snapshot.load();
         let mut service = snapshot.service.clone();
-        let Preparation { buffer, decide } = service.get_ref().prepare(&mut head, &mut body);
+        let preparation = service.get_ref().prepare(&mut head, &mut body);
+        let meter = service.get_ref().meter(&preparation);
+        let timer = Timer::start(meter.clone());
+        let request_id = request_id::ensure(&mut head.headers);
+        let Preparation { route, buffer, decide } = preparation;
+        if let Some(Logged(routing)) = head.extensions.get() {
+            routing.get_or_init(|| Routing {
+                client: snapshot.forwarding.client(&head),
+                host: head.headers.get(HOST).cloned(),
+                route: route.map(|_| meter.route().clone()),
+                request_id: request_id.clone(),
+            });
+        }
         // The router is always ready, and the policy only passes that on.
         let response = match buffer {
             None => Either::Left(service.call(Request::from_parts(head, body))),
@@ -165,7 +190,12 @@ impl Service<Incoming> for Gateway {
                 service.call(Request::from_parts(head, body)).await
             }) as _),
         };
-        ResponseFuture { response, decide, headers: snapshot.response_headers.clone() }
+        ResponseFuture {
+            response,
+            timer_and_id: Some((timer, request_id)),
+            decide,
+            headers: snapshot.response_headers.clone(),
+        }
     }
 }
 
@@ -181,24 +211,32 @@ pin_project! {
     pub struct ResponseFuture<F> {
         #[pin]
         response: F,
+        timer_and_id: Option<(Timer, HeaderValue)>,
         decide: Option<Decide>,
         headers: Option<Arc<Edits>>,
     }
 }
 
 impl<F: Future<Output = Result<Response<B>, Infallible>>, B> Future for ResponseFuture<F> {
-    type Output = F::Output;
+    type Output = Result<Response<MeteredBody<B>>, Infallible>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let Ok(mut response) = ready!(this.response.poll(cx));
         if let Some(style) = *this.decide {
             route::decide::finish(style, &mut response);
         }
+        let (mut timer, request_id) =
+            this.timer_and_id.take().expect("a future is not polled after it has finished");
+        if let Some(AnsweredBy(upstream)) = response.extensions().get() {
+            timer.move_to(upstream.clone());
+        }
+        // An app that returns an id of its own has that one in its logs.
+        response.headers_mut().entry(&X_REQUEST_ID).or_insert(request_id);
         if let Some(edits) = this.headers {
             edits.apply(response.headers_mut());
         }
-        Poll::Ready(Ok(response))
+        Poll::Ready(Ok(timer.finish(response)))
     }
 }

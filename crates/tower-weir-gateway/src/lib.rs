@@ -19,16 +19,19 @@
 //! it, and the single files beside them hold what they share.
 
 mod body;
+mod changes;
 mod compile;
 mod descriptors;
 mod extensions;
 mod gateway;
 mod headers;
+mod meters;
 mod problem;
 mod proxy;
 mod reload;
 mod replay;
 mod request_check;
+mod request_id;
 mod route;
 mod server;
 mod signal;

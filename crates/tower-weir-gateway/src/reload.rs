@@ -7,7 +7,9 @@ use arc_swap::ArcSwap;
 use tower_weir::PolicyLayer;
 use tower_weir::monitor::RuleSource;
 use tower_weir_config::{Gateway as Settings, PolicyError, PolicyFile, WatchList};
+use tower_weir_core::LayerKind;
 
+use crate::changes::{RouteTables, needs_restart};
 use crate::compile::{Compiled, tls_files};
 use crate::gateway::Snapshot;
 use crate::tls::ServerCertificate;
@@ -19,8 +21,9 @@ pub(crate) struct Reloader {
     upstreams: Registry,
     certificate: Option<Arc<ServerCertificate>>,
     at_start: Settings,
-    /// Made for the first upstream that can be ejected, as a monitor has a thread.
-    shown_upstreams: Option<RuleSource>,
+    routes: RouteTables,
+    /// The routes and their upstreams' health, in the policy's monitor.
+    shown: RuleSource,
 }
 
 impl Reloader {
@@ -37,7 +40,8 @@ impl Reloader {
             upstreams: Registry::default(),
             certificate,
             at_start: (*file.gateway).clone(),
-            shown_upstreams: None,
+            routes: RouteTables::of(file),
+            shown: policy.monitor().source("upstreams"),
         };
         reloader.adopt(compiled);
         reloader
@@ -65,32 +69,38 @@ impl Reloader {
         let compiled = Compiled::to_serve(file, self.upstreams.successor())?;
         self.snapshot.store(Arc::new(Snapshot::new(rules.layer(), &compiled)));
         self.policy = rules.commit();
-        if needs_restart(&self.at_start, &file.gateway) {
-            tracing::warn!("`[gateway]` has changed: restart to apply it; the rest is in effect");
+        let waiting = needs_restart(&self.at_start, &file.gateway);
+        if !waiting.is_empty() {
+            let keys = waiting.join(", ");
+            tracing::warn!(
+                "`[gateway]` has changed: restart to apply it ({keys}); the rest is in effect"
+            );
         }
+        let old_routes = std::mem::replace(&mut self.routes, RouteTables::of(file));
+        self.shown.describe_reload(self.routes.changes_since(&old_routes), waiting);
+        self.close_breakers_of_removed_routes(&old_routes);
         self.adopt(compiled);
         Ok(())
+    }
+
+    /// No request will come to probe them, so they would stay open for ever.
+    fn close_breakers_of_removed_routes(&self, old: &RouteTables) {
+        let policy = self.policy.handle();
+        let rules = policy.rules();
+        let breakers =
+            rules.iter().filter(|rule| rule.reporter().kind() == LayerKind::CircuitBreaker);
+        for rule in breakers.filter_map(|rule| policy.circuit_breaker(rule.name())) {
+            rule.reset_routes(|name| old.has_breaker(name) && !self.routes.has_breaker(name));
+        }
     }
 
     fn adopt(&mut self, compiled: Compiled) {
         if let (Some(certificate), Some(renewed)) = (&self.certificate, &compiled.certificate) {
             certificate.replace(renewed);
         }
-        if !compiled.upstream_health.is_empty() {
-            self.shown_upstreams.get_or_insert_with(|| self.policy.monitor().source("upstreams"));
-        }
-        if let Some(shown) = &self.shown_upstreams {
-            shown.replace(compiled.upstream_health, []);
-        }
+        self.shown.replace_routes(compiled.upstreams.meters.all());
+        self.shown.replace(compiled.upstream_health, []);
         self.upstreams = compiled.upstreams;
         self.upstreams.start_health_checks();
     }
-}
-
-fn needs_restart(running: &Settings, wanted: &Settings) -> bool {
-    let fixed_part = |settings: &Settings| {
-        let rest = Settings { tls: None, response_headers: Default::default(), ..settings.clone() };
-        (settings.tls.is_some(), rest)
-    };
-    fixed_part(running) != fixed_part(wanted)
 }

@@ -1,17 +1,40 @@
-// Small charts of a rule's history. All share one time axis, with the newest second on the right.
+// Small charts of a rule's or a route's history. All share one time axis, with the newest second on the right.
 
 /**
  * @typedef {object} Axis
  * @property {number} seconds How many it spans.
+ * @property {number} end The time of the newest second, in Unix milliseconds.
  * @property {number | null} pointed How many seconds back the pointer is, if it is on a chart.
- *
- * @typedef {object} Trace
- * @property {Series} series
- * @property {string} label
- * @property {"stack" | "line"} drawn
+ */
+
+/**
+ * @template {string} S
+ * @typedef {{ series: S, label: string, drawn: "stack" | "line" }} Trace
  */
 
 const HEIGHT = 100;
+
+/**
+ * @template {string} S
+ * @param {S} series
+ * @param {string} label
+ * @param {"stack" | "line"} drawn
+ * @returns {Trace<S>}
+ */
+function trace(series, label, drawn = "line") {
+  return { series, label, drawn };
+}
+
+/**
+ * The times at a chart's two ends, or the one that is pointed at.
+ * @param {Axis} axis
+ */
+function times({ seconds, end, pointed }) {
+  /** @param {number} back */
+  const time = (back) => TIME.format(end - back * 1000);
+  if (pointed !== null) return element("div", "times", element("b", "", `at ${time(pointed)}`));
+  return element("div", "times", element("span", "", time(seconds - 1)), element("span", "", time(0)));
+}
 
 /**
  * The least of 1, 2, 4, 6, 8, 10, 20, 40... that holds `value`.
@@ -78,21 +101,23 @@ function figure(title, legend, drawing, scale, axis) {
     element("figcaption", "", element("h4", "", title), ...legend),
     element("span", "scale", scale),
     element("div", "plot", drawing),
+    times(axis),
   );
 }
 
 /**
+ * @template {string} S
  * @param {string} title
- * @param {Trace[]} traces
+ * @param {Trace<S>[]} traces
  * @param {(value: number) => string} format
- * @param {ChartedRule} rule
+ * @param {Charted<NoInfer<S>>} subject
  * @param {Axis} axis
  */
-function chart(title, traces, format, rule, axis) {
+function chart(title, traces, format, subject, axis) {
   /** @type {number[]} */
   let stack = [];
   const layers = traces.map((trace) => {
-    const values = rule.history[trace.series].slice(-axis.seconds);
+    const values = subject.history[trace.series].slice(-axis.seconds);
     if (trace.drawn === "line") return { trace, values };
     stack = values.map((value, index) => (value ?? 0) + (stack[index] ?? 0));
     return { trace, values: stack };
@@ -110,7 +135,7 @@ function chart(title, traces, format, rule, axis) {
     }
   }
   const legend = traces.map(({ series, label }) => {
-    const value = pointedAt(rule.history[series], axis, rule.now[series]);
+    const value = pointedAt(subject.history[series], axis, subject.now[series]);
     const shown = element("b", "", value === null ? "–" : format(value));
     return element("span", `key ${series}`, shown, ` ${label}`);
   });
@@ -138,43 +163,4 @@ function stateChart(rule, axis) {
   const state = pointedAt(rule.history.state, axis, rule.state);
   const legend = element("span", `key ${state}`, element("b", "", state ?? "–"));
   return figure("Worst breaker", [legend], drawing, "open", axis);
-}
-
-/**
- * A rule's three charts: what came, how long it took, and what the rule holds.
- * @param {ChartedRule} rule
- * @param {Axis} axis
- */
-function charts(rule, axis) {
-  /** @type {(series: Series, label: string, drawn?: Trace["drawn"]) => Trace} */
-  const trace = (series, label, drawn = "line") => ({ series, label, drawn });
-  /** @type {(trace: Trace) => Trace[]} */
-  const ifAny = (trace) => (rule.history[trace.series].some(Boolean) ? [trace] : []);
-
-  const refused = trace("refused", "refused", "stack");
-  const requests = [
-    trace("admitted", "admitted", "stack"),
-    ...(rule.isShadow ? ifAny(refused) : [refused]),
-    ...ifAny(trace("wouldRefuse", "would refuse")),
-  ];
-  const latency = [trace("p50", "median"), trace("p99", "p99")];
-  const slots = [
-    trace("inFlight", "running", "stack"),
-    ...ifAny(trace("queued", "queued", "stack")),
-    trace("limit", rule.now.keys === null ? "limit" : "limit a key"),
-  ];
-  const held = () => {
-    if (rule.kind === "circuit_breaker") return stateChart(rule, axis);
-    if (rule.now.inFlight !== null) return chart("In flight", slots, amount, rule, axis);
-    const delayed = trace("delayed", "delayed", "stack");
-    if (rule.now.keys !== null && ifAny(delayed).length === 0) {
-      return chart("Keys", [trace("keys", "in memory", "stack")], amount, rule, axis);
-    }
-    return chart("Delays a second", [delayed], amount, rule, axis);
-  };
-  return [
-    chart("Requests a second", requests, amount, rule, axis),
-    chart("Latency", latency, duration, rule, axis),
-    held(),
-  ];
 }

@@ -27,6 +27,7 @@ const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 const WHOLE = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const SMALL = new Intl.NumberFormat("en", { maximumSignificantDigits: 2 });
 const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
+const DAY = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric" });
 
 /** @param {number} value */
 function amount(value) {
@@ -54,6 +55,15 @@ function percent(share) {
  */
 function counted(count, noun) {
   return `${amount(count)} ${noun}${amount(count) === "1" ? "" : "s"}`;
+}
+
+/**
+ * A time of day, with its date unless that is today.
+ * @param {number} time In Unix milliseconds.
+ */
+function moment(time) {
+  const isToday = new Date(time).toDateString() === new Date().toDateString();
+  return isToday ? TIME.format(time) : `${DAY.format(time)} ${TIME.format(time)}`;
 }
 
 /** @param {string} text */

@@ -1,4 +1,4 @@
-// Fetches a snapshot each second and shows it: the summary, the rules, the events.
+// Fetches a snapshot each second and shows it: the summary, the routes, the rules, the events.
 
 const POLL_MS = 1000;
 const TIMEOUT_MS = 5000;
@@ -8,6 +8,8 @@ const SHORTEST_AXIS = 60;
 let latest = null;
 /** How far across a chart the pointer is, from 0 to 1. @type {number | null} */
 let pointer = null;
+/** The place of the first row that is shown in each list. */
+const firstRows = { rulesFrom: "0", routesFrom: "0" };
 
 /** @param {string} id */
 function part(id) {
@@ -33,175 +35,124 @@ function update(parent, children) {
 }
 
 /**
- * The share of a rule's requests that are in `series`.
- * @param {Rule} rule
- * @param {Series} series
+ * Says which rows are shown, with buttons for the others.
+ * @param {keyof typeof firstRows} list
+ * @param {Page} page
+ * @param {number} count
  */
-function share({ now }, series) {
-  return Number(now[series]) / (Number(now.admitted) + Number(now.refused)) || 0;
-}
-
-/** @param {Rule} rule */
-function kindOf(rule) {
-  return rule.kind.replaceAll("_", " ");
+function pager(list, { from, size }, count) {
+  if (count <= size) return [];
+  /** @type {(label: string, to: number) => HTMLElement} */
+  const button = (label, to) => {
+    const button = element("button", "", label);
+    Object.assign(button.dataset, { list, to });
+    button.toggleAttribute("disabled", to < 0 || to >= count);
+    return button;
+  };
+  const range = element("span", "", `${from + 1} to ${Math.min(count, from + size)} of ${amount(count)}`);
+  return [element("p", "note pager", button("Previous", from - size), range, button("Next", from + size))];
 }
 
 /** @param {Snapshot} snapshot */
-function headline({ refused, flaggedCount, ruleCount, reloadFailures }) {
-  if (refused > 0) return `Refusing ${counted(refused, "request")} a second`;
-  if (flaggedCount > 0) return `${counted(flaggedCount, "rule")} in trouble`;
-  if (reloadFailures.length > 0) return "The last change to the policy was refused";
-  return ruleCount > 0 ? "Nothing is being refused" : "No rules are being watched";
-}
-
-/** @param {Rule} rule */
-function flaggedRow(rule) {
-  const causes = rule.troubles.length > 0 ? rule.troubles : rule.reasons;
-  const more = causes.length > 3 && element("p", "muted", `and ${causes.length - 3} more`);
-  const bar = shape("svg", { viewBox: "0 0 1 1", preserveAspectRatio: "none", class: "bar" });
-  bar.append(shape("rect", { width: share(rule, "refused"), height: 1 }));
-  return element(
-    "li",
-    rule.status,
-    element("span", "who", element("b", "", rule.name), " ", element("span", "muted", kindOf(rule))),
-    element("span", "why", ...causes.slice(0, 3).map((it) => element("p", "", sentence(it))), more),
-    element("span", "rate", element("b", "", amount(Number(rule.now.refused))), " a second"),
-    element("span", "share", bar, element("b", "", percent(share(rule, "refused"))), " refused"),
-  );
-}
-
-/** @param {Snapshot} snapshot */
-function showSummary(snapshot) {
-  const { flagged, flaggedCount, ruleCount, reloadFailures } = snapshot;
-  const failures = reloadFailures.map(({ source, cause }) => {
-    const who = element("span", "who", element("b", "", source));
-    const still = element("p", "", "The last good policy still serves");
-    return element("li", "trouble", who, element("span", "why wide", still, element("pre", "", cause)));
-  });
-  const rest = flaggedCount - flagged.length;
-  const scope = `${flaggedCount > 0 ? `${flaggedCount} of ` : ""}${counted(ruleCount, "rule")}`;
-  const calm = ruleCount > 0 ? "fine" : "idle";
-  part("summary").className = failures.length > 0 ? "trouble" : (flagged[0]?.status ?? calm);
-  update(part("summary"), [
-    element("div", "headline", element("h1", "", headline(snapshot)), element("span", "muted", scope)),
-    element("ul", "", ...failures, ...flagged.map(flaggedRow)),
-    element("p", "muted rest", rest > 0 && `and ${rest} more`),
-  ]);
-  document.title = `${headline(snapshot)} · weir on ${snapshot.host}`;
-}
-
-/** @param {Rule} rule */
-function badge(rule) {
-  if (!rule.isEnabled) return "Off";
-  if (rule.status === "trouble" && rule.state) return sentence(rule.state);
-  if (rule.now.refused) return `Refusing ${percent(share(rule, "refused"))}`;
-  if (rule.status === "trouble") return "Redis is down";
-  if (rule.now.wouldRefuse) return `Would refuse ${percent(share(rule, "wouldRefuse"))}`;
-  return rule.now.admitted ? "Admitting all" : "No traffic";
-}
-
-/**
- * @param {ChartedRule} rule
- * @param {Axis} axis
- */
-function ruleRow(rule, axis) {
-  const { limit, keys } = rule.now;
-  const rate = limit !== null && rule.rateUnit !== null && perTime(limit, rule.rateUnit);
-  const facts = [
-    kindOf(rule),
-    rule.isShadow && "shadow",
-    rate && (keys === null ? rate : `${rate} a key`),
-    keys && rule.kind !== "circuit_breaker" && counted(keys, "key"),
-    rule.storeUp !== null && `Redis ${rule.storeUp ? "up" : "down"}`,
-  ];
-  const about = element(
-    "div",
-    "about",
-    element("h3", "", rule.name),
-    element("p", "muted", facts.filter(Boolean).join(" · ")),
-    element("span", "badge", badge(rule)),
-    rule.refusedInAll > 0 && element("p", "muted", `${amount(rule.refusedInAll)} refused in all`),
-  );
-  return element("article", rule.status, about, ...charts(rule, axis));
-}
-
-/**
- * A rate in the shortest unit of time that makes it one or more.
- * @param {number} perSecond
- * @param {string} unit
- */
-function perTime(perSecond, unit) {
-  const units = Object.entries({ s: 1, min: 60, hour: 3600 });
-  const fits = units.find(([, seconds]) => perSecond === 0 || perSecond * seconds >= 0.999);
-  const [name, seconds] = fits ?? ["day", 86400];
-  return `${amount(perSecond * seconds)}${unit}/${name}`;
-}
-
-/** @param {Snapshot} snapshot */
-function showRules({ rules, ruleCount, matchingCount, at, seconds: longest }) {
-  const known = Math.max(SHORTEST_AXIS, ...rules.map((rule) => rule.history.admitted.length));
-  const seconds = Math.min(longest, Math.ceil(known / 60) * 60);
+function showCharts(snapshot) {
+  const { rules, routes, ruleCount, routeCount, matchingCount, matchingRouteCount, at } = snapshot;
+  const lengths = [...rules, ...routes].map(({ history }) => history.state.length);
+  const seconds = Math.min(snapshot.seconds, Math.ceil(Math.max(SHORTEST_AXIS, ...lengths) / 60) * 60);
   const pointed = pointer === null ? null : Math.round((1 - pointer) * (seconds - 1));
+  const axis = { seconds, pointed, end: at };
   part("span").textContent =
     pointed === null
       ? `last ${seconds > 60 ? `${seconds / 60} minutes` : "minute"}`
       : `at ${TIME.format(at - pointed * 1000)}`;
 
-  const rows = rules.map((rule) => ruleRow(rule, { seconds, pointed }));
-  const hidden = matchingCount - rules.length;
+  document.body.classList.toggle("has-routes", routeCount > 0);
+  update(part("routes"), [
+    ...routes.map((route) => routeRow(route, axis)),
+    ...pager("routesFrom", snapshot.routesPage, matchingRouteCount),
+    ...(matchingRouteCount === 0 ? [element("p", "note", "No route matches the filter.")] : []),
+  ]);
   const note =
     (ruleCount === 0 && "Give layers to Monitor::watch, or add rules to the policy file.") ||
-    (matchingCount === 0 && "No rule matches the filter.") ||
-    (hidden > 0 && `${counted(hidden, "more rule")}: use the filter to find one.`);
-  update(part("rules"), note ? [...rows, element("p", "note", note)] : rows);
+    (matchingCount === 0 && "No rule matches the filter.");
+  update(part("rules"), [
+    ...rules.map((rule) => ruleRow(rule, axis)),
+    ...pager("rulesFrom", snapshot.rulesPage, matchingCount),
+    ...(note ? [element("p", "note", note)] : []),
+  ]);
 }
 
 /** @param {Snapshot} snapshot */
 function showEvents({ events }) {
-  const items = events.map(({ at, rule, text, severity }) => {
-    const when = element("time", "muted", TIME.format(at));
+  const items = events.map(({ at, firstAt, count, rule, text, severity }) => {
+    const when = element("time", "muted", moment(at));
     when.title = new Date(at).toString();
     const head = element("div", "", element("b", "", rule), when);
-    return element("li", severity, head, element("p", "", sentence(text)));
+    const repeats = count > 1 && element("p", "muted", `${amount(count)} times since ${moment(firstAt)}`);
+    return element("li", severity, head, element("p", "", sentence(text)), repeats);
   });
   update(part("events"), items.length > 0 ? items : [element("li", "note", "None so far.")]);
 }
 
+/** The query for what is to be shown. */
+function view() {
+  return new URLSearchParams({ data: filter.value, ...firstRows });
+}
+
+/** @param {boolean} isLive */
+function setLive(isLive) {
+  document.body.classList.toggle("live", isLive);
+  document.body.classList.toggle("stale", !isLive);
+}
+
 async function refresh() {
-  const wanted = filter.value;
+  const wanted = view();
   const address = new URL(location.href);
   address.username = address.password = "";
-  address.searchParams.set("data", wanted);
+  wanted.forEach((value, name) => address.searchParams.set(name, value));
   try {
     const response = await fetch(address, { signal: AbortSignal.timeout(TIMEOUT_MS) });
     if (!response.ok) throw new Error(`The server answers ${response.status}`);
     const snapshot = /** @type {Snapshot} */ (await response.json());
-    if (wanted !== filter.value) return;
+    if (`${wanted}` !== `${view()}`) return;
     latest = snapshot;
   } catch (error) {
     // Old numbers must not pass for live ones.
     const cause = error instanceof Error && error.name === "Error" ? error.message : "No answer";
-    document.body.className = "stale";
+    setLive(false);
     document.title = `${cause} · weir`;
-    part("link").textContent = latest ? `${cause}. Showing ${TIME.format(latest.at)}` : cause;
+    part("link").textContent = latest ? `${cause}. Showing ${moment(latest.at)}` : cause;
     return;
   }
-  document.body.className = "live";
+  setLive(true);
   part("link").textContent = "Live";
   part("host").textContent = latest.host;
   showSummary(latest);
-  showRules(latest);
+  showCharts(latest);
   showEvents(latest);
 }
 
-/** @param {PointerEvent} event */
-function point({ target, clientX, type }) {
-  const plot = type === "pointermove" && target instanceof Element && target.closest(".plot");
+/**
+ * A finger's place stays after it is lifted, since it hid the numbers. A tap elsewhere clears it.
+ * @param {PointerEvent} event
+ */
+function point({ target, clientX, type, pointerType }) {
+  if (type === "pointerleave" && pointerType === "touch") return;
+  const isOver = type === "pointermove" || type === "pointerdown";
+  const plot = isOver && target instanceof Element && target.closest(".plot");
   const box = plot ? plot.getBoundingClientRect() : null;
   const across = box && Math.min(1, Math.max(0, (clientX - box.left) / box.width));
   if (across === pointer) return;
   pointer = across;
-  if (latest) showRules(latest);
+  if (latest) showCharts(latest);
+}
+
+/** @param {MouseEvent} event */
+function turnPage({ target }) {
+  const { list, to } = target instanceof HTMLButtonElement ? target.dataset : {};
+  if (to === undefined || (list !== "rulesFrom" && list !== "routesFrom")) return;
+  firstRows[list] = to;
+  part(list === "rulesFrom" ? "rule-list" : "route-list").scrollIntoView();
+  refresh();
 }
 
 async function poll() {
@@ -209,8 +160,13 @@ async function poll() {
   setTimeout(poll, document.hidden ? 10 * POLL_MS : POLL_MS);
 }
 
-part("rules").addEventListener("pointermove", point);
-part("rules").addEventListener("pointerleave", point);
-filter.addEventListener("input", refresh);
+for (const type of /** @type {const} */ (["pointerdown", "pointermove", "pointerleave", "pointercancel"])) {
+  document.body.addEventListener(type, point);
+}
+part("charts").addEventListener("click", turnPage);
+filter.addEventListener("input", () => {
+  firstRows.rulesFrom = firstRows.routesFrom = "0";
+  refresh();
+});
 document.addEventListener("visibilitychange", refresh);
 poll();

@@ -1,48 +1,107 @@
-// What `?data=FILTER` answers. It is written in src/page/snapshot.rs.
+// What `?data=FILTER&rulesFrom=N&routesFrom=N` answers. It is written in src/page/.
+// Rates are per second, latencies in milliseconds, and times in Unix milliseconds.
 
-/** Rates are per second, and latencies in milliseconds. */
-type Series =
+type RuleSeries =
   | "admitted" | "refused" | "wouldRefuse" | "delayed"
-  | "p50" | "p99" | "inFlight" | "queued" | "limit" | "keys";
+  | "p50" | "p99" | "waitP50" | "waitP99" | "inFlight" | "queued" | "limit" | "keys";
 
-type Values = Record<Series, number | null>;
+type RouteSeries = "ok" | "clientErrors" | "refused" | "failed" | "p50" | "p99";
+
+type Values<S extends string> = Record<S, number | null>;
+
+type Status = "trouble" | "refusing" | "strained" | "would-refuse" | "fine" | "idle";
+
+interface Charted<S extends string> {
+  /** Over the last few seconds. */
+  now: Values<S>;
+  /** One value a second, oldest first. */
+  history: Record<S, (number | null)[]> & { state: (string | null)[] };
+}
+
+interface Trouble {
+  text: string;
+  since: number;
+}
 
 interface Rule {
   name: string;
   kind: string;
-  status: "trouble" | "refusing" | "would-refuse" | "fine" | "idle";
+  status: Status;
   isShadow: boolean;
   isEnabled: boolean;
   state: string | null;
-  /** What follows the limit's number, if the limit is a rate. */
-  rateUnit: string | null;
+  /** Rates and speeds in words: the rule's own, then each plan's. */
+  limits: string[];
   storeUp: boolean | null;
+  onOutage: string | null;
   refusedInAll: number;
   /** Commonest first. */
   reasons: string[];
-  troubles: string[];
-  /** Over the last few seconds. */
-  now: Values;
+  /** Open breakers and routes that are shed. */
+  troubles: Trouble[];
+  /** The routes that a shedder limits without refusing. */
+  held: { route: string; limit: number; queued: number; cause: string }[];
+  now: Values<RuleSeries>;
 }
 
-interface ChartedRule extends Rule {
-  /** One value a second, oldest first. */
-  history: Record<Series, (number | null)[]> & { state: (string | null)[] };
+type ChartedRule = Rule & Charted<RuleSeries>;
+
+interface Route {
+  name: string;
+  status: Status;
+  trouble: Trouble | null;
+  /** Each HTTP status, and its rate. */
+  statuses: [number, number][];
+  now: Values<RouteSeries>;
+}
+
+interface Upstream {
+  name: string;
+  isEjected: boolean;
+  failedTries: number;
+  now: Values<RouteSeries>;
+}
+
+type ChartedRoute = Route & Charted<RouteSeries> & { upstreams: Upstream[] };
+
+interface Page {
+  from: number;
+  size: number;
 }
 
 interface Snapshot {
   host: string;
-  /** The time of the newest values, in Unix milliseconds. */
+  /** The time of the newest values. */
   at: number;
   /** The longest that a history gets. */
   seconds: number;
+
   ruleCount: number;
   flaggedCount: number;
   matchingCount: number;
   refused: number;
-  /** The first of the rules that refuse or are in trouble, whatever the filter. */
+  /** The first of the rules that refuse, hold requests or are in trouble, whatever the filter. */
   flagged: Rule[];
   rules: ChartedRule[];
-  reloadFailures: { source: string; cause: string }[];
-  events: { at: number; rule: string; text: string; severity: "error" | "warning" | "info" }[];
+  rulesPage: Page;
+
+  routeCount: number;
+  failingCount: number;
+  matchingRouteCount: number;
+  /** The first of the routes that are failing, whatever the filter. */
+  failing: Route[];
+  routes: ChartedRoute[];
+  routesPage: Page;
+
+  outage: (Trouble & { ruleCount: number; modes: string[] }) | null;
+  reloadFailures: { source: string; cause: string; since: number }[];
+  needsRestart: string[];
+  events: {
+    at: number;
+    firstAt: number;
+    count: number;
+    rule: string;
+    text: string;
+    severity: "error" | "warning" | "info";
+  }[];
 }

@@ -6,16 +6,24 @@
 
 mod alert;
 mod event_log;
+mod history;
 mod metrics;
 mod monitor;
 mod page;
 mod registry;
+mod reload;
 mod rule;
+mod traffic;
 
 use std::sync::LazyLock;
 
 pub use alert::{Alert, Condition, Webhook, WebhookFormat};
 pub use monitor::{Monitor, RuleSource};
+#[doc(hidden)]
+pub use reload::Changes;
+#[doc(hidden)]
+pub use traffic::{Meter, Timer};
+pub use traffic::{MeteredBody, Traffic, TrafficFuture, TrafficLayer};
 
 /// Tells this process's alerts and page from those of other instances of the service.
 static HOST: LazyLock<String> =

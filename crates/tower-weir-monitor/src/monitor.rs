@@ -11,9 +11,9 @@ use tokio::time::{Instant, MissedTickBehavior};
 use tower_weir_core::{AnyHandle, BuildError, EventKind};
 
 use crate::alert::Subscriber;
-use crate::metrics::{self, Facade};
+use crate::metrics::{self, Facade, Scope};
 use crate::registry::{GroupId, IN_CODE, Registry};
-use crate::{Alert, Webhook, page};
+use crate::{Alert, Changes, Meter, TrafficLayer, Webhook, page};
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -67,6 +67,23 @@ impl Monitor {
         self
     }
 
+    /// A layer that counts requests, statuses and latency for each axum route or gRPC method, and
+    /// so lets the monitor see a route that is failing.
+    ///
+    /// Add it last, so that it is outermost and counts the other layers' refusals.
+    ///
+    /// ```
+    /// # use axum::{Router, routing::get};
+    /// # use tower_weir_monitor::Monitor;
+    /// let monitor = Monitor::new();
+    /// let app: Router = Router::new().route("/users/{id}", get("Hello")).layer(monitor.layer());
+    /// ```
+    pub fn layer(&self) -> TrafficLayer {
+        let mut registry = self.registry.lock();
+        registry.keep_alive.get_or_insert_with(|| self.clone());
+        TrafficLayer(registry.app_routes.clone())
+    }
+
     /// Calls `callback` when an alert fires and when it is resolved.
     ///
     /// Each callback has a thread to itself and may block. If this is called inside a tokio
@@ -100,7 +117,10 @@ impl Monitor {
 
     /// Every metric as it is now, in Prometheus's text format.
     pub fn prometheus(&self) -> String {
-        let mut metrics = self.registry.lock().metrics();
+        let mut registry = self.registry.lock();
+        registry.adopt_app_routes();
+        let mut metrics = registry.metrics(Scope::All);
+        drop(registry);
         metrics.refresh();
         metrics::text(&metrics)
     }
@@ -141,8 +161,11 @@ async fn tick_while_held(registry: Weak<Mutex<Registry>>) {
         // reported, must not end the alerts.
         let _ = catch_unwind(AssertUnwindSafe(|| {
             Registry::tick(&registry, elapsed);
-            let metrics = registry.lock().metrics();
-            facade.publish(&metrics);
+            let registry = registry.lock();
+            let scope = facade.next_scope(registry.generation);
+            let metrics = registry.metrics(scope);
+            drop(registry);
+            facade.publish(&metrics, scope);
         }));
     }
 }
@@ -175,6 +198,21 @@ impl RuleSource {
         }
     }
 
+    /// Puts these meters, one for each route and upstream, in place of those that the source had.
+    /// Its rules are then taken to be the upstreams' breakers, each named like its upstream.
+    #[doc(hidden)]
+    pub fn replace_routes(&self, meters: Vec<Arc<Meter>>) {
+        self.monitor.registry.lock().group(self.id).routes.set(meters);
+    }
+
+    /// Adds to what the next `Reloaded` says, and names the settings that wait for a restart.
+    #[doc(hidden)]
+    pub fn describe_reload(&self, changes: Changes, needs_restart: Vec<String>) {
+        let mut registry = self.monitor.registry.lock();
+        registry.changes.append(changes);
+        registry.needs_restart = needs_restart;
+    }
+
     /// Shows an event on the page. `ReloadFailed` fires an alert, and `Reloaded` resolves it.
     pub fn report(&self, event: &EventKind) {
         self.monitor.registry.lock().report(self.id, event);
@@ -183,6 +221,11 @@ impl RuleSource {
 
 impl Drop for RuleSource {
     fn drop(&mut self) {
-        let _dropped_after_the_lock = self.monitor.registry.lock().groups.remove(&self.id);
+        let mut registry = self.monitor.registry.lock();
+        registry.generation += 1;
+        let group = registry.groups.remove(&self.id);
+        // Dropping its layers may run the app's code.
+        drop(registry);
+        drop(group);
     }
 }

@@ -9,24 +9,32 @@ use tokio::runtime;
 use tower_weir_core::{AnyHandle, EventKind, Reporter};
 
 use crate::alert::{Candidates, Subscriber};
-use crate::event_log::EventLog;
-use crate::metrics::{Metrics, RuleMetrics};
+use crate::event_log::{EventLog, Severity};
+use crate::metrics::{Metrics, RuleMetrics, Scope};
 use crate::rule::{Rule, Sampler};
-use crate::{Monitor, Webhook, truncated};
+use crate::traffic::{AppRoutes, Routes};
+use crate::{Changes, Monitor, Webhook, truncated};
 
 pub(crate) type GroupId = u64;
 
 /// The group of the layers, callbacks and webhooks that are added one by one.
 pub(crate) const IN_CODE: GroupId = 0;
 
+/// Of the rules that have never had a request, only this many have series. Each has some forty.
+const MAX_UNUSED_EXPORTED: usize = 100;
+
 /// The rules and subscribers from one source: a policy file, or the app's own code.
 #[derive(Default)]
 pub(crate) struct Group {
     pub(crate) name: Arc<str>,
     pub(crate) rules: Vec<Rule>,
+    pub(crate) routes: Routes,
     pub(crate) subscribers: Vec<Subscriber>,
+    /// Whether it has been given rules before, so that the next ones are a change.
+    is_loaded: bool,
     /// Why the last reload failed, if it did.
     pub(crate) reload_failure: Option<String>,
+    pub(crate) reload_failing_since: Option<SystemTime>,
     /// A failure since the last tick, which raises its alert even if it has already been fixed.
     pub(crate) fresh_failure: Option<String>,
 }
@@ -37,6 +45,13 @@ pub(crate) struct Registry {
     pub(crate) refused_share: f64,
     pub(crate) keep_alive: Option<Monitor>,
     pub(crate) ticked_at: SystemTime,
+    pub(crate) app_routes: Arc<AppRoutes>,
+    /// What has changed in any source, and is yet to be reported as a reload.
+    pub(crate) changes: Changes,
+    /// The settings that have changed, and that only a restart applies.
+    pub(crate) needs_restart: Vec<String>,
+    /// Grows whenever rules come or go.
+    pub(crate) generation: u64,
     last_id: GroupId,
 }
 
@@ -48,6 +63,10 @@ impl Default for Registry {
             refused_share: 0.5,
             keep_alive: None,
             ticked_at: SystemTime::now(),
+            app_routes: Arc::default(),
+            changes: Changes::default(),
+            needs_restart: Vec::new(),
+            generation: 0,
             last_id: IN_CODE,
         }
     }
@@ -68,10 +87,20 @@ impl Registry {
         self.groups.values().flat_map(|group| &group.rules)
     }
 
+    fn rules_mut(&mut self) -> impl Iterator<Item = &mut Rule> {
+        self.groups.values_mut().flat_map(|group| &mut group.rules)
+    }
+
+    /// Watches the routes that the app's `TrafficLayer` has met.
+    pub(crate) fn adopt_app_routes(&mut self) {
+        let meters = self.app_routes.meters();
+        self.group(IN_CODE).routes.set(meters);
+    }
+
     pub(crate) fn watch(&mut self, layer: AnyHandle) {
         let rules = &mut self.group(IN_CODE).rules;
         match rules.iter_mut().find(|rule| identity(&rule.handle) == identity(&layer)) {
-            Some(replaced) => replaced.handle = layer,
+            Some(replaced) => replaced.follow(layer),
             None => {
                 let layers = rules.iter().map(|rule| rule.handle.clone()).chain([layer]).collect();
                 self.set_rules(IN_CODE, layers);
@@ -80,7 +109,14 @@ impl Registry {
     }
 
     pub(crate) fn set_rules(&mut self, id: GroupId, mut layers: Vec<AnyHandle>) {
+        self.generation += 1;
         let old = std::mem::take(&mut self.group(id).rules);
+        // The rules that come with routes are their upstreams' health, which no one wrote.
+        let group = self.group(id);
+        if std::mem::replace(&mut group.is_loaded, true) && id != IN_CODE && group.routes.is_empty()
+        {
+            self.changes.append(changes_between(&old, &layers));
+        }
         let mut old: HashMap<_, _> =
             old.into_iter().map(|rule| (identity(&rule.handle), rule)).collect();
         let mut seen: HashSet<_> = self.rules().map(|rule| identity(&rule.handle)).collect();
@@ -91,7 +127,7 @@ impl Registry {
         let mut names = named.map(|rule| (rule.kind(), rule.name.clone())).collect();
         let rules = layers.into_iter().map(|layer| match old.remove(&identity(&layer)) {
             Some(mut rule) => {
-                rule.handle = layer;
+                rule.follow(layer);
                 rule
             }
             None => Rule::new(claim_name(&layer, &mut names), layer),
@@ -114,8 +150,16 @@ impl Registry {
             EventKind::ReloadFailed { .. } => {
                 group.reload_failure = Some(truncated(event));
                 group.fresh_failure.clone_from(&group.reload_failure);
+                group.reload_failing_since.get_or_insert_with(SystemTime::now);
             }
-            EventKind::Reloaded => group.reload_failure = None,
+            EventKind::Reloaded => {
+                (group.reload_failure, group.reload_failing_since) = (None, None);
+                let name = group.name.clone();
+                let text = std::mem::take(&mut self.changes).describe(&self.needs_restart);
+                let severity =
+                    if self.needs_restart.is_empty() { Severity::Info } else { Severity::Warning };
+                return self.event_log.note(&name, text, severity);
+            }
             _ => {}
         }
         let name = group.name.clone();
@@ -124,13 +168,17 @@ impl Registry {
 
     /// Reads every rule, and tells the subscribers what has changed.
     pub(crate) fn tick(registry: &Mutex<Self>, elapsed: Duration) {
-        let samplers: Vec<_> = registry.lock().rules().map(Rule::sampler).collect();
+        let samplers: Vec<_> = registry.lock().rules_mut().filter_map(Rule::sampler).collect();
         let mut samples: HashMap<_, _> = samplers.iter().map(Sampler::read).collect();
         let registry = &mut *registry.lock();
         for rule in registry.groups.values_mut().flat_map(|group| &mut group.rules) {
             if let Some(sample) = samples.remove(&rule.id()) {
                 rule.tick(sample, elapsed, &registry.event_log);
             }
+        }
+        registry.adopt_app_routes();
+        for group in registry.groups.values_mut() {
+            group.routes.tick(elapsed, &registry.event_log);
         }
         registry.ticked_at = SystemTime::now();
         registry.alert();
@@ -147,13 +195,25 @@ impl Registry {
     }
 
     /// The numbers as of the last tick.
-    pub(crate) fn metrics(&self) -> Metrics {
+    pub(crate) fn metrics(&self, scope: Scope) -> Metrics {
         let mut reloads = BTreeMap::new();
         for (_, source) in self.groups.range(IN_CODE + 1..) {
             *reloads.entry(source.name.clone()).or_default() |= source.reload_failure.is_some();
         }
+        let mut unused = 0;
+        let is_exported = |rule: &&Rule| {
+            unused += usize::from(!rule.is_used());
+            (unused <= MAX_UNUSED_EXPORTED || rule.is_used())
+                && (scope == Scope::All || !rule.is_dormant())
+        };
+        let routes = self.groups.values().flat_map(|group| group.routes.iter());
+        let members = routes.flat_map(|(_, route)| &route.members);
+        let members = members
+            .filter(|it| it.meter.is_used() && (scope == Scope::All || !it.recent.is_empty()));
         Metrics {
-            rules: self.rules().map(RuleMetrics::of).collect(),
+            rules: self.rules().filter(is_exported).map(RuleMetrics::of).collect(),
+            meters: members.map(|member| member.meter.clone()).collect(),
+            needs_restart: !self.needs_restart.is_empty(),
             reloads_failed: reloads,
             alerts_lost: self.event_log.alerts_lost(),
         }
@@ -163,6 +223,20 @@ impl Registry {
 /// A rule is known by its reporter, which a layer takes over from the one that it replaces.
 fn identity(layer: &AnyHandle) -> *const Reporter {
     Arc::as_ptr(layer.reporter())
+}
+
+fn changes_between(old: &[Rule], new: &[AnyHandle]) -> Changes {
+    let mut old: BTreeMap<_, _> = old.iter().map(|it| (identity(&it.handle), &it.handle)).collect();
+    let mut changes = Changes::default();
+    for layer in new {
+        match old.remove(&identity(layer)) {
+            None => changes.added.push(layer.name().into()),
+            Some(old) if !old.is_same_version(layer) => changes.changed.push(layer.name().into()),
+            Some(_) => {}
+        }
+    }
+    changes.removed.extend(old.values().map(|layer| layer.name().into()));
+    changes
 }
 
 /// Layers of one kind that share a name are numbered, or their series would collide.

@@ -98,7 +98,12 @@ impl RuleSet {
                 let deadline = RequestHead::from(request)
                     .time_left()
                     .map(|left| now.saturating_add(nanos(left)));
-                Admission::Wait(Box::pin(Waiting { set: self.clone(), progress, deadline }))
+                Admission::Wait(Box::pin(Waiting {
+                    set: self.clone(),
+                    progress,
+                    deadline,
+                    since: now,
+                }))
             }
             Err(refusal) => Admission::Refuse(refusal),
         }
@@ -156,6 +161,8 @@ struct Waiting {
     progress: Progress,
     /// Each rule counts the caller's timeout from its own wait, so the whole is checked here.
     deadline: Option<Nanos>,
+    /// When the present waits began.
+    since: Nanos,
 }
 
 impl Wait for Waiting {
@@ -166,7 +173,7 @@ impl Wait for Waiting {
         cx: &mut Context<'_>,
         request: &Parts,
     ) -> Poll<Result<PolicyPermit, RefusalResponse>> {
-        let Self { set, progress, deadline } = self.get_mut();
+        let Self { set, progress, deadline, since } = self.get_mut();
         while !progress.waits.is_empty() {
             let ended = progress.waits.iter_mut().enumerate().find_map(|(index, (at, wait))| {
                 let Poll::Ready(answer) = wait.as_mut().poll_wait(cx, request) else { return None };
@@ -175,12 +182,17 @@ impl Wait for Waiting {
             let Some((index, at, answer)) = ended else { return Poll::Pending };
             drop(progress.waits.remove(index));
             let reporter = set.rules[at].reporter();
+            let now = reporter.clock().now();
+            reporter.record_wait(Duration::from_nanos(now.saturating_sub(*since)));
+            if progress.waits.is_empty() {
+                *since = now;
+            }
             if let Some(given) =
                 answer.map_err(|refusal| set.abort(at, refusal, request, progress))?
             {
                 progress.permit.hold(at, reporter.stopwatch(), given);
             }
-            if deadline.is_some_and(|end| reporter.clock().now() >= end) && !reporter.is_shadow() {
+            if deadline.is_some_and(|end| now >= end) && !reporter.is_shadow() {
                 let refusal = Refusal::new(Reason::WaitedTooLong, Duration::from_secs(1));
                 return Poll::Ready(Err(set.abort(at, refusal.into(), request, progress)));
             }

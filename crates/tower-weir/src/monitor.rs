@@ -16,7 +16,11 @@
 //! let app: Router = Router::new()
 //!     .route("/", get("Hello"))
 //!     .layer(shedder)
+//!     .layer(monitor.layer()) // Counts each route's statuses and latency.
 //!     .nest_service("/weir", monitor.router());
 //! ```
 
-pub use tower_weir_monitor::{Alert, Condition, Monitor, RuleSource, Webhook, WebhookFormat};
+pub use tower_weir_monitor::{
+    Alert, Condition, MeteredBody, Monitor, RuleSource, Traffic, TrafficFuture, TrafficLayer,
+    Webhook, WebhookFormat,
+};

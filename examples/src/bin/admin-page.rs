@@ -36,6 +36,7 @@ async fn main() -> Result<(), BoxError> {
         .route("/report", get(|| work(300)).layer(reports))
         .route("/pay", get(move || pay(day)).layer(payments))
         .layer(per_user)
+        .layer(monitor.layer())
         // After the layers, so that the page still answers while they refuse.
         .nest_service("/weir", monitor.router());
 

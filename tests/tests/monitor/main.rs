@@ -5,5 +5,6 @@ mod browser;
 mod layers;
 mod metrics;
 mod page;
+mod routes;
 mod support;
 mod tls;

@@ -9,7 +9,7 @@ use axum::middleware::{Next, from_fn};
 use http::StatusCode;
 use serde_json::{Value, json};
 use tower::ServiceExt;
-use tower_weir::{ConcurrencyLayer, EventKind, Monitor};
+use tower_weir::{ConcurrencyLayer, EventKind, Monitor, Rate, RateLimitLayer};
 use tower_weir_tests::serve;
 
 use crate::browser::Browser;
@@ -131,4 +131,62 @@ async fn among_a_thousand_rules_the_one_that_refuses_comes_first() {
     assert_eq!(data["rules"][0]["name"], "rule-777");
     assert_eq!(data["rules"].as_array().unwrap().len(), 24);
     assert_eq!(data["matchingCount"], 1_000);
+}
+
+#[tokio::test]
+async fn the_largest_refuser_and_an_exact_name_come_first_and_every_rule_is_reached() {
+    let monitor = Monitor::new();
+    let layers = Vec::from_iter((1..=200).rev().map(|n| limit(&format!("tenant-{n}"), 0)));
+    let source = monitor.source("weir.toml");
+    source.replace(layers.iter().map(Into::into), []);
+    layers[..10].iter().for_each(keep_driving);
+    (0..9).for_each(|_| keep_driving(&layers[9]));
+    let mut browser = Browser::open(&serve(monitor.router()).await).await;
+    browser.see("#summary li:first-child", "tenant-191").await;
+    for range in ["1 to 24 of 200", "25 to 48 of 200"] {
+        browser.see(".pager", range).await;
+        browser.evaluate("document.querySelector('.pager :last-child').click()").await;
+    }
+    browser.evaluate("document.getElementById('filter').focus()").await;
+    browser.send("Input.insertText", json!({ "text": "tenant-1" })).await;
+    browser.see(".pager", "1 to 24 of 111").await;
+    assert_eq!(browser.see("article:first-child h3", "tenant-1").await, "tenant-1");
+    browser.close().await;
+    let series = monitor.prometheus().lines().filter(|it| it.starts_with("weir_limit")).count();
+    assert_eq!(series, 10 + 100, "those that are used, and the first of the others");
+}
+
+#[tokio::test]
+async fn limits_are_shown_as_written_with_the_one_that_refuses_and_the_queue() {
+    let policy: tower_weir::PolicyLayer = r#"
+        rate_limit = [{ name = "api", path = "/api", rate = "100/s", also = [{ rate = "5/day" }] }]
+        bandwidth = [{ name = "files", download = "2Mbit/s" }]
+    "#
+    .parse()
+    .unwrap();
+    let paced = RateLimitLayer::builder(Rate::per_second(1)).max_wait(Duration::from_secs(90));
+    let paced = paced.name("paced").build().unwrap();
+    let monitor = policy.monitor();
+    monitor.watch(&paced);
+    let app = Router::new()
+        .route("/api", axum::routing::get(()).layer(policy))
+        .route("/paced", axum::routing::get(()).layer(paced));
+    let mut browser = Browser::open(&serve(monitor.router()).await).await;
+    for _ in 0..68 {
+        let app = app.clone();
+        tokio::spawn(async move { call(&app, "/paced", 1).await });
+    }
+    tokio::spawn(async move {
+        loop {
+            call(&app, "/api", 5).await;
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    });
+    for fact in ["100/s and 5/day", "2Mbit/s down"] {
+        browser.see(".about", fact).await;
+    }
+    for cause in ["Rate limit exceeded: 5/day", "waiting: median wait "] {
+        browser.see("#summary", cause).await;
+    }
+    browser.close().await;
 }

@@ -28,7 +28,7 @@ const MAX_POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// A guard's part in a shared limit.
 #[derive(Debug)]
 pub(crate) struct SharedSlots {
-    sharing: Sharing,
+    pub(crate) sharing: Sharing,
     name: String,
     leases: Arc<Leases>,
     pub(crate) registration: Arc<Registration>,

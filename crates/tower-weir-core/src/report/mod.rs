@@ -3,6 +3,7 @@
 mod controls;
 mod event;
 mod label;
+mod latencies;
 mod mistake;
 mod reporter;
 mod stats;
@@ -11,8 +12,9 @@ mod stopwatch;
 pub(crate) use controls::Controls;
 pub use event::{BreakerState, Event, EventKind};
 pub(crate) use label::Label;
+pub use latencies::Latencies;
 pub(crate) use mistake::Mistake;
 pub use reporter::Reporter;
 pub(crate) use reporter::{Listener, Switch};
-pub use stats::{Gauges, Latencies, RouteStatus, Stats};
+pub use stats::{Gauges, RouteStatus, Stats};
 pub use stopwatch::Stopwatch;

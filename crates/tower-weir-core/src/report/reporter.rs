@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use parking_lot::Mutex;
@@ -192,6 +193,11 @@ impl Reporter {
         self.counters.sum(now)
     }
 
+    /// The admissions, refusals and delays so far: a cheap way to see that a layer is idle.
+    pub fn decisions(&self) -> u64 {
+        self.counters.decisions()
+    }
+
     /// Counts a request that goes on to the inner service.
     #[inline]
     pub fn record_admitted(&self) {
@@ -207,7 +213,12 @@ impl Reporter {
     }
 
     pub(crate) fn record_latencies(&self, latency: Nanos, count: u32) {
-        self.counters.record_latency(latency, count.into());
+        self.counters.local().latencies.lock().record(Duration::from_nanos(latency), count);
+    }
+
+    /// Counts how long a request waited for its decision.
+    pub fn record_wait(&self, waited: Duration) {
+        self.counters.local().waits.lock().record(waited, 1);
     }
 
     /// Logs and announces a change of state. Call it outside any lock.

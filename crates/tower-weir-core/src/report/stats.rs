@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
+use parking_lot::Mutex;
 use thread_local::ThreadLocal;
 
-use crate::{Nanos, Reason, nanos};
+use crate::{Latencies, Reason};
 
 /// What a layer has counted since it was built, and what it holds now.
 ///
@@ -36,6 +37,8 @@ pub struct Stats {
     pub unlisted_proxy: u64,
     /// Times to the response head, once the layer is told to measure them.
     pub latencies: Latencies,
+    /// How long requests waited for the layer's decision, if they had to.
+    pub waits: Latencies,
     /// What the layer holds now.
     pub now: Gauges,
     refused_by_reason: [u64; Reason::ALL.len()],
@@ -57,6 +60,12 @@ pub struct Gauges {
     pub queued: Option<u64>,
     /// The limit in force: requests in flight, or units a second for a rate.
     pub limit: Option<f64>,
+    /// A rate or bandwidth limit in words, such as `100/s and 50/day`, and one more for each plan.
+    pub limits: Vec<String>,
+    /// Those that have refused in the last few seconds, such as `50/day`.
+    pub exceeded: Vec<String>,
+    /// What a shared limit does while its store is down: `local`, `allow` or `refuse`.
+    pub on_outage: Option<&'static str>,
     /// Keys in memory.
     pub keys: Option<u64>,
     /// The shedder's state, or that of the worst circuit breaker.
@@ -91,39 +100,6 @@ pub struct RouteStatus {
     pub baseline: Duration,
 }
 
-/// A histogram of latencies.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Latencies {
-    /// How many fell at or under each of [`BOUNDS`](Self::BOUNDS) and over the one before it.
-    /// The last count is of those over every bound.
-    pub counts: [u64; Latencies::BOUNDS.len() + 1],
-    /// Their sum.
-    pub total: Duration,
-}
-
-impl Latencies {
-    /// The upper ends of the buckets.
-    pub const BOUNDS: [Duration; 17] = [
-        Duration::from_micros(100),
-        Duration::from_micros(250),
-        Duration::from_micros(500),
-        Duration::from_millis(1),
-        Duration::from_micros(2_500),
-        Duration::from_millis(5),
-        Duration::from_millis(10),
-        Duration::from_millis(25),
-        Duration::from_millis(50),
-        Duration::from_millis(100),
-        Duration::from_millis(250),
-        Duration::from_millis(500),
-        Duration::from_secs(1),
-        Duration::from_millis(2_500),
-        Duration::from_secs(5),
-        Duration::from_secs(10),
-        Duration::from_secs(30),
-    ];
-}
-
 /// Counts kept per thread, so that counting needs no atomic read-modify-write and shares no cache
 /// line. They are allocated at the first count, so that an idle layer stays small.
 #[derive(Debug, Default)]
@@ -139,8 +115,9 @@ pub(super) struct ThreadCounters {
     pub(super) direct: Counter,
     pub(super) unlisted_proxy: Counter,
     pub(super) refused: [Counter; Reason::ALL.len()],
-    latencies: [Counter; Latencies::BOUNDS.len() + 1],
-    latency_micros: Counter,
+    /// Only a reader of the statistics ever contends for these two locks.
+    pub(super) latencies: Mutex<Latencies>,
+    pub(super) waits: Mutex<Latencies>,
 }
 
 /// Written by one thread only.
@@ -165,27 +142,31 @@ impl Counters {
         self.0.get_or_init(Box::default).get_or_default()
     }
 
-    pub(super) fn record_latency(&self, latency: Nanos, count: u64) {
-        let bucket = Latencies::BOUNDS.iter().take_while(|&&bound| latency > nanos(bound)).count();
-        let local = self.local();
-        local.latencies[bucket].add(count);
-        local.latency_micros.add(latency.saturating_mul(count).saturating_add(500) / 1_000);
+    fn threads(&self) -> impl Iterator<Item = &CachePadded<ThreadCounters>> {
+        self.0.get().into_iter().flat_map(|threads| threads.iter())
+    }
+
+    pub(super) fn decisions(&self) -> u64 {
+        let of_thread = |thread: &CachePadded<ThreadCounters>| {
+            let refused: u64 = thread.refused.iter().map(Counter::get).sum();
+            thread.admitted.get() + thread.delayed.get() + refused
+        };
+        self.threads().map(of_thread).sum()
     }
 
     pub(super) fn sum(&self, now: Gauges) -> Stats {
-        fn add_each(totals: &mut [u64], counts: &[Counter]) {
-            totals.iter_mut().zip(counts).for_each(|(total, count)| *total += count.get());
-        }
         let mut stats = Stats { now, ..Stats::default() };
-        for thread in self.0.get().into_iter().flat_map(|threads| threads.iter()) {
+        for thread in self.threads() {
             stats.admitted += thread.admitted.get();
             stats.would_refuse += thread.would_refuse.get();
             stats.delayed += thread.delayed.get();
             stats.missing_key += thread.missing_key.get();
             stats.unlisted_proxy += thread.unlisted_proxy.get();
-            stats.latencies.total += Duration::from_micros(thread.latency_micros.get());
-            add_each(&mut stats.refused_by_reason, &thread.refused);
-            add_each(&mut stats.latencies.counts, &thread.latencies);
+            stats.latencies.merge(&thread.latencies.lock());
+            stats.waits.merge(&thread.waits.lock());
+            for (total, count) in stats.refused_by_reason.iter_mut().zip(&thread.refused) {
+                *total += count.get();
+            }
         }
         stats.refused = stats.refused_by_reason.iter().sum();
         stats

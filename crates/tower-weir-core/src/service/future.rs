@@ -135,6 +135,7 @@ where
         let waited = handle.reporter().clock().now().saturating_sub(since);
         let waited = Duration::from_nanos(waited);
         tracing::debug!(target: "tower_weir", layer = handle.name(), ?waited, "wait ended");
+        handle.reporter().record_wait(waited);
         M::after_wait(&mut request, waited);
         let mut admission = result.into();
         handle.record(&mut admission);

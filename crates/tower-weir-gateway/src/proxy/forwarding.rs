@@ -41,6 +41,11 @@ impl Forwarding {
         peer.is_some_and(|peer| self.proxies.trusts(peer))
     }
 
+    /// The peer, or the client that a trusted proxy names.
+    pub(crate) fn client(&self, request: &Parts) -> Option<IpAddr> {
+        self.proxies.find(request)
+    }
+
     pub(crate) fn apply(&self, request: &mut Parts) {
         let peer = key::peer_ip(&*request);
         let is_trusted = self.trusts(peer);

@@ -16,13 +16,14 @@ use http::{HeaderValue, Response, StatusCode};
 use tower_weir_client::{Budget, fields, forbid_retry};
 use tower_weir_config::Route;
 use tower_weir_core::{Clock, Outcome};
+use tower_weir_monitor::Meter;
 
 use self::assignment::Assignment;
 use self::balancer::Balancer;
 pub(crate) use self::forwarding::Forwarding;
 use self::timing::Timing;
 pub(crate) use self::timing::note_deadline;
-use crate::extensions::{AnsweredBy, Logged};
+use crate::extensions::AnsweredBy;
 use crate::replay::{Reader, Replay};
 use crate::upstream::{Endpoint, Failure, Observation, Received, Upstream};
 use crate::{ResponseBody, headers};
@@ -35,6 +36,8 @@ const BUDGET_REFILL: Duration = Duration::from_millis(100);
 
 pub(crate) struct Proxy {
     balancer: Balancer,
+    /// One for each upstream.
+    meters: Vec<Arc<Meter>>,
     /// `None` if `retry_budget` is 0.
     budget: Option<Budget>,
     tries: usize,
@@ -98,11 +101,16 @@ impl Tried {
 }
 
 impl Proxy {
-    pub(crate) fn new(upstreams: Vec<Arc<Upstream>>, route: &Route) -> Self {
+    pub(crate) fn new(
+        upstreams: Vec<Arc<Upstream>>,
+        meters: Vec<Arc<Meter>>,
+        route: &Route,
+    ) -> Self {
         let sets_host = route.request_headers.set.iter().any(|(name, _)| name == HOST);
         let budget_ratio = route.retry_budget.map_or(0.2, |share| share.0);
         Self {
             balancer: Balancer::new(upstreams),
+            meters,
             budget: (budget_ratio > 0.0)
                 .then(|| Budget::new(budget_ratio, BUDGET_REFILL, Clock::system())),
             tries: route.tries.map_or(usize::MAX, |tries| tries.get() as usize),
@@ -218,8 +226,12 @@ impl Proxy {
                 (Tried::failed(&failure, request), is_the_upstreams.then(|| failure.observation()))
             }
         };
-        if request.extensions.get::<Logged>().is_some() {
-            tried.response.extensions_mut().insert(AnsweredBy(endpoint.upstream_name().clone()));
+        let upstream = Some(endpoint.upstream_name());
+        if let Some(meter) = self.meters.iter().find(|meter| meter.upstream() == upstream) {
+            if tried.has_failed {
+                meter.record_failed_try();
+            }
+            tried.response.extensions_mut().insert(AnsweredBy(meter.clone()));
         }
         if let Some(observation) = observation {
             assignment.finish(observation, tried.response.body_mut());

@@ -11,6 +11,7 @@ use tower_weir_config::{
 };
 
 use super::{Decider, Edits, Fallback, Handler, Rewrite, Route, Router, buffer, name};
+use crate::meters::NO_ROUTE;
 use crate::proxy::{Forwarding, Proxy};
 use crate::upstream::{Registry, Upstream};
 
@@ -50,9 +51,10 @@ impl<'a> Builder<'a> {
         }
         check_names_are_unique(file)?;
         let routes = tables.iter().map(|table| self.route(table)).collect::<Result<_, _>>()?;
+        let unrouted = self.upstreams.meters.get(&NO_ROUTE.into(), None);
         self.upstreams.finish();
         let matcher = tables.iter().map(|table| table.matching()).collect();
-        Ok(Router::new(matcher, routes, name::is_read_by_a_rule(file)))
+        Ok(Router::new(matcher, routes, unrouted, name::is_read_by_a_rule(file)))
     }
 
     fn route(&mut self, table: &Table) -> Result<Route, PolicyError> {
@@ -75,8 +77,10 @@ impl<'a> Builder<'a> {
             let cause = format!("at most {}MiB, which all uploads share", buffer::MAX_TOTAL >> 20);
             return Err(source.error_in(table, "buffer_body", cause));
         }
+        let name = name::of(table);
         Ok(Route {
-            name: name::of(table),
+            meter: self.upstreams.meters.get(&name, None),
+            name,
             max_body_size: table.max_body_size.map(|size| size.0),
             buffer_body: table.buffer_body.map(|size| size.0),
             share: table.share.map(|share| share.0),
@@ -129,7 +133,10 @@ impl<'a> Builder<'a> {
         let has_peers = upstreams.len() > 1;
         let watched = upstreams.iter().filter(|it| has_peers || it.is_named() || it.is_checked());
         self.watched.extend(watched.cloned());
-        Ok(Handler::Proxy(Proxy::new(upstreams, table)))
+        let route = name::of(table);
+        let meters = upstreams.iter().map(|it| self.upstreams.meters.get(&route, Some(it.name())));
+        let meters = meters.collect();
+        Ok(Handler::Proxy(Proxy::new(upstreams, meters, table)))
     }
 
     fn decider(&mut self, style: Decide, table: &Table) -> Handler {

@@ -21,10 +21,12 @@ use tower::ServiceExt;
 use tower_weir::Deadline;
 use tower_weir::Mock;
 use tower_weir_core::grpc;
+use tower_weir_monitor::Meter;
 
 pub(crate) use self::build::{Builder, unreachable};
 use self::decide::Decider;
 pub(crate) use self::edits::Edits;
+pub(crate) use self::name::of as name_of;
 use self::rewrite::Rewrite;
 pub use self::router::Router;
 pub(crate) use self::router::{Preparation, buffer_body};
@@ -37,6 +39,8 @@ use crate::replay::{Reader, Replay};
 struct Route {
     /// Its `name`, or else one made from what it matches.
     name: Arc<str>,
+    /// Counts the requests that no upstream answers.
+    meter: Arc<Meter>,
     share: Option<f64>,
     max_body_size: Option<usize>,
     buffer_body: Option<usize>,
@@ -62,13 +66,6 @@ struct Fallback {
 }
 
 impl Route {
-    fn acts_before_rules(&self) -> bool {
-        self.max_body_size.is_some()
-            || self.buffer_body.is_some()
-            || self.stated_timeout().is_some()
-            || matches!(self.handler, Handler::Decide(_))
-    }
-
     fn stated_timeout(&self) -> Option<Duration> {
         let Handler::Proxy(proxy) = &self.handler else { return None };
         proxy.stated_timeout()

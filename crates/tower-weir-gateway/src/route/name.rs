@@ -16,7 +16,7 @@ pub(super) fn is_read_by_a_rule(file: &PolicyFile) -> bool {
 
 /// Without a `name`, it is made from what the route matches and not from its place, so that it
 /// lasts through a reload.
-pub(super) fn of(route: &Route) -> Arc<str> {
+pub(crate) fn of(route: &Route) -> Arc<str> {
     if let Some(Label(name)) = &route.name {
         return name.as_str().into();
     }

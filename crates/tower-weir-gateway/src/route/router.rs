@@ -12,6 +12,7 @@ use http::{Request, Response, StatusCode};
 use tower::Service;
 use tower_weir_config::{Decide, Matcher};
 use tower_weir_core::key::{RouteName, endpoint_of};
+use tower_weir_monitor::Meter;
 
 use super::{Handler, Route, buffer};
 use crate::problem::Problem;
@@ -28,9 +29,8 @@ struct Table {
     routes: Vec<Route>,
     /// Whether any rule reads the names of routes.
     names_are_read: bool,
-    /// Whether a request's route must be known before the rules see it. If not, one that they refuse
-    /// is never matched.
-    routes_before_rules: bool,
+    /// Counts the requests that match no route.
+    unrouted: Arc<Meter>,
 }
 
 /// A request extension: the index of its route, and the error that answers in the route's place.
@@ -43,6 +43,8 @@ struct Chosen {
 /// What a request's route wants done around the rules.
 #[derive(Default)]
 pub(crate) struct Preparation {
+    /// The index of its route.
+    pub(crate) route: Option<usize>,
     /// [`buffer_body`] must come first, with this limit.
     pub(crate) buffer: Option<usize>,
     /// The response must go through [`decide::finish`](super::decide::finish).
@@ -50,9 +52,19 @@ pub(crate) struct Preparation {
 }
 
 impl Router {
-    pub(super) fn new(matcher: Matcher, routes: Vec<Route>, names_are_read: bool) -> Self {
-        let routes_before_rules = names_are_read || routes.iter().any(Route::acts_before_rules);
-        Self(Arc::new(Table { matcher, routes, names_are_read, routes_before_rules }))
+    pub(super) fn new(
+        matcher: Matcher,
+        routes: Vec<Route>,
+        unrouted: Arc<Meter>,
+        names_are_read: bool,
+    ) -> Self {
+        Self(Arc::new(Table { matcher, routes, names_are_read, unrouted }))
+    }
+
+    /// The meter of a prepared request's route.
+    #[inline]
+    pub(crate) fn meter(&self, preparation: &Preparation) -> &Arc<Meter> {
+        preparation.route.map_or(&self.0.unrouted, |index| &self.0.routes[index].meter)
     }
 
     /// Readies a request for the rules: its `Host` is set, its route is named, and its body limited.
@@ -61,11 +73,8 @@ impl Router {
     #[inline]
     pub(crate) fn prepare(&self, request: &mut Parts, body: &mut Body) -> Preparation {
         let mut rejection = request_check::check(request).err();
-        let mut preparation = Preparation::default();
-        if rejection.is_none() && !self.0.routes_before_rules {
-            return preparation;
-        }
         let index = self.0.choose(request);
+        let mut preparation = Preparation { route: index, ..Preparation::default() };
         if let Some(route) = index.map(|index| &self.0.routes[index]) {
             if let Handler::Decide(decider) = &route.handler {
                 preparation.decide = Some(decider.style);

@@ -9,12 +9,12 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use http::request::Parts;
-use http::{Extensions, Method, Request, StatusCode, Version};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Version};
 use serde_json::json;
 use tokio::sync::oneshot;
 use tower_weir::mock::MockMismatch;
 use tower_weir_config::LogFormat;
-use tower_weir_core::Refusal;
+use tower_weir_core::{Refusal, grpc};
 
 use crate::extensions::{AnsweredBy, Logged};
 
@@ -33,11 +33,13 @@ pub(super) struct AccessLog {
 struct Line {
     time: SystemTime,
     peer: IpAddr,
+    routing: Logged,
     method: Method,
     /// Without the query, which may hold keys.
     path: String,
     version: Version,
     status: u16,
+    grpc_status: Option<u8>,
     bytes: u64,
     took: Duration,
     upstream: Option<AnsweredBy>,
@@ -69,14 +71,17 @@ impl AccessLog {
     }
 
     pub(super) fn begin(&self, request: &mut Parts, peer: SocketAddr) -> Box<PendingLine> {
-        request.extensions.insert(Logged);
+        let routing = Logged::default();
+        request.extensions.insert(routing.clone());
         let line = Line {
             time: SystemTime::now(),
             peer: peer.ip().to_canonical(),
+            routing,
             method: request.method.clone(),
             path: request.uri.path().chars().take(MAX_PATH).collect(),
             version: request.version,
             status: CLIENT_LEFT,
+            grpc_status: None,
             bytes: 0,
             took: Duration::ZERO,
             upstream: None,
@@ -89,17 +94,27 @@ impl AccessLog {
     /// Logs a request that could not be parsed, with `-` for its method.
     pub(super) fn unparsed(&self, peer: SocketAddr, status: StatusCode) {
         let Ok(request) = Request::builder().method("-").body(()) else { return };
-        self.begin(&mut request.into_parts().0, peer).answered(status, &Extensions::new());
+        let mut response = Response::new(());
+        *response.status_mut() = status;
+        self.begin(&mut request.into_parts().0, peer).answered(&response);
     }
 }
 
 impl PendingLine {
-    pub(super) fn answered(&mut self, status: StatusCode, extensions: &Extensions) {
+    pub(super) fn answered<B>(&mut self, response: &Response<B>) {
         if let Some(line) = &mut self.line {
-            line.status = status.as_u16();
+            let extensions = response.extensions();
+            line.status = response.status().as_u16();
+            line.grpc_status = grpc::status(response.headers());
             line.upstream = extensions.get().cloned();
             line.refusal = extensions.get().cloned();
             line.mismatch = extensions.get().cloned();
+        }
+    }
+
+    pub(super) fn ended_with(&mut self, trailers: &HeaderMap) {
+        if let Some(line) = &mut self.line {
+            line.grpc_status = grpc::status(trailers).or(line.grpc_status);
         }
     }
 
@@ -140,16 +155,26 @@ impl Line {
         let Self { peer, method, path, version, status, bytes, .. } = self;
         let time = humantime::format_rfc3339_millis(self.time);
         let millis = self.took.as_micros() as f64 / 1e3;
-        let upstream = self.upstream.as_ref().map(|upstream| &*upstream.0);
+        let routing = self.routing.0.get();
+        let client = routing.and_then(|it| it.client).map_or(*peer, |it| it.to_canonical());
+        let host = routing.and_then(|it| it.host.as_ref()).and_then(text_of);
+        let route = routing.and_then(|it| it.route.as_deref());
+        let request_id = routing.and_then(|it| text_of(&it.request_id));
+        let upstream = self.upstream.as_ref().and_then(|it| it.0.upstream()).map(|name| &**name);
         let refused_by = self.refusal.as_ref().and_then(Refusal::layer);
         if format == LogFormat::Json {
             let line = json!({
                 "time": time.to_string(),
                 "peer": peer,
+                "client": client,
+                "host": host,
+                "route": route,
+                "request_id": request_id,
                 "method": method.as_str(),
                 "path": path,
                 "protocol": format!("{version:?}"),
                 "status": status,
+                "grpc_status": self.grpc_status,
                 "bytes": bytes,
                 "duration_ms": millis,
                 "upstream": upstream,
@@ -158,7 +183,13 @@ impl Line {
             });
             return writeln!(out, "{line}");
         }
-        write!(out, "{time} {peer} {method} {path:?} {version:?} {status} {bytes}B {millis:.1}ms")?;
+        write!(
+            out,
+            "{time} {client} {method} {path:?} {version:?} {status} {bytes}B {millis:.1}ms"
+        )?;
+        if let Some(code) = self.grpc_status {
+            write!(out, " grpc_status={code}")?;
+        }
         if let Some(upstream) = upstream {
             write!(out, " upstream={upstream}")?;
         }
@@ -168,6 +199,15 @@ impl Line {
         if let Some(mismatch) = &self.mismatch {
             write!(out, " mismatch={:?}", mismatch.as_str())?;
         }
+        for (name, value) in [("route", route), ("request_id", request_id)] {
+            if let Some(value) = value {
+                write!(out, " {name}={value:?}")?;
+            }
+        }
         writeln!(out)
     }
+}
+
+fn text_of(value: &HeaderValue) -> Option<&str> {
+    value.to_str().ok()
 }

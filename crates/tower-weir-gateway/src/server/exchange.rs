@@ -148,7 +148,7 @@ impl<S: App> Future for Exchange<S> {
                 response.headers_mut().append(CONNECTION, HeaderValue::from_static("close"));
             }
             if let Some(line) = log_line {
-                line.answered(status, response.extensions());
+                line.answered(&response);
             }
         }
         if status == StatusCode::NO_CONTENT {

@@ -111,6 +111,11 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for Outgoing<B> {
                 return Poll::Pending;
             }
         };
+        if let Some(line) = &mut in_flight.log_line
+            && let Some(trailers) = frame.trailers_ref()
+        {
+            line.ended_with(trailers);
+        }
         if let Some(data) = frame.data_mut() {
             if let Some(line) = &mut in_flight.log_line {
                 line.sent(data.len());

@@ -12,6 +12,7 @@ use tower_weir::CircuitBreakerLayer;
 use tower_weir_config::{Health, Protocol, Route, SourceFile, Timeout, UpstreamUrl};
 
 use super::{HealthCheck, Settings, Upstream};
+use crate::meters::Meters;
 use crate::tls::{Authorities, Connector};
 
 const DEFAULT_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -36,17 +37,19 @@ pub(crate) struct Registry {
     inherited: HashMap<Spec, Arc<Upstream>>,
     in_use: HashMap<Spec, Arc<Upstream>>,
     authorities: HashMap<Option<PathBuf>, Arc<Authorities>>,
+    pub(crate) meters: Meters,
 }
 
 impl Registry {
     /// For the next policy. Upstreams that it leaves as they are keep their connections and health.
     pub(crate) fn successor(&self) -> Self {
-        Self { inherited: self.in_use.clone(), ..Self::default() }
+        Self { inherited: self.in_use.clone(), meters: self.meters.successor(), ..Self::default() }
     }
 
     /// Lets go of the upstreams that only the last policy had.
     pub(crate) fn finish(&mut self) {
         self.inherited.clear();
+        self.meters.finish();
     }
 
     /// For a policy that has gone into effect: one that is only checked must call no one.

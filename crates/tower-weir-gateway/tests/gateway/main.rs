@@ -12,6 +12,7 @@ mod http2;
 mod isolation;
 mod mock_command;
 mod mocks;
+mod monitoring;
 mod outside;
 mod protection;
 mod quotas;

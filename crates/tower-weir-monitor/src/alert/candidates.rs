@@ -5,14 +5,17 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::{Alert, Condition};
+use crate::history::RECENT_SECONDS;
 use crate::registry::{Group, GroupId};
-use crate::rule::{RECENT_SECONDS, Rule, is_enforced};
+use crate::rule::{Rule, is_enforced};
 use crate::truncated;
 
 /// The refused share of fewer requests than this is too noisy to alert on.
 const MIN_REQUESTS: u64 = 10;
 /// A firing alert resolves only below this fraction of its threshold, so that it does not flap.
-const HYSTERESIS: f64 = 0.8;
+pub(crate) const HYSTERESIS: f64 = 0.8;
+/// Failing routes beyond this many share one alert, as one dead upstream can fail thousands.
+const MAX_FAILING_ROUTES: usize = 16;
 
 /// What makes the alerts of two ticks the same alert.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -53,7 +56,10 @@ impl Candidates {
         let mut candidates = Self { at, all: BTreeMap::new() };
         for (&id, group) in groups {
             candidates.examine_group(id, group);
-            for rule in group.rules.iter().filter(|rule| is_enforced(&rule.handle)) {
+            candidates.examine_routes(id, group);
+            for rule in
+                group.rules.iter().filter(|rule| !rule.is_dormant() && is_enforced(&rule.handle))
+            {
                 candidates.examine_rule(id, rule);
             }
         }
@@ -75,10 +81,28 @@ impl Candidates {
         if let Some((first, outage)) = affected.next() {
             let others: Vec<_> = affected.map(|(rule, _)| &*rule.name).collect();
             let mut summary = outage.summary.clone();
+            if let Some(mode) = first.stats.now.on_outage {
+                summary = format!("{summary}; `on_outage` is {mode:?}");
+            }
             if !others.is_empty() {
                 summary = truncated(format_args!("{summary} (also for {})", others.join(", ")));
             }
             self.add(whole(Condition::StoreDown), first.kind(), &first.name, summary);
+        }
+    }
+
+    fn examine_routes(&mut self, id: GroupId, group: &Group) {
+        let failing =
+            group.routes.iter().filter_map(|(name, it)| Some((name, it.failing.as_ref()?)));
+        let mut failing = Vec::from_iter(failing);
+        failing.sort_by_key(|(_, failing)| failing.since);
+        let alert =
+            |route| AlertId { group: id, condition: Condition::RouteFailing, rule: None, route };
+        for &(name, failing) in failing.iter().take(MAX_FAILING_ROUTES) {
+            self.add(alert(Some(name.clone())), "route", name, failing.summary.clone());
+        }
+        if let more @ 1.. = failing.len().saturating_sub(MAX_FAILING_ROUTES) {
+            self.add(alert(None), "route", "other routes", format!("{more} more are failing"));
         }
     }
 
@@ -99,7 +123,7 @@ impl Candidates {
             let summary = format!(
                 "refused {refused} of {requests} requests ({:.0}%) within {RECENT_SECONDS} s: {}",
                 100.0 * refused as f64 / requests as f64,
-                reason.describe(),
+                rule.explain(*reason),
             );
             add(Condition::Refusing, None, summary, Some((refused, requests)));
         }

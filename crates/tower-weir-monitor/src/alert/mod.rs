@@ -12,7 +12,7 @@ mod webhook;
 use std::fmt;
 use std::time::SystemTime;
 
-pub(crate) use candidates::Candidates;
+pub(crate) use candidates::{Candidates, HYSTERESIS};
 pub use format::WebhookFormat;
 pub(crate) use subscriber::Subscriber;
 pub use webhook::Webhook;
@@ -23,11 +23,11 @@ pub use webhook::Webhook;
 pub struct Alert {
     /// What is wrong.
     pub condition: Condition,
-    /// The rule's name, or the file's if a reload failed.
+    /// The name of the rule, of the route that is failing, or of the file that was refused.
     pub rule: String,
-    /// The kind of rule, such as `rate_limit`, or `policy` for a file.
+    /// The kind of rule, such as `rate_limit`, or else `route`, or `policy` for a file.
     pub kind: &'static str,
-    /// The route or gRPC method whose breaker opened.
+    /// The route or gRPC method that is failing or shed, or whose breaker opened.
     pub route: Option<String>,
     /// What happened, in words.
     pub summary: String,
@@ -68,6 +68,8 @@ pub enum Condition {
     StoreDown,
     /// A changed file was refused, and the last good one still serves.
     ReloadFailed,
+    /// Most of a route's requests end in a 5xx, or its like in gRPC.
+    RouteFailing,
 }
 
 impl Condition {
@@ -84,6 +86,7 @@ impl Condition {
             Self::Refusing => ("refusing", "WeirRefusing"),
             Self::StoreDown => ("store_down", "WeirStoreDown"),
             Self::ReloadFailed => ("reload_failed", "WeirReloadFailed"),
+            Self::RouteFailing => ("route_failing", "WeirRouteFailing"),
         }
     }
 }

@@ -9,7 +9,7 @@ use tokio::sync::broadcast::error::TryRecvError;
 use tower_weir_core::BreakerState::{self, Closed, HalfOpen, Open};
 use tower_weir_core::{
     Admission, AnyHandle, CommonSettings, EventKind, Gauges, Guard, Handle, LayerKind, Priority,
-    Reason, Refusal,
+    Reason, Refusal, RouteStatus,
 };
 
 use super::{Alert, Subscriber, Webhook, WebhookFormat};
@@ -189,20 +189,38 @@ fn a_webhook_has_its_own_share() {
 }
 
 #[test]
-fn shedding_is_one_alert_though_it_refuses_most_requests() {
+fn each_shed_route_is_one_alert_with_the_limit_of_the_moment() {
     let mut fixture = Fixture::of_kind(LayerKind::LoadShed, None);
-    let started = EventKind::SheddingStarted {
-        route: "/".into(),
-        limit: 4,
-        baseline: Duration::ZERO,
+    let route = |name: &str, state, limit| RouteStatus {
+        name: name.into(),
+        state,
         cause: "test",
+        limit,
+        in_flight: 0,
+        queued: 0,
+        baseline: Duration::ZERO,
     };
-    fixture.gauges(0).state = Some("shedding");
-    fixture.rules[0].reporter().emit(started);
+    fixture.gauges(0).routes = vec![route("/slow", "shedding", 40), route("/held", "saturated", 9)];
     fixture.traffic(10, 90, Reason::Overloaded);
-    assert_eq!(fixture.after(1), ["firing shedding a"]);
-    fixture.gauges(0).state = Some("healthy");
-    assert_eq!(fixture.after(30), ["resolved shedding a"]);
+    assert_eq!(fixture.after(1), ["firing shedding a/slow"]);
+    fixture.gauges(0).routes[0].limit = 4;
+    fixture.stays_quiet(1);
+    let summary =
+        |rule: &crate::rule::Rule| rule.conditions.active().next().unwrap().summary.clone();
+    let summary = summary(fixture.registry.lock().rules().next().unwrap());
+    assert!(summary.starts_with(r#"shedding "/slow" above 4 in flight"#), "{summary}");
+    fixture.gauges(0).routes.clear();
+    assert_eq!(fixture.after(30), ["resolved shedding a/slow"]);
+}
+
+#[test]
+fn an_idle_rule_is_seldom_read_and_wakes_at_its_first_request() {
+    let mut fixture = Fixture::new(None);
+    fixture.stays_quiet(100);
+    assert!(fixture.registry.lock().rules().all(|rule| rule.is_dormant()));
+    fixture.traffic(0, 100, Reason::RateLimited);
+    assert_eq!(fixture.after(1), ["firing refusing a"]);
+    assert!(fixture.registry.lock().rules().all(|rule| rule.history.points().count() == 101));
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use metrics::{Key, Label};
 
-use super::{Metrics, Sink, Type, Value};
+use super::{Metrics, Scope, Sink, Type, Value};
 
 /// Runs `$body` with `$recorder`, `$key` and `$metadata` from each version of the facade.
 ///
@@ -24,32 +24,53 @@ macro_rules! with_each_recorder {
     }};
 }
 
+/// Idle series are published again this often, for a recorder that was installed late.
+const PUBLISH_ALL_EVERY_TICKS: u64 = 60;
+
 #[derive(Default)]
 pub(crate) struct Facade {
     gauges: HashSet<Key>,
-    /// This tick's counters that are above zero, by their keys' hashes.
+    /// The counters that are above zero, by their keys' hashes.
     counts: HashMap<u64, u64>,
-    last_counts: HashMap<u64, u64>,
+    /// While all series are being published, the counts that have not been met again yet.
+    unseen_counts: HashMap<u64, u64>,
+    generation: u64,
+    ticks: u64,
 }
 
 impl Facade {
-    #[expect(clippy::mutable_key_type, reason = "a key only caches its own hash")]
-    pub(crate) fn publish(&mut self, metrics: &Metrics) {
-        let before = std::mem::take(&mut self.gauges);
-        self.last_counts = std::mem::take(&mut self.counts);
+    /// What to publish at this tick. `generation` changes when rules come or go.
+    pub(crate) fn next_scope(&mut self, generation: u64) -> Scope {
+        self.ticks += 1;
+        let has_changed = std::mem::replace(&mut self.generation, generation) != generation;
+        if has_changed || self.ticks.is_multiple_of(PUBLISH_ALL_EVERY_TICKS) {
+            Scope::All
+        } else {
+            Scope::Active
+        }
+    }
+
+    pub(crate) fn publish(&mut self, metrics: &Metrics, scope: Scope) {
+        if scope == Scope::Active {
+            return metrics.write(self);
+        }
+        let before = Vec::from_iter(self.gauges.drain());
+        self.unseen_counts = std::mem::take(&mut self.counts);
         metrics.write(self);
+        self.unseen_counts.clear();
         // The facade cannot remove a series, and a removed rule's breaker must not stay open.
-        for removed in before.difference(&self.gauges) {
+        for removed in before.iter().filter(|key| !self.gauges.contains(key)) {
             set_gauge(removed, f64::NAN);
         }
     }
 
     // Not `Counter::absolute`: exporters ignore a lower count, as from a rule that was added again.
     fn count(&mut self, key: &Key, count: u64) {
-        let last = self.last_counts.get(&key.get_hash());
-        let added = last.and_then(|&last| count.checked_sub(last)).unwrap_or(count);
+        let hash = key.get_hash();
+        let last = self.counts.remove(&hash).or_else(|| self.unseen_counts.remove(&hash));
+        let added = last.and_then(|last| count.checked_sub(last)).unwrap_or(count);
         if count > 0 {
-            self.counts.insert(key.get_hash(), count);
+            self.counts.insert(hash, count);
         }
         with_each_recorder!(key, |recorder, metadata| recorder
             .register_counter(key, metadata)

@@ -11,12 +11,23 @@ use tower_weir_core::{AnyHandle, BreakerState, Latencies, Reason, Stats};
 
 pub(crate) use self::facade::Facade;
 pub(crate) use self::text::text;
+use crate::Meter;
 use crate::rule::{Rule, State, is_enforced};
+
+/// Which rules and routes a snapshot has.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Scope {
+    All,
+    /// Those whose numbers may have changed lately.
+    Active,
+}
 
 /// A snapshot of every metric.
 #[derive(Default)]
 pub(crate) struct Metrics {
     pub(crate) rules: Vec<RuleMetrics>,
+    pub(crate) meters: Vec<Arc<Meter>>,
+    pub(crate) needs_restart: bool,
     pub(crate) reloads_failed: BTreeMap<Arc<str>, bool>,
     pub(crate) alerts_lost: u64,
 }
@@ -101,6 +112,13 @@ fn gauge(value: Option<impl Into<u64>>) -> Option<f64> {
     value.map(|value| value.into() as f64)
 }
 
+/// The names of a histogram's three series.
+macro_rules! histogram {
+    ($name:literal) => {
+        [concat!($name, "_bucket"), concat!($name, "_sum"), concat!($name, "_count")]
+    };
+}
+
 impl Metrics {
     /// Brings the rules' numbers from the last tick up to this moment.
     pub(crate) fn refresh(&mut self) {
@@ -128,7 +146,16 @@ impl Metrics {
             }
         }
         self.write_breaker_states(sink);
-        self.write_latencies(sink);
+        let help = "Time from admission to the response head.";
+        sink.family("weir_latency_seconds", Type::Histogram, help);
+        for RuleMetrics { labels, stats, .. } in &self.rules {
+            write_histogram(sink, histogram!("weir_latency_seconds"), labels, &stats.latencies);
+        }
+        sink.family("weir_wait_seconds", Type::Histogram, "Time spent waiting for a decision.");
+        for rule in self.rules.iter().filter(|rule| rule.stats.waits.count() > 0) {
+            write_histogram(sink, histogram!("weir_wait_seconds"), &rule.labels, &rule.stats.waits);
+        }
+        self.write_traffic(sink);
 
         let name = "weir_reload_failed";
         sink.family(name, Type::Gauge, "1 while the last change to the file is refused.");
@@ -136,6 +163,9 @@ impl Metrics {
             let source = Label::new("source", source.clone());
             sink.sample(name, &[source], None, Value::Gauge(failed.into()));
         }
+        let name = "weir_restart_needed";
+        sink.family(name, Type::Gauge, "1 while a changed setting waits for a restart.");
+        sink.sample(name, &[], None, Value::Gauge(self.needs_restart.into()));
         let name = "weir_alerts_lost_total";
         sink.family(name, Type::Counter, "Alerts that could not be delivered.");
         sink.sample(name, &[], None, Value::Counter(self.alerts_lost));
@@ -165,28 +195,51 @@ impl Metrics {
         }
     }
 
-    fn write_latencies(&self, sink: &mut impl Sink) {
-        static BOUNDS: LazyLock<Vec<String>> = LazyLock::new(|| {
-            let bounds = Latencies::BOUNDS.iter().map(|bound| bound.as_secs_f64().to_string());
-            bounds.chain(["+Inf".into()]).collect()
-        });
-        let help = "Time from admission to the response head.";
-        sink.family("weir_latency_seconds", Type::Histogram, help);
-        for RuleMetrics { labels, stats, .. } in &self.rules {
-            let mut so_far = 0;
-            for (bound, count) in BOUNDS.iter().zip(stats.latencies.counts) {
-                so_far += count;
-                let bound = Some(Label::new("le", bound.as_str()));
-                sink.sample(
-                    "weir_latency_seconds_bucket",
-                    labels,
-                    bound,
-                    Value::Observations(so_far),
-                );
+    fn write_traffic(&self, sink: &mut impl Sink) {
+        let mut by_status = Vec::new();
+        let name = "weir_failed_tries_total";
+        sink.family(name, Type::Counter, "Tries that an upstream failed, retried or not.");
+        for meter in &self.meters {
+            let total = meter.total();
+            let route = Label::new("route", meter.route().clone());
+            let upstream = Label::new("upstream", meter.upstream().cloned().unwrap_or_default());
+            for (status, latencies) in total.by_status() {
+                let status = Label::new("status", status.to_string());
+                by_status.push(([route.clone(), upstream.clone(), status], latencies));
             }
-            let sum = Value::Gauge(stats.latencies.total.as_secs_f64());
-            sink.sample("weir_latency_seconds_sum", labels, None, sum);
-            sink.sample("weir_latency_seconds_count", labels, None, Value::Observations(so_far));
+            if meter.upstream().is_some() {
+                sink.sample(name, &[route, upstream], None, Value::Counter(total.failed_tries));
+            }
+        }
+        let name = "weir_requests_total";
+        sink.family(name, Type::Counter, "Requests, by the status that the client got.");
+        for (labels, latencies) in &by_status {
+            sink.sample(name, labels, None, Value::Counter(latencies.count()));
+        }
+        let help = "Time from a request's arrival to its response head.";
+        sink.family("weir_request_duration_seconds", Type::Histogram, help);
+        for (labels, latencies) in &by_status {
+            write_histogram(sink, histogram!("weir_request_duration_seconds"), labels, latencies);
         }
     }
+}
+
+fn write_histogram(
+    sink: &mut impl Sink,
+    [bucket, sum, count]: [&'static str; 3],
+    labels: &[Label],
+    latencies: &Latencies,
+) {
+    static BOUNDS: LazyLock<Vec<String>> = LazyLock::new(|| {
+        let bounds = Latencies::BOUNDS.iter().map(|bound| bound.as_secs_f64().to_string());
+        bounds.chain(["+Inf".into()]).collect()
+    });
+    let mut so_far = 0;
+    for (bound, in_bucket) in BOUNDS.iter().zip(latencies.counts) {
+        so_far += in_bucket;
+        let bound = Label::new("le", bound.as_str());
+        sink.sample(bucket, labels, Some(bound), Value::Observations(so_far));
+    }
+    sink.sample(sum, labels, None, Value::Gauge(latencies.total.as_secs_f64()));
+    sink.sample(count, labels, None, Value::Observations(so_far));
 }

@@ -1,5 +1,7 @@
 //! The admin page and its routes.
 
+mod routes;
+mod rules;
 mod snapshot;
 
 use std::sync::{Arc, LazyLock};
@@ -13,7 +15,7 @@ use http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTE
 use ring::digest::{SHA256, digest};
 use tokio::sync::Mutex;
 
-use self::snapshot::snapshot;
+use self::snapshot::{View, snapshot};
 use crate::Monitor;
 
 /// One document that asks only for its own address, so that it works wherever it is mounted.
@@ -29,6 +31,9 @@ static PAGE: LazyLock<Page> = LazyLock::new(|| {
     let script = concat!(
         include_str!("../../page/format.js"),
         include_str!("../../page/chart.js"),
+        include_str!("../../page/rules.js"),
+        include_str!("../../page/routes.js"),
+        include_str!("../../page/summary.js"),
         include_str!("../../page/page.js"),
     )
     .replace('\r', "");
@@ -55,10 +60,9 @@ pub(crate) fn router<S: Clone + Send + Sync + 'static>(monitor: Monitor) -> Rout
 }
 
 fn page_or_data(monitor: &Monitor, uri: &Uri) -> Response {
-    let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
-    match query.find(|(name, _)| name == "data") {
-        Some((_, filter)) => {
-            let data = monitor.read(|registry| snapshot(registry, &filter));
+    match View::from_query(uri.query().unwrap_or_default()) {
+        Some(view) => {
+            let data = monitor.read(|registry| snapshot(registry, &view));
             answer("application/json", data.to_string())
         }
         None => answer("text/html; charset=utf-8", PAGE.html.as_str()),

@@ -1,51 +1,68 @@
 //! What the page fetches each second. Its types are declared in `page/snapshot.d.ts`.
 
+use std::cmp::Reverse;
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
-use tower_weir_core::Reason;
 
+use super::{routes, rules};
 use crate::HOST;
+use crate::history::{HISTORY_SECONDS, History, Point};
 use crate::registry::Registry;
-use crate::rule::{ChartPoint, HISTORY_SECONDS, Rule, is_enforced, rate_unit};
 
-/// The seconds that the page means by "now".
-const NOW_SECONDS: usize = 5;
-/// The most rules that get charts. A filter finds the others.
-const MAX_CHARTED: usize = 24;
-/// The most rules that the summary lists.
-const MAX_SUMMARISED: usize = 8;
+/// The part of the rules and routes that the page is asking for.
+pub(super) struct View {
+    /// In lower case.
+    pub(super) filter: String,
+    pub(super) rules_from: usize,
+    pub(super) routes_from: usize,
+}
 
-/// How much attention a rule needs, most first. Those in trouble or refusing are *flagged*.
+impl View {
+    /// `None` if the query asks for the page rather than its data.
+    pub(super) fn from_query(query: &str) -> Option<Self> {
+        let get = |wanted: &str| {
+            let mut pairs = form_urlencoded::parse(query.as_bytes());
+            pairs.find(|(name, _)| name == wanted).map(|(_, value)| value)
+        };
+        let place = |name| get(name).and_then(|place| place.parse().ok()).unwrap_or(0);
+        Some(Self {
+            filter: get("data")?.trim().to_lowercase(),
+            rules_from: place("rulesFrom"),
+            routes_from: place("routesFrom"),
+        })
+    }
+
+    pub(super) fn matches(&self, name: &str) -> bool {
+        self.filter.is_empty() || name.to_lowercase().contains(&self.filter)
+    }
+
+    /// The exact name first, then those in the worst state, then the busiest. Counts go by their
+    /// order of magnitude, so that rows stay put while their numbers move.
+    pub(super) fn rank(&self, name: &str, status: Status, counts: [u64; 2]) -> impl Ord + use<> {
+        let is_exact = !self.filter.is_empty() && name.to_lowercase() == self.filter;
+        (!is_exact, status, Reverse(counts.map(|count| count.checked_ilog(4))))
+    }
+}
+
+/// How much attention a rule or a route needs, most first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Status {
+pub(super) enum Status {
     Trouble,
     Refusing,
+    /// Requests are waiting, or some are failing.
+    Strained,
     WouldRefuse,
     Fine,
     Idle,
 }
 
 impl Status {
-    fn of(rule: &Rule) -> Self {
-        let now = rule.last(NOW_SECONDS);
-        if is_enforced(&rule.handle) && rule.conditions.active().next().is_some() {
-            Self::Trouble
-        } else if now.refused() > 0 {
-            Self::Refusing
-        } else if now.would_refuse > 0 {
-            Self::WouldRefuse
-        } else if rule.stats.admitted + rule.stats.refused > 0 {
-            Self::Fine
-        } else {
-            Self::Idle
-        }
-    }
-
-    fn as_str(self) -> &'static str {
+    pub(super) fn as_str(self) -> &'static str {
         match self {
             Self::Trouble => "trouble",
             Self::Refusing => "refusing",
+            Self::Strained => "strained",
             Self::WouldRefuse => "would-refuse",
             Self::Fine => "fine",
             Self::Idle => "idle",
@@ -53,84 +70,56 @@ impl Status {
     }
 }
 
-pub(super) fn snapshot(registry: &Registry, filter: &str) -> Value {
-    // The sort is stable and its key coarse, so rows stay put while their numbers move.
-    let mut rules: Vec<_> = registry.rules().map(|rule| (Status::of(rule), rule)).collect();
-    rules.sort_by_key(|&(status, _)| status);
-    let flagged = &rules[..rules.partition_point(|&(status, _)| status <= Status::Refusing)];
-    let refused = flagged.iter().map(|(_, rule)| rule.last(NOW_SECONDS));
-    let refused: f64 = refused.map(|now| now.per_second(now.refused())).sum();
-
-    let filter = filter.trim().to_lowercase();
-    let kind = filter.replace(' ', "_");
-    let matches =
-        |rule: &Rule| rule.name.to_lowercase().contains(&filter) || rule.kind().contains(&kind);
-    let matching: Vec<_> = rules.iter().filter(|(_, rule)| matches(rule)).collect();
-    let charted = matching.iter().take(MAX_CHARTED).map(|&&(status, rule)| {
-        let mut charted = summary(status, rule);
-        charted["history"] = history(rule);
-        charted
-    });
-    let summarised =
-        flagged.iter().take(MAX_SUMMARISED).map(|&(status, rule)| summary(status, rule));
+pub(super) fn snapshot(registry: &Registry, view: &View) -> Value {
     let reload_failures = registry.groups.values().filter_map(|group| {
-        Some(json!({ "source": &*group.name, "cause": group.reload_failure.as_ref()? }))
+        let (cause, since) = (group.reload_failure.as_ref()?, group.reload_failing_since?);
+        Some(json!({ "source": &*group.name, "cause": cause, "since": unix_millis(since) }))
     });
-    let events = registry.event_log.newest_first().into_iter().map(|it| {
-        json!({ "at": millis(it.at), "rule": &*it.rule, "text": it.text, "severity": it.severity.as_str() })
+    let events = registry.event_log.newest_first().into_iter().map(|entry| {
+        json!({
+            "at": unix_millis(entry.at),
+            "firstAt": unix_millis(entry.first_at),
+            "count": entry.count,
+            "rule": &*entry.rule,
+            "text": entry.text,
+            "severity": entry.severity.as_str(),
+        })
     });
-    json!({
+    let mut snapshot = json!({
         "host": *HOST,
-        "at": millis(registry.ticked_at),
+        "at": unix_millis(registry.ticked_at),
         "seconds": HISTORY_SECONDS,
-        "ruleCount": rules.len(),
-        "flaggedCount": flagged.len(),
-        "matchingCount": matching.len(),
-        "refused": rounded(refused),
-        "flagged": Value::from_iter(summarised),
-        "rules": Value::from_iter(charted),
         "reloadFailures": Value::from_iter(reload_failures),
+        "needsRestart": registry.needs_restart,
         "events": Value::from_iter(events),
-    })
-}
-
-fn summary(status: Status, rule: &Rule) -> Value {
-    let (now, gauges, reporter) = (rule.last(NOW_SECONDS), &rule.stats.now, rule.handle.reporter());
-    let reasons = now.reasons().into_iter().map(|(reason, _)| match (reason, gauges.state) {
-        (Reason::CircuitOpen, Some("closed")) => "the circuit breaker has just closed again",
-        _ => reason.describe(),
     });
-    let conditions = rule.conditions.active().map(|trouble| &*trouble.summary);
-    json!({
-        "name": &*rule.name,
-        "kind": rule.kind(),
-        "status": status.as_str(),
-        "isShadow": reporter.is_shadow(),
-        "isEnabled": reporter.is_enabled(),
-        "state": gauges.state,
-        "rateUnit": rate_unit(reporter.kind()),
-        "storeUp": gauges.store_up,
-        "refusedInAll": rule.stats.refused,
-        "reasons": Value::from_iter(reasons),
-        "troubles": Value::from_iter(conditions),
-        "now": by_series(|series| rounded(ChartPoint::new(&now, gauges).values[series].into())),
-    })
+    rules::describe(registry, view, &mut snapshot);
+    routes::describe(registry, view, &mut snapshot);
+    snapshot
 }
 
-fn history(rule: &Rule) -> Value {
-    let points = || rule.history.iter();
-    let mut history =
-        by_series(|series| points().map(|point| rounded(point.values[series].into())).collect());
-    history["state"] = points().map(|point| point.state).collect();
-    history
+/// The `size` items from `from` on, and where they start. Past the end, it gives the last page.
+pub(super) fn page_of<T>(items: &[T], from: usize, size: usize) -> (usize, &[T]) {
+    let from = from.min(items.len().saturating_sub(1) / size * size);
+    (from, &items[from..items.len().min(from + size)])
 }
 
-fn by_series(value: impl Fn(usize) -> Value) -> Value {
-    ChartPoint::SERIES.iter().enumerate().map(|(series, &name)| (name, value(series))).collect()
+pub(super) fn values<const N: usize>(names: [&str; N], point: &Point<N>) -> Value {
+    names.into_iter().zip(point.values.map(|value| rounded(value.map(f64::from)))).collect()
 }
 
-/// Four digits are more than the page shows, and keep the answer short. NaN becomes null.
-fn rounded(value: f64) -> Value {
+pub(super) fn history<const N: usize>(names: [&str; N], history: &History<N>) -> Value {
+    let series = |index: usize| -> Value {
+        history.points().map(|point| rounded(point.values[index].map(f64::from))).collect()
+    };
+    let mut all: Value = names.into_iter().zip((0..N).map(series)).collect();
+    all["state"] = history.points().map(|point| point.state).collect();
+    all
+}
+
+/// Four digits are more than the page shows, and keep the answer short.
+pub(super) fn rounded(value: Option<f64>) -> Value {
+    let Some(value) = value else { return Value::Null };
     if value.fract() == 0.0 {
         return json!(value as u64);
     }
@@ -138,6 +127,6 @@ fn rounded(value: f64) -> Value {
     json!((value * scale).round() / scale)
 }
 
-fn millis(time: SystemTime) -> u64 {
+pub(super) fn unix_millis(time: SystemTime) -> u64 {
     time.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64)
 }

@@ -1,15 +1,16 @@
 //! The alert conditions that hold for a rule: open breakers, shedding and outages.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use tower_weir_core::{BreakerState, EventKind, Gauges};
+use tower_weir_core::{BreakerState, EventKind, Gauges, RouteStatus};
 
 use super::State;
 use crate::{Condition, truncated};
 
 /// A condition that returns within this many ticks continues the same alert.
 const RESOLVE_AFTER_TICKS: u32 = 5;
-/// Breakers beyond this many routes share one entry, as callers can invent gRPC methods.
+/// Routes beyond this many share one entry, as callers can invent gRPC methods.
 const MAX_ROUTES: usize = 16;
 
 /// A condition that holds, or ended too recently for its alert to be resolved.
@@ -17,6 +18,7 @@ pub(crate) struct ActiveCondition {
     pub(crate) condition: Condition,
     pub(crate) route: Option<Arc<str>>,
     pub(crate) summary: String,
+    pub(crate) since: SystemTime,
     /// The ticks since it ended.
     ended_for: Option<u32>,
 }
@@ -39,11 +41,14 @@ impl Conditions {
         self.list.iter()
     }
 
-    pub(crate) fn on_event(&mut self, event: &EventKind) {
+    pub(crate) fn on_event(&mut self, at: SystemTime, event: &EventKind) {
         match event {
-            EventKind::BreakerChanged { route, to: BreakerState::Open, .. } => {
+            EventKind::BreakerChanged { route, from, to: BreakerState::Open, .. } => {
                 let route = route.clone().filter(|route| self.has_room_for(route));
-                self.begin(Condition::BreakerOpen, route, truncated(event));
+                // After a failed probe, the cause is still what opened the breaker.
+                if *from != BreakerState::HalfOpen || !self.holds(Condition::BreakerOpen, &route) {
+                    self.begin(Condition::BreakerOpen, route, truncated(event), at);
+                }
             }
             // Breakers without a route cannot be told apart, so the gauge ends their condition.
             EventKind::BreakerChanged {
@@ -51,10 +56,13 @@ impl Conditions {
             } => {
                 self.end(|entry| entry.route == *route);
             }
-            EventKind::SheddingStarted { .. } => {
-                self.begin(Condition::Shedding, None, truncated(event));
+            EventKind::SheddingStarted { route, .. } => {
+                let route = Some(route.clone()).filter(|route| self.has_room_for(route));
+                self.begin(Condition::Shedding, route, truncated(event), at);
             }
-            EventKind::StoreDown { .. } => self.begin(Condition::StoreDown, None, truncated(event)),
+            EventKind::StoreDown { .. } => {
+                self.begin(Condition::StoreDown, None, truncated(event), at)
+            }
             _ => {}
         }
     }
@@ -67,16 +75,12 @@ impl Conditions {
             entry.ended_for < Some(RESOLVE_AFTER_TICKS)
         });
 
-        for (condition, holds, summary) in [
-            (Condition::StoreDown, gauges.store_up == Some(false), "the shared store is down"),
-            (Condition::Shedding, state.is_shedding() == Some(true), "the service is overloaded"),
-        ] {
-            if holds {
-                self.ensure(condition, summary);
-            } else {
-                self.end(|entry| entry.condition == condition);
-            }
+        if gauges.store_up == Some(false) {
+            self.ensure(Condition::StoreDown, "the shared store is down");
+        } else {
+            self.end(|entry| entry.condition == Condition::StoreDown);
         }
+        self.follow_shedder(gauges);
 
         let open = state.refusing_breakers();
         let named = self.active().filter(|entry| entry.route.is_some()).count() as u64;
@@ -95,14 +99,47 @@ impl Conditions {
         self.list.len() < MAX_ROUTES || self.unresolved().any(|it| it.route.as_ref() == Some(route))
     }
 
-    fn begin(&mut self, condition: Condition, route: Option<Arc<str>>, summary: String) {
-        self.list.retain(|old| (old.condition, &old.route) != (condition, &route));
-        self.list.push(ActiveCondition { condition, route, summary, ended_for: None });
+    /// Each shedding route's summary has the limit of this moment, not the one that it began with.
+    fn follow_shedder(&mut self, gauges: &Gauges) {
+        let mut shed = Vec::new();
+        for status in gauges.routes.iter().filter(|status| status.state == "shedding") {
+            let RouteStatus { name, limit, baseline, cause, .. } = status.clone();
+            let route = Some(name.clone()).filter(|route| self.has_room_for(route));
+            let summary =
+                truncated(EventKind::SheddingStarted { route: name, limit, baseline, cause });
+            self.begin(Condition::Shedding, route.clone(), summary, SystemTime::now());
+            shed.push(route);
+        }
+        self.end(|it| it.condition == Condition::Shedding && !shed.contains(&it.route));
+    }
+
+    fn holds(&self, condition: Condition, route: &Option<Arc<str>>) -> bool {
+        self.active().any(|entry| entry.condition == condition && entry.route == *route)
+    }
+
+    /// A condition that is not yet resolved goes on, with a new summary.
+    fn begin(
+        &mut self,
+        condition: Condition,
+        route: Option<Arc<str>>,
+        summary: String,
+        since: SystemTime,
+    ) {
+        match self.list.iter_mut().find(|old| old.condition == condition && old.route == route) {
+            Some(old) => (old.summary, old.ended_for) = (summary, None),
+            None => self.list.push(ActiveCondition {
+                condition,
+                route,
+                summary,
+                since,
+                ended_for: None,
+            }),
+        }
     }
 
     fn ensure(&mut self, condition: Condition, summary: &str) {
-        if !self.active().any(|entry| entry.condition == condition && entry.route.is_none()) {
-            self.begin(condition, None, summary.into());
+        if !self.holds(condition, &None) {
+            self.begin(condition, None, summary.into(), SystemTime::now());
         }
     }
 

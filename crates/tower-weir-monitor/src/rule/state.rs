@@ -52,19 +52,3 @@ impl State {
         }
     }
 }
-
-/// What the page writes after the `limit` gauge, for the kinds whose limit is a rate.
-pub(crate) fn rate_unit(kind: LayerKind) -> Option<&'static str> {
-    match kind {
-        LayerKind::RateLimit => Some(""),
-        LayerKind::Bandwidth => Some(" B"),
-        LayerKind::Concurrency
-        | LayerKind::LoadShed
-        | LayerKind::CircuitBreaker
-        | LayerKind::Retry
-        | LayerKind::Throttle
-        | LayerKind::Deadline
-        | LayerKind::Policy
-        | LayerKind::Custom(_) => None,
-    }
-}

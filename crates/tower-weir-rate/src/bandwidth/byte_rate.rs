@@ -52,6 +52,21 @@ fn bytes_in(unit: &str) -> Result<(u128, u128), &'static str> {
     Ok((base.pow(power.ok_or("its unit's prefix is not k, M, G or T")? as u32), per_byte))
 }
 
+/// A rate of bytes in the unit that makes its number the smallest whole one, as people write it.
+pub(super) fn describe_speed(rate: Rate) -> String {
+    const UNITS: [&str; 11] =
+        ["B", "kB", "MB", "GB", "KiB", "MiB", "GiB", "bit", "kbit", "Mbit", "Gbit"];
+    let exact = UNITS.iter().filter_map(|unit| {
+        let (bytes, per) = bytes_in(unit).ok()?;
+        let count = rate.as_per_second() * per as f64 / bytes as f64;
+        (count.fract() == 0.0).then_some((count as u64, unit))
+    });
+    match exact.min_by_key(|&(count, _)| count) {
+        Some((count, unit)) => format!("{count}{unit}/s"),
+        None => ByteRate(rate).to_string(),
+    }
+}
+
 impl FromStr for ByteRate {
     type Err = ParseRateError;
 
@@ -89,6 +104,13 @@ mod tests {
                 assert_eq!(speed.rate().as_per_second(), bytes, "{spelling}");
                 assert_eq!(speed.to_string().parse(), Ok(speed));
             }
+        }
+    }
+
+    #[test]
+    fn a_speed_is_described_as_people_write_it() {
+        for written in ["2Mbit/s", "1MB/s", "256KiB/s", "100B/s", "100Mbit/s", "1B/min"] {
+            assert_eq!(describe_speed(written.parse::<ByteRate>().unwrap().rate()), written);
         }
     }
 

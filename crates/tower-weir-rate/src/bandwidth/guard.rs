@@ -10,6 +10,7 @@ use tower_weir_core::{
 };
 
 use super::BandwidthHandle;
+use super::byte_rate::describe_speed;
 use super::pacer::{Link, Pacer};
 use crate::ByteRate;
 
@@ -74,7 +75,12 @@ impl Guard for BandwidthGuard {
     fn gauges(&self) -> Gauges {
         let limiters = [&self.links.download.limiter, &self.links.upload.limiter];
         let speed = limiters.iter().find_map(|limiter| limiter.limits().first().copied());
+        let limits = limiters.iter().zip(["down", "up"]).filter_map(|(limiter, direction)| {
+            let speed = describe_speed(limiter.limits().first()?.rate());
+            Some(format!("{speed} {direction}"))
+        });
         Gauges {
+            limits: limits.collect(),
             queued: Some(limiters.iter().map(|limiter| limiter.waiting()).sum()),
             limit: speed.map(|limit| limit.rate().as_per_second()),
             keys: limiters.iter().map(|limiter| limiter.keys()).sum(),

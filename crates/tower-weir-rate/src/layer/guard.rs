@@ -197,6 +197,9 @@ impl Plan {
             retry_after = ?refusal.retry_after(),
             "over the rate limit"
         );
+        if let Some(&limit) = limits.get(standing.limit) {
+            self.exceeded.note(limit, self.accounting.reporter.clock().now());
+        }
         let mut response = RefusalResponse::from(refusal);
         let fields = self.fields();
         fields.write(&limits, standing, &mut response.headers);
@@ -250,7 +253,17 @@ impl Guard for RateLimitGuard {
 
     fn gauges(&self) -> Gauges {
         let default = &self.plans.default.backend;
+        let now = self.reporter.clock().now();
+        let exceeded = self.plans.iter().flat_map(|plan| {
+            plan.exceeded.lately(now).into_iter().map(move |limit| plan.describe(&[limit]))
+        });
+        let mut limits = Vec::from_iter(self.plans.iter().map(|it| it.describe(&it.limits())));
+        limits.rotate_right(1); // The layer's own come first.
         Gauges {
+            limits,
+            exceeded: exceeded.collect(),
+            #[cfg(feature = "shared")]
+            on_outage: default.as_shared().map(|shared| shared.outage_mode().as_str()),
             queued: Some(self.plans.iter().map(|plan| plan.backend.waiting()).sum()),
             limit: default.limits().first().map(|limit| limit.rate().as_per_second()),
             keys: self.plans.iter().map(|plan| plan.backend.keys()).sum(),

@@ -2,6 +2,7 @@
 
 mod backend;
 mod builder;
+mod exceeded;
 mod fields;
 mod guard;
 mod handle;

@@ -10,9 +10,10 @@ use tower_weir_core::table::{KeyMap, KeyTable, Retain, Retention};
 use tower_weir_core::{BuildError, Clock, Nanos, nanos};
 
 use super::backend::Backend;
+use super::exceeded::Exceeded;
 use super::fields::{FieldWriter, PolicyCache};
 use super::permit::Accounting;
-use crate::{Limits, Standing};
+use crate::{Limit, Limits, Standing};
 
 /// One set of limits in a running layer, with its counts. A handle's `plan` gives it.
 ///
@@ -35,6 +36,7 @@ pub struct Plan {
     pub(super) name: Option<Arc<str>>,
     pub(super) backend: Backend,
     pub(super) accounting: Arc<Accounting>,
+    pub(super) exceeded: Exceeded,
     policy_cache: PolicyCache,
 }
 
@@ -44,6 +46,7 @@ impl Plan {
             name: name.map(Into::into),
             backend,
             accounting,
+            exceeded: Exceeded::default(),
             policy_cache: PolicyCache::default(),
         }
     }
@@ -56,6 +59,15 @@ impl Plan {
             fields: *fields,
             in_bytes: self.accounting.counts_bytes(),
             cache: &self.policy_cache,
+        }
+    }
+
+    /// Some of the plan's limits in words, such as `100/s and 50/day (pro)`.
+    pub(super) fn describe(&self, limits: &[Limit]) -> String {
+        let limits = Vec::from_iter(limits.iter().map(Limit::to_string)).join(" and ");
+        match &self.name {
+            Some(plan) => format!("{limits} ({plan})"),
+            None => limits,
         }
     }
 

@@ -339,6 +339,10 @@ impl SharedLimiter {
         self.settings.registration.instances().unwrap_or(self.settings.sharing.assumed_instances)
     }
 
+    pub(crate) fn outage_mode(&self) -> super::OnOutage {
+        self.settings.sharing.outage_mode()
+    }
+
     pub(crate) fn is_store_up(&self) -> bool {
         self.settings.registration.is_store_up()
     }

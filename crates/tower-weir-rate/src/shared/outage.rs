@@ -30,6 +30,17 @@ pub enum OnOutage {
     Refuse,
 }
 
+impl OnOutage {
+    /// Its name in a policy file: `local`, `allow` or `refuse`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Local => "local",
+            Self::Allow => "allow",
+            Self::Refuse => "refuse",
+        }
+    }
+}
+
 /// What the store has yet to be told of a key.
 #[derive(Default)]
 pub(super) struct Debt {
