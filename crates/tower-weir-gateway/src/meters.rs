@@ -5,9 +5,6 @@ use std::sync::Arc;
 
 use tower_weir_monitor::Meter;
 
-/// The `route` label of requests that match none.
-pub(crate) const NO_ROUTE: &str = "(no route)";
-
 type Labels = (Arc<str>, Option<Arc<str>>);
 
 /// One for each route and upstream in the file, so traffic never adds one.

@@ -8,7 +8,7 @@ use tower_weir::{
     CircuitBreakerLayer, ConcurrencyLayer, EventKind, LoadShedLayer, Monitor, Rate, RateLimitLayer,
     key,
 };
-use tower_weir_tests::{handler, serve, status};
+use tower_weir_tests::{handler, serve, status, until};
 
 use crate::support::{assert_has, call, drive, limit, program, read, start, until_it_has};
 
@@ -167,10 +167,8 @@ async fn exporters_of_both_versions_of_the_metrics_facade_get_the_same_series() 
     let text = monitor.prometheus();
     let ours = text.lines().filter(|line| line.contains("exported") && !line.contains("_sum"));
     assert!(ours.clone().count() > 30);
-    for line in ours {
-        until_it_has(&format!("{line}\n"), async || current.render()).await;
-        until_it_has(&format!("{line}\n"), async || older.render()).await;
-    }
+    let has_all = |text: String| ours.clone().all(|line| text.lines().any(|it| it == line));
+    until("both have every series", || has_all(current.render()) && has_all(older.render())).await;
     source.replace([], []);
     let unknown = r#"weir_limit{rule="exported",kind="concurrency"} NaN"#;
     until_it_has(unknown, async || current.render()).await;

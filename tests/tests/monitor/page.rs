@@ -164,7 +164,7 @@ async fn limits_are_shown_as_written_with_the_one_that_refuses_and_the_queue() {
     "#
     .parse()
     .unwrap();
-    let paced = RateLimitLayer::builder(Rate::per_second(1)).max_wait(Duration::from_secs(90));
+    let paced = RateLimitLayer::builder(Rate::per_second(1)).wait(Duration::from_secs(90));
     let paced = paced.name("paced").build().unwrap();
     let monitor = policy.monitor();
     monitor.watch(&paced);

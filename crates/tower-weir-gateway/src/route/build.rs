@@ -9,9 +9,9 @@ use tower_weir_config::{
     self as config, Decide, Located, Matcher, MockSource, PolicyError, PolicyFile, RouteFallback,
     UpstreamUrl,
 };
+use tower_weir_monitor::Meter;
 
 use super::{Decider, Edits, Fallback, Handler, Rewrite, Route, Router, buffer, name};
-use crate::meters::NO_ROUTE;
 use crate::proxy::{Forwarding, Proxy};
 use crate::upstream::{Registry, Upstream};
 
@@ -51,7 +51,7 @@ impl<'a> Builder<'a> {
         }
         check_names_are_unique(file)?;
         let routes = tables.iter().map(|table| self.route(table)).collect::<Result<_, _>>()?;
-        let unrouted = self.upstreams.meters.get(&NO_ROUTE.into(), None);
+        let unrouted = self.upstreams.meters.get(&Meter::NO_ROUTE.into(), None);
         self.upstreams.finish();
         let matcher = tables.iter().map(|table| table.matching()).collect();
         Ok(Router::new(matcher, routes, unrouted, name::is_read_by_a_rule(file)))

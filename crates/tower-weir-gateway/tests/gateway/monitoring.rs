@@ -171,7 +171,7 @@ async fn prometheus_runs_the_alert_rules_and_the_dashboards_queries() {
          circuit_breaker = [{{ prefix = '/broken', consecutive_failures = 1, open_for = '1h' }}]
          rate_limit = [
            {{ prefix = '/closed', rate = '0/s' }},
-           {{ prefix = '/shared', rate = '9/s', shared = true }},
+           {{ prefix = '/shared', rate = '9/s', shared = 'exact' }},
            {{ prefix = '/paced', rate = '2/s', burst = 1, wait = '9s' }},
          ]
          route = [{{ name = 'shop', prefix = '/shop', upstream = '{}' }}, {{ respond.status = 500 }}]",

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::snapshot::{Status, View, history, page_of, rounded, unix_millis, values};
 use crate::history::{NOW_SECONDS, per_second};
 use crate::registry::Registry;
-use crate::traffic::{Responses, Route};
+use crate::traffic::{Meter, Responses, Route};
 
 const ROUTES_PER_PAGE: usize = 8;
 /// The most failing routes that the summary lists.
@@ -74,6 +74,7 @@ impl<'a> Row<'a> {
 pub(super) fn describe(registry: &Registry, view: &View, snapshot: &mut Value) {
     let groups = || registry.groups.values().filter(|group| !group.routes.is_empty());
     let routes = groups().flat_map(|group| group.routes.iter());
+    let routes = routes.filter(|(name, route)| route.is_used() || &***name != Meter::NO_ROUTE);
     let mut rows = Vec::from_iter(routes.map(|(name, route)| Row::of(name, route)));
     snapshot["routeCount"] = rows.len().into();
 

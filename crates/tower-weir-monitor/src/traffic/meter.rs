@@ -42,6 +42,9 @@ pub struct Meter {
 }
 
 impl Meter {
+    /// The `route` label of a gateway's requests that match none.
+    pub const NO_ROUTE: &str = "(no route)";
+
     /// A meter that has counted nothing.
     pub fn new(route: Arc<str>, upstream: Option<Arc<str>>) -> Arc<Self> {
         Arc::new(Self { route, upstream, threads: OnceLock::new(), is_fresh: false.into() })
