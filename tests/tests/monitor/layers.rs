@@ -90,7 +90,7 @@ async fn an_overloaded_service_is_one_alert_until_it_recovers() {
     // While this thread blocks, the service's time stands still.
     let firing = alerts.recv_timeout(PATIENCE).unwrap();
     assert_eq!((firing.condition, &*firing.rule), (Condition::Shedding, "server"));
-    assert!(firing.summary.starts_with("shedding above "), "{firing}");
+    assert!(firing.summary.starts_with(r#"shedding "/" above "#), "{firing}");
     assert_has(&monitor.prometheus(), &[r#"weir_shedding{rule="server",kind="load_shed"} 1"#]);
 
     sleep(seconds(5)).await;
