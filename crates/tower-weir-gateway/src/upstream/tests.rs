@@ -30,7 +30,7 @@ fn named(keys: &str) -> (Arc<Upstream>, Proxy) {
     let file: PolicyFile = format!("[[route]]\nupstream = 'app.test:80'\n{keys}").parse().unwrap();
     let route = &file.route[0];
     let upstream = Registry::default().get(&route.upstream[0], route, &file.source).unwrap();
-    (upstream.clone(), Proxy::new(vec![upstream], route))
+    (upstream.clone(), Proxy::new(vec![upstream], Vec::new(), route))
 }
 
 async fn get(proxy: &Proxy) -> u16 {
