@@ -38,3 +38,6 @@ mod concurrency {}
 
 #[doc = include_str!("../../docs/load-shedding.md")]
 mod load_shedding {}
+
+#[doc = include_str!("../../docs/operating.md")]
+mod operating {}

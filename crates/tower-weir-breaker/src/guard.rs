@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use tower_weir_core::callers::Operable;
 use tower_weir_core::key::{Key, KeyId, endpoint_of};
 use tower_weir_core::table::{KeyMap, KeyTable, Retain};
 use tower_weir_core::{
@@ -133,8 +134,24 @@ impl CircuitBreakerGuard {
     }
 }
 
+impl Operable for CircuitBreakerGuard {
+    fn force(&self, state: Option<BreakerState>) -> Option<()> {
+        CircuitBreakerGuard::force(self, state);
+        Some(())
+    }
+}
+
 impl Guard for CircuitBreakerGuard {
     type Permit = BreakerPermit;
+
+    #[inline]
+    fn key(&self) -> Option<&Key> {
+        if let Scope::Key(key) = &self.scope { Some(key) } else { None }
+    }
+
+    fn operable(&self) -> &dyn Operable {
+        self
+    }
 
     #[inline]
     fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<BreakerPermit> {

@@ -8,7 +8,8 @@ use crossbeam_utils::atomic::AtomicCell;
 use http::Method;
 use http::header::UPGRADE;
 use parking_lot::Mutex;
-use tower_weir_core::key::{Key, KeyId};
+use tower_weir_core::callers::{KeyUsage, LimitUsage, Operable, Pending};
+use tower_weir_core::key::{Key, KeyId, KeyRecord};
 use tower_weir_core::{Admission, Gauges, Guard, Priority, Reason, Refusal, Reporter, RequestHead};
 
 use crate::keyed::Semaphores;
@@ -189,8 +190,28 @@ impl ConcurrencyGuard {
     }
 }
 
+impl Operable for ConcurrencyGuard {
+    fn usage<'a>(&'a self, key: &'a KeyRecord) -> Option<Pending<'a, KeyUsage>> {
+        let used = self.semaphores.with(KeyId::of(key), |it| it.held()).map_or(0, u64::from);
+        let quota = self.limits.load().max as u64;
+        let limit = format!("{quota} at once");
+        let remaining = quota.saturating_sub(used);
+        let limits = vec![LimitUsage { limit, used, quota, remaining, resets_in: None }];
+        Some(Box::pin(std::future::ready(Ok(KeyUsage { plan: None, limits }))))
+    }
+}
+
 impl Guard for ConcurrencyGuard {
     type Permit = ConcurrencyPermit;
+
+    #[inline]
+    fn key(&self) -> Option<&Key> {
+        self.key.as_ref()
+    }
+
+    fn operable(&self) -> &dyn Operable {
+        self
+    }
 
     #[inline]
     fn admit(&self, request: &RequestHead<'_>, priority: Priority) -> Admission<ConcurrencyPermit> {

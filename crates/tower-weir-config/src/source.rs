@@ -84,7 +84,8 @@ impl SourceFile {
         self.contents.path.as_deref()
     }
 
-    pub(crate) fn text(&self) -> &str {
+    /// The file's text, which may hold secrets.
+    pub fn text(&self) -> &str {
         &self.contents.text
     }
 

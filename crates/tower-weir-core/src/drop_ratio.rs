@@ -7,8 +7,9 @@ use crate::Priority;
 /// The mix of priorities is estimated from about this many recent requests.
 const WINDOW: f64 = 1000.0;
 
+// Boxed, since most layers never have a share and an idle one should stay small.
 #[derive(Debug, Default)]
-pub(crate) struct DropRatio(Mutex<State>);
+pub(crate) struct DropRatio(Mutex<Option<Box<State>>>);
 
 #[derive(Debug, Default)]
 struct State {
@@ -19,15 +20,18 @@ struct State {
 
 impl DropRatio {
     pub(crate) fn set(&self, share: f64) {
-        self.0.lock().share = share;
+        let mut state = self.0.lock();
+        if share > 0.0 || state.is_some() {
+            state.get_or_insert_default().share = share;
+        }
     }
 
     pub(crate) fn share(&self) -> f64 {
-        self.0.lock().share
+        self.0.lock().as_ref().map_or(0.0, |state| state.share)
     }
 
     pub(crate) fn drops(&self, priority: Priority) -> bool {
-        fastrand::f64() < self.0.lock().probability(priority)
+        self.0.lock().as_mut().is_some_and(|state| fastrand::f64() < state.probability(priority))
     }
 }
 

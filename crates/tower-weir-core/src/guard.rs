@@ -3,10 +3,13 @@
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use http::{Extensions, HeaderMap, request, response};
 
+use crate::callers::Operable;
+use crate::key::Key;
 use crate::{
     Direction, Fallback, Gauges, Outcome, Pacers, Priority, Refusal, Reply, RequestHead, Upload,
 };
@@ -39,6 +42,16 @@ pub trait Guard: Send + Sync + 'static {
     /// What the guard holds right now.
     fn gauges(&self) -> Gauges {
         Gauges::default()
+    }
+
+    /// What tells its callers apart. With one, operators can see who is refused, and block them.
+    fn key(&self) -> Option<&Key> {
+        None
+    }
+
+    #[doc(hidden)]
+    fn operable(&self) -> &dyn Operable {
+        &()
     }
 }
 
@@ -124,6 +137,8 @@ pub struct RefusalParts {
     pub violated_policies: Vec<String>,
     /// What answers in place of the refusal.
     pub fallback: Option<Fallback>,
+    /// The caller's plan, for logs.
+    pub plan: Option<Arc<str>>,
 }
 
 impl From<Refusal> for RefusalResponse {
@@ -134,6 +149,7 @@ impl From<Refusal> for RefusalResponse {
             headers,
             violated_policies: Vec::new(),
             fallback: None,
+            plan: None,
         }))
     }
 }

@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
+use crate::callers::Operable;
+use crate::key::Key;
 use crate::preflight::PreflightCredits;
 use crate::report::{Controls, Listener, Switch};
 use crate::service::mount::Mounts;
@@ -41,7 +43,7 @@ struct Inner<G> {
     guard: G,
     controls: Arc<Controls>,
     /// The builder's, which activation gives to the reporter.
-    listeners: Vec<Listener>,
+    listeners: Box<[Listener]>,
     is_active: AtomicBool,
     mounts: Mounts,
 }
@@ -65,7 +67,7 @@ impl<G: Guard> Handle<G> {
             hooks,
             guard,
             controls,
-            listeners,
+            listeners: listeners.into(),
             is_active: false.into(),
             mounts: Mounts::default(),
         };
@@ -99,8 +101,9 @@ impl<G: Guard> Handle<G> {
     #[doc(hidden)]
     #[inline]
     pub fn decide<'a>(&self, request: impl Into<RequestHead<'a>>) -> Admission<G::Permit> {
-        let mut admission = self.ask(request.into());
-        self.record(&mut admission);
+        let request = request.into();
+        let mut admission = self.ask(request);
+        self.record(&mut admission, || request);
         admission
     }
 
@@ -117,10 +120,24 @@ impl<G: Guard> Handle<G> {
         &self,
         result: Result<G::Permit, RefusalResponse>,
     ) -> Result<Option<G::Permit>, RefusalResponse> {
+        self.finish_wait_of(RequestHead::opaque(), result)
+    }
+
+    /// The same where the request is at hand, so that a refusal is counted against its caller.
+    #[doc(hidden)]
+    pub fn finish_wait_of(
+        &self,
+        request: RequestHead<'_>,
+        result: Result<G::Permit, RefusalResponse>,
+    ) -> Result<Option<G::Permit>, RefusalResponse> {
         let mut admission = result.into();
         // A reload may have shadowed or disabled the layer during the wait.
         let reporter = &self.0.reporter;
-        self.record_if(&mut admission, || reporter.is_enabled() && !reporter.is_shadow());
+        self.record_if(
+            &mut admission,
+            || request,
+            || reporter.is_enabled() && !reporter.is_shadow(),
+        );
         match admission {
             Admission::Admit(permit) => Ok(Some(permit)),
             Admission::Refuse(refusal) => Err(refusal),
@@ -144,6 +161,9 @@ impl<G: Guard> Handle<G> {
             tracing::trace!(target: "tower_weir", layer = reporter.name(), "skipped");
             return Admission::Pass;
         }
+        if let Some(refusal) = reporter.callers().screen(guard.key(), &request) {
+            return Admission::Refuse(refusal.into());
+        }
         let priority = match &hooks.priority {
             Some(find) => find(&request),
             None => request.extensions.get().copied().unwrap_or_default(),
@@ -162,16 +182,25 @@ impl<G: Guard> Handle<G> {
 
     /// The second half: counts the admission, and applies shadow mode and the fallback to it.
     #[inline]
-    pub(crate) fn record(&self, admission: &mut Admission<G::Permit>) {
-        self.record_if(admission, || self.0.controls.enforces());
+    pub(crate) fn record<'a>(
+        &self,
+        admission: &mut Admission<G::Permit>,
+        request: impl FnOnce() -> RequestHead<'a>,
+    ) {
+        self.record_if(admission, request, || self.0.controls.enforces());
     }
 
     #[inline]
-    fn record_if(&self, admission: &mut Admission<G::Permit>, enforces: impl FnOnce() -> bool) {
+    fn record_if<'a>(
+        &self,
+        admission: &mut Admission<G::Permit>,
+        request: impl FnOnce() -> RequestHead<'a>,
+        enforces: impl FnOnce() -> bool,
+    ) {
         match admission {
             Admission::Admit(_) => self.0.reporter.record_admitted(),
             Admission::Refuse(response) => {
-                if !self.enforce(response, !enforces()) {
+                if !self.enforce(response, request(), !enforces()) {
                     *admission = Admission::Pass;
                 }
             }
@@ -182,9 +211,19 @@ impl<G: Guard> Handle<G> {
     /// Counts a refusal and gives it the layer's fallback. Returns `false` if the request is to be
     /// admitted all the same.
     #[inline(never)]
-    fn enforce(&self, response: &mut RefusalResponse, shadow: bool) -> bool {
-        let Inner { reporter, hooks, .. } = &**self.0;
-        reporter.record_refusal(&mut response.refusal, shadow);
+    fn enforce(
+        &self,
+        response: &mut RefusalResponse,
+        request: RequestHead<'_>,
+        shadow: bool,
+    ) -> bool {
+        let Inner { reporter, hooks, guard, .. } = &**self.0;
+        let request = Some(&request).filter(|request| !request.is_opaque);
+        // A policy passes on the refusals of its rules, which have counted their callers.
+        if let Some(request) = request.filter(|_| response.refusal.layer.is_none()) {
+            reporter.callers().on_refusal(guard.key(), request, response, shadow);
+        }
+        reporter.record_refusal_of(&mut response.refusal, shadow, request);
         if shadow {
             reporter.record_admitted();
             return false;
@@ -232,10 +271,34 @@ impl<G> fmt::Debug for Handle<G> {
 #[derive(Clone)]
 pub struct AnyHandle {
     reporter: Arc<Reporter>,
-    gauges: Arc<dyn Fn() -> Gauges + Send + Sync>,
-    /// The address of the guard, which `gauges` keeps alive.
-    guard_address: usize,
+    guard: Arc<dyn AnyGuard>,
     companions: Vec<AnyHandle>,
+}
+
+/// What can be asked of a handle's guard without knowing its type.
+trait AnyGuard: Send + Sync {
+    fn gauges(&self) -> Gauges;
+    fn key(&self) -> Option<&Key>;
+    fn operable(&self) -> &dyn Operable;
+    fn reveals_keys(&self) -> bool;
+}
+
+impl<G: Guard> AnyGuard for CachePadded<Inner<G>> {
+    fn gauges(&self) -> Gauges {
+        self.guard.gauges()
+    }
+
+    fn key(&self) -> Option<&Key> {
+        self.guard.key()
+    }
+
+    fn operable(&self) -> &dyn Operable {
+        self.guard.operable()
+    }
+
+    fn reveals_keys(&self) -> bool {
+        self.controls.reveal
+    }
 }
 
 impl AnyHandle {
@@ -260,20 +323,32 @@ impl AnyHandle {
     /// Whether both lead to one version of a layer, rather than to a layer and its replacement.
     #[doc(hidden)]
     pub fn is_same_version(&self, other: &Self) -> bool {
-        self.guard_address == other.guard_address
+        Arc::ptr_eq(&self.guard, &other.guard)
     }
 
     fn gauges(&self) -> Gauges {
-        (self.gauges)()
+        self.guard.gauges()
+    }
+
+    #[doc(hidden)]
+    pub fn key(&self) -> Option<&Key> {
+        self.guard.key()
+    }
+
+    #[doc(hidden)]
+    pub fn operable(&self) -> &dyn Operable {
+        self.guard.operable()
+    }
+
+    #[doc(hidden)]
+    pub fn reveals_keys(&self) -> bool {
+        self.guard.reveals_keys()
     }
 }
 
 impl<G: Guard> From<Handle<G>> for AnyHandle {
     fn from(handle: Handle<G>) -> Self {
-        let reporter = handle.reporter().clone();
-        let guard_address = Arc::as_ptr(&handle.0).addr();
-        let gauges = Arc::new(move || handle.gauges());
-        Self { reporter, gauges, guard_address, companions: Vec::new() }
+        Self { reporter: handle.reporter().clone(), guard: handle.0, companions: Vec::new() }
     }
 }
 
@@ -326,6 +401,14 @@ macro_rules! __handle_methods {
         /// Adds a listener, which may use this handle. It stays when the layer is replaced.
         pub fn on_event(&self, listener: impl Fn(&$crate::Event) + Send + Sync + 'static) {
             self.reporter().on_event(listener);
+        }
+
+        /// As `on_event`, for `Refused` and `WouldRefuse` alone, and with the request.
+        pub fn on_refusal(
+            &self,
+            listener: impl Fn(&$crate::Event, &$crate::RequestHead<'_>) + Send + Sync + 'static,
+        ) {
+            self.reporter().on_refusal(listener);
         }
     };
 }

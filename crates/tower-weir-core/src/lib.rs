@@ -4,6 +4,8 @@
 //! request's [`key`] and returns an [`Admission`]. An admitted request holds a [`Permit`] while the
 //! inner service runs, and the permit is then *settled*: told the call's [`Outcome`], and dropped.
 
+#[doc(hidden)]
+pub mod callers;
 mod clock;
 pub mod deadline;
 mod drop_ratio;

@@ -37,6 +37,8 @@ pub enum Reason {
     DeadlineExceeded,
     /// A failed call was not tried again, because too many have been.
     RetryBudget,
+    /// The key is banned, or an operator has blocked it.
+    Blocked,
 }
 
 impl Reason {
@@ -53,6 +55,7 @@ impl Reason {
         Self::NoPeerAddress,
         Self::DeadlineExceeded,
         Self::RetryBudget,
+        Self::Blocked,
     ];
 
     /// A name for metrics and logs, such as `rate_limited`.
@@ -76,6 +79,7 @@ impl Reason {
             Self::RandomShare => ("random_share", "a share of requests is being refused"),
             Self::StoreUnavailable => ("store_unavailable", "the rate limit cannot be checked"),
             Self::DeadlineExceeded => ("deadline_exceeded", "the deadline has passed"),
+            Self::Blocked => ("blocked", "this caller is blocked for a time"),
             Self::RetryBudget => ("retry_budget", "the retry budget is used up"),
             Self::NoPeerAddress => (
                 "no_peer_address",
@@ -88,7 +92,7 @@ impl Reason {
     /// The HTTP status that usually answers it. [`Refusal::status`] has the last word.
     pub fn status(self) -> StatusCode {
         match self {
-            Self::RateLimited => StatusCode::TOO_MANY_REQUESTS,
+            Self::RateLimited | Self::Blocked => StatusCode::TOO_MANY_REQUESTS,
             Self::DeadlineExceeded => StatusCode::GATEWAY_TIMEOUT,
             Self::NoPeerAddress => StatusCode::INTERNAL_SERVER_ERROR,
             _ => StatusCode::SERVICE_UNAVAILABLE,

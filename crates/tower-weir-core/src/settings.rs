@@ -7,7 +7,7 @@ use http::request::Parts;
 
 use crate::handle::Hooks;
 use crate::key::AllowList;
-use crate::report::{Controls, Label, Listener};
+use crate::report::{Controls, Label, Listener, event_listener, refusal_listener};
 use crate::{
     BuildError, Clock, Event, Fallback, Guard, Handle, LayerKind, Priority, Reporter, RequestHead,
 };
@@ -21,6 +21,7 @@ pub struct CommonSettings {
     pub shadow: bool,
     pub disabled: bool,
     pub refuse_share: f64,
+    pub reveal: bool,
     pub fallback: Option<Fallback>,
     pub allow: Vec<AllowList>,
     /// The reporter of a layer that the new one replaces: its name, clock, counts and listeners
@@ -51,7 +52,15 @@ impl CommonSettings {
 
     /// Adds a listener.
     pub fn on_event(&mut self, listener: impl Fn(&Event) + Send + Sync + 'static) {
-        self.listeners.push(Arc::new(listener));
+        self.listeners.push(event_listener(listener));
+    }
+
+    /// Adds a listener that sees each refused request.
+    pub fn on_refusal(
+        &mut self,
+        listener: impl Fn(&Event, &RequestHead<'_>) + Send + Sync + 'static,
+    ) {
+        self.listeners.push(refusal_listener(listener));
     }
 
     /// Checks the settings, and puts them around the guard that `make` gives. The layer that this one
@@ -67,6 +76,7 @@ impl CommonSettings {
             shadow,
             disabled,
             refuse_share,
+            reveal,
             fallback,
             allow,
             replaces,
@@ -80,7 +90,9 @@ impl CommonSettings {
         for list in allow {
             hooks.skip.push(list.0?);
         }
-        let controls = Arc::new(Controls::new(shadow, disabled, refuse_share));
+        let mut controls = Controls::new(shadow, disabled, refuse_share);
+        controls.reveal = reveal;
+        let controls = Arc::new(controls);
         let reporter = replaces.unwrap_or_else(|| {
             let reporter = Reporter::new(kind, label, clock.unwrap_or_default());
             reporter.apply(&controls, &listeners);
@@ -176,6 +188,22 @@ macro_rules! common_settings {
             listener: impl Fn(&$crate::Event) + Send + Sync + 'static,
         ) -> Self {
             self.settings.on_event(listener);
+            self
+        }
+
+        /// As `on_event`, for `Refused` and `WouldRefuse` alone, and with the request.
+        pub fn on_refusal(
+            mut self,
+            listener: impl Fn(&$crate::Event, &$crate::RequestHead<'_>) + Send + Sync + 'static,
+        ) -> Self {
+            self.settings.on_refusal(listener);
+            self
+        }
+
+        /// Says that the key is no secret, so that a monitor may show its values in place of
+        /// fingerprints.
+        pub fn reveal(mut self, reveal: bool) -> Self {
+            self.settings.reveal = reveal;
             self
         }
 

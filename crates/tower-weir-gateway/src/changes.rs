@@ -58,6 +58,7 @@ pub(crate) fn needs_restart(running: &Settings, wanted: &Settings) -> Vec<String
     let keys = differing!(
         listen,
         admin,
+        admin_token,
         threads,
         access_log,
         max_connections,

@@ -15,7 +15,7 @@ use http::{HeaderValue, Request, Response};
 use pin_project_lite::pin_project;
 use tower::{Layer, Service};
 use tower_weir::policy::{Policy, PolicyPermit};
-use tower_weir::{Monitor, PolicyLayer};
+use tower_weir::{BuildError, Monitor, PolicyLayer};
 use tower_weir_config::{Decide, Gateway as Settings, PolicyError, PolicyFile, WatchList, Watcher};
 use tower_weir_monitor::{MeteredBody, Timer};
 
@@ -108,6 +108,12 @@ impl Gateway {
         // Outside the caller's runtime, so that Redis is connected once, from its own thread.
         let policy = thread::scope(|scope| scope.spawn(|| PolicyLayer::from_file(file)).join());
         let policy = policy.unwrap_or_else(|panic| resume_unwind(panic))?;
+        if let Some(token) = &file.gateway.admin_token {
+            let refuse = |error: BuildError| {
+                file.source.error_in(&file.gateway, "admin_token", error.problem())
+            };
+            policy.monitor().set_admin_token(token.expose()).map_err(refuse)?;
+        }
         let mut compiled = Compiled::to_serve(file, Default::default())?;
         let snapshot = Arc::new(ArcSwap::from_pointee(Snapshot::new(&policy, &compiled)));
         let certificate = compiled.certificate.take().map(Arc::new);

@@ -9,6 +9,7 @@ mod event_log;
 mod history;
 mod metrics;
 mod monitor;
+mod operate;
 mod page;
 mod registry;
 mod reload;

@@ -12,6 +12,7 @@ use tower_weir_core::{AnyHandle, BuildError, EventKind};
 
 use crate::alert::Subscriber;
 use crate::metrics::{self, Facade, Scope};
+use crate::operate::{self, PolicyVersion};
 use crate::registry::{GroupId, IN_CODE, Registry};
 use crate::{Alert, Changes, Meter, TrafficLayer, Webhook, page};
 
@@ -108,11 +109,22 @@ impl Monitor {
         Ok(self)
     }
 
-    /// The admin page at `/` and Prometheus text at `/metrics`. Mount it with `nest_service`.
+    /// Lets whoever has `token` reset and block keys, force breakers and set the share that is
+    /// refused at random, on the page or through the API. Without one, nothing can be changed.
     ///
-    /// It changes nothing, but it shows rule names, routes and traffic to whoever can reach it.
+    /// Fingerprints are keyed by it, so give every instance the same long, random token.
+    pub fn set_admin_token(&self, token: impl AsRef<str>) -> Result<&Self, BuildError> {
+        self.registry.lock().admin_token.set(token.as_ref())?;
+        Ok(self)
+    }
+
+    /// The admin page at `/`, its API under `/api`, and Prometheus text at `/metrics`. Mount it
+    /// with `nest_service`.
+    ///
+    /// It shows rule names, routes and traffic to whoever can reach it. Changes need the
+    /// [admin token](Self::set_admin_token).
     pub fn router<S: Clone + Send + Sync + 'static>(&self) -> axum::Router<S> {
-        page::router(self.clone())
+        page::router(self.clone()).merge(operate::router(self.clone()))
     }
 
     /// Every metric as it is now, in Prometheus's text format.
@@ -211,6 +223,18 @@ impl RuleSource {
         let mut registry = self.monitor.registry.lock();
         registry.changes.append(changes);
         registry.needs_restart = needs_restart;
+    }
+
+    /// Shows which version of the source is in effect, as a hash of its `text`. Call it after
+    /// [`replace`](Self::replace), so that shared rules tell their other instances.
+    pub fn set_version(&self, text: &str) {
+        let mut registry = self.monitor.registry.lock();
+        let group = registry.group(self.id);
+        let version = PolicyVersion::of(text, group.version.take());
+        for rule in &group.rules {
+            rule.handle.reporter().callers().set_own_version(version.0.clone());
+        }
+        group.version = Some(version);
     }
 
     /// Shows an event on the page. `ReloadFailed` fires an alert, and `Reloaded` resolves it.

@@ -11,6 +11,7 @@ use tower_weir_core::{AnyHandle, EventKind, Reporter};
 use crate::alert::{Candidates, Subscriber};
 use crate::event_log::{EventLog, Severity};
 use crate::metrics::{Metrics, RuleMetrics, Scope};
+use crate::operate::{AdminToken, PolicyVersion};
 use crate::rule::{Rule, Sampler};
 use crate::traffic::{AppRoutes, Routes};
 use crate::{Changes, Monitor, Webhook, truncated};
@@ -32,6 +33,7 @@ pub(crate) struct Group {
     pub(crate) subscribers: Vec<Subscriber>,
     /// Whether it has been given rules before, so that the next ones are a change.
     is_loaded: bool,
+    pub(crate) version: Option<PolicyVersion>,
     /// Why the last reload failed, if it did.
     pub(crate) reload_failure: Option<String>,
     pub(crate) reload_failing_since: Option<SystemTime>,
@@ -43,6 +45,7 @@ pub(crate) struct Registry {
     pub(crate) groups: BTreeMap<GroupId, Group>,
     pub(crate) event_log: Arc<EventLog>,
     pub(crate) refused_share: f64,
+    pub(crate) admin_token: Arc<AdminToken>,
     pub(crate) keep_alive: Option<Monitor>,
     pub(crate) ticked_at: SystemTime,
     pub(crate) app_routes: Arc<AppRoutes>,
@@ -61,6 +64,7 @@ impl Default for Registry {
             groups: BTreeMap::new(),
             event_log: Arc::default(),
             refused_share: 0.5,
+            admin_token: Arc::default(),
             keep_alive: None,
             ticked_at: SystemTime::now(),
             app_routes: Arc::default(),
@@ -110,6 +114,9 @@ impl Registry {
 
     pub(crate) fn set_rules(&mut self, id: GroupId, mut layers: Vec<AnyHandle>) {
         self.generation += 1;
+        for layer in &layers {
+            layer.reporter().callers().watch(self.admin_token.clone());
+        }
         let old = std::mem::take(&mut self.group(id).rules);
         // The rules that come with routes are their upstreams' health, which no one wrote.
         let group = self.group(id);

@@ -175,6 +175,9 @@ impl Reloader {
         let source = watching.1.lock();
         let latest = self.latest.load();
         source.replace(latest.set.rules.iter().map(AnyRule::any_handle), latest.webhooks.clone());
+        if let Some(context) = &latest.context {
+            source.set_version(context.source.text());
+        }
         watching
     }
 }

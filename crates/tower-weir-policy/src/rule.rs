@@ -135,6 +135,6 @@ impl<G: RuleKind> Wait for CountedWait<G> {
         request: &Parts,
     ) -> Poll<Result<Option<AnyPermit>, RefusalResponse>> {
         let answer = self.wait.as_mut().poll_wait(cx, request);
-        answer.map(|answer| Ok(self.handle.finish_wait(answer)?.map(G::permit)))
+        answer.map(|answer| Ok(self.handle.finish_wait_of(request.into(), answer)?.map(G::permit)))
     }
 }

@@ -28,7 +28,7 @@ pub use bandwidth::{
     ByteRate,
 };
 pub use layer::{
-    Fields, LayerLimiter, Plan, RateLimit, RateLimitBuilder, RateLimitGuard, RateLimitHandle,
+    Ban, Fields, LayerLimiter, Plan, RateLimit, RateLimitBuilder, RateLimitGuard, RateLimitHandle,
     RateLimitLayer, RateLimitPermit, Reservation,
 };
 pub use limit::{Algorithm, Limit};

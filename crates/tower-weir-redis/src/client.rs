@@ -134,6 +134,12 @@ impl Store for Client {
         self.config.registry.register(registration);
     }
 
+    fn sync_blocks(&self) {
+        // This starts the tasks, if no request has yet.
+        _ = self.router();
+        self.config.registry.has_unsent_blocks.notify_one();
+    }
+
     fn maintain(&self, task: Maintenance) {
         self.config.registry.maintain(task);
     }

@@ -10,6 +10,7 @@
 //! resends a command whose reply was lost, which would charge twice, and its TLS cannot check a
 //! node that announces an IP address against the host name in the URL.
 
+mod blocks;
 mod builder;
 mod call;
 mod client;

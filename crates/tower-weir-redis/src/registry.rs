@@ -15,10 +15,11 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use redis::Value;
-use tokio::time::{Instant, sleep};
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep, timeout};
 use tower_weir_rate::shared::{Digest, Maintenance, Registration};
 
+use crate::blocks::{self, BlockSync, News};
 use crate::router::Router;
 use crate::script::{self, Invocation};
 
@@ -38,6 +39,9 @@ pub(crate) struct Registry {
     maintenance: Mutex<Vec<Maintenance>>,
     /// The rules of the group that this instance last reported in, as sorted digests.
     group: Mutex<Vec<u64>>,
+    blocks: Mutex<BlockSync>,
+    /// Brings the next heartbeat forward.
+    pub(crate) has_unsent_blocks: Notify,
 }
 
 impl Registry {
@@ -48,6 +52,8 @@ impl Registry {
             has_newcomers: false.into(),
             maintenance: Mutex::default(),
             group: Mutex::default(),
+            blocks: Mutex::default(),
+            has_unsent_blocks: Notify::new(),
         }
     }
 
@@ -59,6 +65,7 @@ impl Registry {
         }
         registrations.push(registration);
         self.has_newcomers.store(true, Relaxed);
+        self.blocks.lock().start_over();
     }
 
     pub(crate) fn maintain(&self, task: Maintenance) {
@@ -74,29 +81,52 @@ impl Registry {
     pub(crate) async fn leave(&self, router: &Router) {
         let rules = std::mem::take(&mut *self.group.lock());
         if !rules.is_empty() {
-            _ = router.eval(self.heartbeat(router, &rules, false)).await;
+            _ = router.eval(self.heartbeat(router, &rules, false, &News::default())).await;
         }
     }
 
-    fn heartbeat(&self, router: &Router, rules: &[u64], is_present: bool) -> Invocation {
+    fn heartbeat(
+        &self,
+        router: &Router,
+        rules: &[u64],
+        is_present: bool,
+        news: &News,
+    ) -> Invocation {
         let layout = &router.config.layout;
-        script::heartbeat(layout, rules, self.instance_id, INSTANCE_TTL, is_present)
+        script::heartbeat(layout, rules, self.instance_id, INSTANCE_TTL, is_present, news)
     }
 
     /// Reports this instance, and gives the number of instances of each rule by its digest.
-    async fn count(&self, router: &Router, mut rules: Vec<u64>) -> Option<HashMap<u64, u64>> {
+    async fn count(
+        &self,
+        router: &Router,
+        layers: &[Arc<Registration>],
+    ) -> Option<HashMap<u64, u64>> {
+        let mut rules: Vec<_> = layers.iter().map(|layer| digest_of(layer)).collect();
         rules.sort_unstable();
         if *self.group.lock() != rules {
             self.leave(router).await;
+            // A new rule may have registered while the last heartbeat was being put together.
+            self.blocks.lock().start_over();
         }
         if rules.is_empty() {
             return Some(HashMap::new());
         }
-        let heartbeat = self.heartbeat(router, &rules, true);
-        *self.group.lock() = rules;
-        let Ok(Value::BulkString(directory)) = router.eval(heartbeat).await else { return None };
+        let news = self.blocks.lock().news(layers, &rules);
+        let heartbeat = self.heartbeat(router, &rules, true, &news);
+        self.group.lock().clone_from(&rules);
+        let reply = router.eval(heartbeat).await.ok()?;
+        let (directory, log, versions): (Vec<u8>, _, Vec<u8>) =
+            redis::from_redis_value(reply).ok()?;
+        self.blocks.lock().apply(layers, log);
+        blocks::note_versions(layers, &rules, &versions);
         script::instances_by_rule(&directory)
     }
+}
+
+/// What stands for a layer's rule in Redis.
+pub(crate) fn digest_of(layer: &Registration) -> u64 {
+    Digest::new(layer.rule(), None).of(&())
 }
 
 /// Announces outages and runs the layers' maintenance.
@@ -127,7 +157,9 @@ pub(crate) async fn send_heartbeats(router: &Router) -> Infallible {
     let mut last_failed: Option<Instant> = None;
     let mut registered = 0;
     loop {
-        sleep(interval).await;
+        // However fast bans come, heartbeats stay this far apart.
+        sleep(FIRST_INTERVAL).await;
+        let woken = timeout(interval - FIRST_INTERVAL, registry.has_unsent_blocks.notified()).await;
         let is_starting = interval < BUSY_INTERVAL;
         interval = BUSY_INTERVAL.min(interval * 2);
 
@@ -137,7 +169,8 @@ pub(crate) async fn send_heartbeats(router: &Router) -> Infallible {
         let is_busy = router.is_in_use.swap(false, Relaxed);
         let is_due = last_counted.is_none_or(|at| at.elapsed() >= IDLE_INTERVAL);
         let is_down = router.recent_outage().is_some();
-        if !(is_starting || has_changed || is_busy || is_due || is_down) {
+        let has_news = woken.is_ok() || registry.blocks.lock().wants_heartbeat(&layers);
+        if !(is_starting || has_changed || is_busy || is_due || is_down || has_news) {
             continue;
         }
         // After a failover by hand, the old primary takes writes for some seconds and says nothing.
@@ -145,8 +178,7 @@ pub(crate) async fn send_heartbeats(router: &Router) -> Infallible {
             router.refresh();
         }
 
-        let digest = |layer: &Arc<Registration>| Digest::new(layer.rule(), None).of(&());
-        let counts = registry.count(router, layers.iter().map(digest).collect()).await;
+        let counts = registry.count(router, &layers).await;
         last_counted = counts.is_some().then(Instant::now);
         if counts.is_none() || is_down {
             last_failed = Some(Instant::now());
@@ -156,7 +188,7 @@ pub(crate) async fn send_heartbeats(router: &Router) -> Infallible {
         let may_fall = last_failed.is_none_or(|at| at.elapsed() >= INSTANCE_TTL);
         for layer in layers {
             let least = layer.instances().filter(|_| !may_fall).unwrap_or(1);
-            layer.set_instances(counts.get(&digest(&layer)).map_or(least, |&it| it.max(least)));
+            layer.set_instances(counts.get(&digest_of(&layer)).map_or(least, |&it| it.max(least)));
         }
     }
 }

@@ -20,6 +20,7 @@
 //!     .nest_service("/weir", monitor.router());
 //! ```
 
+pub use tower_weir_core::callers::Fingerprint;
 pub use tower_weir_monitor::{
     Alert, Condition, MeteredBody, Monitor, RuleSource, Traffic, TrafficFuture, TrafficLayer,
     Webhook, WebhookFormat,

@@ -69,7 +69,7 @@
 //! `RUST_LOG=tower_weir=debug`, each refusal logs the limit that it was over.
 
 pub use tower_weir_rate::{
-    Algorithm, Charge, Fields, KeyedRateLimiter, LayerLimiter, Limit, Limits, ParseRateError, Plan,
-    Rate, RateLimit, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer,
+    Algorithm, Ban, Charge, Fields, KeyedRateLimiter, LayerLimiter, Limit, Limits, ParseRateError,
+    Plan, Rate, RateLimit, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer,
     RateLimitPermit, RateLimiter, RateLimiterBuilder, Reservation, Standing, Usage,
 };

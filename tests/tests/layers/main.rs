@@ -1,6 +1,7 @@
 //! The layers, through the public API.
 
 mod bandwidth;
+mod bans;
 mod breaker;
 mod composition;
 mod fits;

@@ -4,6 +4,7 @@ mod alerts;
 mod browser;
 mod layers;
 mod metrics;
+mod operating;
 mod page;
 mod routes;
 mod support;

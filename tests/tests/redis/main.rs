@@ -1,6 +1,7 @@
 //! Shared rate limits, against real servers that the tests start, freeze, kill and fail over.
 
 mod access;
+mod blocks;
 mod cluster;
 mod debts;
 mod exact;

@@ -27,6 +27,8 @@ table! {
         pub listen: Option<Address>,
         /// The address of the admin page, `/metrics` and `/healthz`. Default: none.
         pub admin: Option<Address>,
+        /// The secret that lets operators make changes there. Without it, nothing can be changed.
+        pub admin_token: Option<crate::Secret>,
         /// The threads that serve. Default: the cores that the process may use.
         #[serde(default, deserialize_with = "thread_count")]
         #[cfg_attr(test, schemars(range(max = MAX_THREADS)))]

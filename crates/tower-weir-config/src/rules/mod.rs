@@ -48,14 +48,17 @@ macro_rules! rule {
                 /// `client-ip` or there is none.
                 #[serde(default)]
                 pub allow: $crate::List<$crate::Secret>,
+                /// Says that the key is no secret, so operators may see its values.
+                #[serde(default)]
+                pub reveal: bool,
             }
         }
 
         impl $crate::RuleTable for $name {
             fn common(&self) -> $crate::CommonKeys<'_> {
-                let Self { name, shadow, enabled, skip, allow, .. } = self;
+                let Self { name, shadow, enabled, skip, allow, reveal, .. } = self;
                 let (name, enabled) = (name.as_deref(), enabled.unwrap_or(true));
-                $crate::CommonKeys { name, matching: self.matching(), shadow: *shadow, enabled, skip, allow }
+                $crate::CommonKeys { name, matching: self.matching(), shadow: *shadow, enabled, skip, allow, reveal: *reveal }
             }
         }
     };
@@ -83,6 +86,7 @@ pub struct CommonKeys<'a> {
     pub enabled: bool,
     pub skip: &'a [Exemption],
     pub allow: &'a [Secret],
+    pub reveal: bool,
 }
 
 /// The keys of every rule that refuses.

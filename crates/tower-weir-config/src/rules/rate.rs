@@ -100,6 +100,8 @@ with_limit! {
         pub plan: Vec<Located<PlanTable>>,
         /// A file of values of the key, each with its plan or its own rate. It is reloaded by itself.
         pub callers: Option<crate::FilePath>,
+        /// Shuts out a key that keeps being refused, or keeps failing `count_if`.
+        pub ban: Option<BanTable>,
         /// Admitted responses say what is left too. `headers = true` means the same.
         #[serde(default)]
         pub send_headers: bool,
@@ -130,6 +132,19 @@ with_limit! {
         /// Headers that the request must have. Clients can send any, unless a proxy sets them.
         #[serde(default)]
         pub headers: Headers<HeaderTest>,
+    }
+}
+
+table! {
+    /// When a key is banned, and for how long.
+    pub struct BanTable {
+        /// The refusals, and responses that `count_if` counts, that earn a ban.
+        pub after: u64,
+        /// The time within which they must come.
+        pub within: Time,
+        /// How long the ban lasts.
+        #[serde(rename = "for")]
+        pub duration: Time,
     }
 }
 

@@ -8,6 +8,7 @@ mod forwarded;
 mod id;
 mod networks;
 mod pairs;
+mod record;
 mod value;
 
 use std::fmt;
@@ -22,6 +23,7 @@ pub use self::client_ip::{ClientIp, PeerAddr, client_ip, group_of, peer_ip};
 pub use self::extract::{MatchedRoute, RouteName, endpoint_of, matched_route};
 pub use self::id::KeyId;
 pub use self::networks::parse_network;
+pub use self::record::KeyRecord;
 pub use self::value::KeyValue;
 use self::value::Recorder;
 use crate::{BuildError, Reason, Refusal, RequestHead};

@@ -14,6 +14,8 @@ pub(crate) struct Controls {
     /// Whether `drop_ratio` is above zero, which can be read without its lock.
     dropping: AtomicBool,
     pub(super) drop_ratio: DropRatio,
+    /// Whether operators may see the values of the key.
+    pub(crate) reveal: bool,
 }
 
 impl Controls {

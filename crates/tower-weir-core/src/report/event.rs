@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::Refusal;
+use crate::callers::Fingerprint;
 
 /// Something that happened in a layer. It never holds the value of a key.
 ///
@@ -79,6 +80,35 @@ pub enum EventKind {
         /// The file, the line and the mistake.
         cause: String,
     },
+    /// A key was shut out for a time.
+    Blocked {
+        /// The key.
+        key: Fingerprint,
+        /// For how long.
+        duration: Duration,
+        /// Whether the rule's `ban` did it, and not an operator.
+        is_ban: bool,
+    },
+    /// An operator lifted a key's block or ban.
+    Unblocked {
+        /// The key.
+        key: Fingerprint,
+    },
+    /// An operator gave a key its whole allowance back.
+    KeyReset {
+        /// The key.
+        key: Fingerprint,
+    },
+    /// An operator forced a breaker's state.
+    Forced {
+        /// `None` if it is no longer forced.
+        state: Option<BreakerState>,
+    },
+    /// An operator set the share of requests that is refused at random.
+    RefuseShareSet {
+        /// From 0 to 1.
+        share: f64,
+    },
 }
 
 impl EventKind {
@@ -87,6 +117,8 @@ impl EventKind {
         match self {
             Self::BreakerChanged { to, .. } => *to == BreakerState::Open,
             Self::Delayed | Self::SheddingStopped { .. } | Self::StoreUp | Self::Reloaded => false,
+            Self::Blocked { .. } | Self::Unblocked { .. } | Self::KeyReset { .. } => false,
+            Self::Forced { .. } | Self::RefuseShareSet { .. } => false,
             _ => true,
         }
     }
@@ -116,6 +148,19 @@ impl fmt::Display for EventKind {
             Self::StoreDown { cause } => write!(f, "the shared store is down: {cause}"),
             Self::StoreUp => f.write_str("the shared store is back"),
             Self::Reloaded => f.write_str("reloaded"),
+            Self::Blocked { key, duration, is_ban: true } => {
+                write!(f, "banned {key} for {duration:?}")
+            }
+            Self::Blocked { key, duration, is_ban: false } => {
+                write!(f, "an operator blocked {key} for {duration:?}")
+            }
+            Self::Unblocked { key } => write!(f, "an operator unblocked {key}"),
+            Self::KeyReset { key } => write!(f, "an operator reset {key}"),
+            Self::Forced { state: Some(state) } => write!(f, "an operator forced it {state}"),
+            Self::Forced { state: None } => f.write_str("an operator stopped forcing it"),
+            Self::RefuseShareSet { share } => {
+                write!(f, "an operator set the share refused at random to {share}")
+            }
             Self::ReloadFailed { cause } => write!(f, "not reloaded: {cause}"),
         }
     }

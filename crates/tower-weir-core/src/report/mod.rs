@@ -15,6 +15,6 @@ pub(crate) use label::Label;
 pub use latencies::Latencies;
 pub(crate) use mistake::Mistake;
 pub use reporter::Reporter;
-pub(crate) use reporter::{Listener, Switch};
+pub(crate) use reporter::{Listener, Switch, event_listener, refusal_listener};
 pub use stats::{Gauges, RouteStatus, Stats};
 pub use stopwatch::Stopwatch;

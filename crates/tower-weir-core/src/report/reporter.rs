@@ -11,21 +11,41 @@ use parking_lot::Mutex;
 use super::mistake::Mistakes;
 use super::stats::Counters;
 use super::{Controls, Event, EventKind, Gauges, Label, Stats};
-use crate::{BuildError, Clock, LayerKind, Nanos, Reason, Refusal};
+use crate::callers::{CallerState, Callers};
+use crate::{BuildError, Clock, LayerKind, Nanos, Reason, Refusal, RequestHead};
 
 /// Refusals are logged at most this often.
 const LOG_INTERVAL: Nanos = 10_000_000_000;
 
-pub(crate) type Listener = Arc<dyn Fn(&Event) + Send + Sync>;
+/// It is given the request too, when the event is the refusal of one.
+pub(crate) type Listener = Arc<dyn Fn(&Event, Option<&RequestHead<'_>>) + Send + Sync>;
+
+pub(crate) fn event_listener(listener: impl Fn(&Event) + Send + Sync + 'static) -> Listener {
+    Arc::new(move |event, _| listener(event))
+}
+
+pub(crate) fn refusal_listener(
+    listener: impl Fn(&Event, &RequestHead<'_>) + Send + Sync + 'static,
+) -> Listener {
+    Arc::new(move |event, request| {
+        if let Some(request) = request {
+            listener(event, request);
+        }
+    })
+}
 
 /// Settings that a running layer can change, as bits of one word that each request reads.
 #[derive(Clone, Copy)]
 pub(crate) enum Switch {
     Off = 1,
     Shadow = 2,
+    /// A monitor counts its callers.
+    Watched = 4,
     Timed = 8,
     /// See [`RequestHead::parts`](crate::RequestHead::parts).
     NeedsParts = 16,
+    HasBlocks = 32,
+    Banning = 64,
 }
 
 #[derive(Clone, Default)]
@@ -56,6 +76,7 @@ pub struct Reporter {
     listeners: OnceLock<ArcSwap<Listeners>>,
     timed_one_in: AtomicU32,
     next_log: AtomicU64,
+    pub(crate) callers: OnceLock<Box<CallerState>>,
 }
 
 impl Reporter {
@@ -71,6 +92,7 @@ impl Reporter {
             listeners: OnceLock::new(),
             timed_one_in: AtomicU32::new(1),
             next_log: AtomicU64::new(0),
+            callers: OnceLock::new(),
         }
     }
 
@@ -88,6 +110,12 @@ impl Reporter {
     #[inline]
     pub fn clock(&self) -> &Clock {
         &self.clock
+    }
+
+    #[doc(hidden)]
+    #[inline]
+    pub fn callers(&self) -> Callers<'_> {
+        Callers(self)
     }
 
     /// Whether the layer only reports what it would refuse.
@@ -152,13 +180,19 @@ impl Reporter {
 
     /// Adds a listener for every event.
     pub fn on_event(&self, listener: impl Fn(&Event) + Send + Sync + 'static) {
-        let listener: Listener = Arc::new(listener);
+        let listener = event_listener(listener);
+        self.edit_listeners(|all| all.from_handles.push(listener.clone()));
+    }
+
+    /// Adds a listener for each request that is refused, or would be in shadow mode.
+    pub fn on_refusal(&self, listener: impl Fn(&Event, &RequestHead<'_>) + Send + Sync + 'static) {
+        let listener = refusal_listener(listener);
         self.edit_listeners(|all| all.from_handles.push(listener.clone()));
     }
 
     /// Adds a listener for changes of state alone, so that refusals and delays cost no more.
     pub fn on_change(&self, listener: impl Fn(&Event) + Send + Sync + 'static) {
-        let listener: Listener = Arc::new(listener);
+        let listener = event_listener(listener);
         self.edit_listeners(|all| all.changes_only.push(listener.clone()));
     }
 
@@ -209,7 +243,7 @@ impl Reporter {
     pub fn record_delayed(&self) {
         self.counters.local().delayed.add(1);
         tracing::debug!(target: "tower_weir", layer = self.name(), "delayed");
-        self.tell_listeners(|| EventKind::Delayed);
+        self.tell_listeners(None, || EventKind::Delayed);
     }
 
     pub(crate) fn record_latencies(&self, latency: Nanos, count: u32) {
@@ -232,7 +266,7 @@ impl Reporter {
             tracing::info!(target: "tower_weir", layer, "{change}");
         }
         for listener in listeners.of_every_event().chain(&listeners.changes_only) {
-            listener(&event);
+            listener(&event, None);
         }
     }
 
@@ -256,16 +290,25 @@ impl Reporter {
 
     /// Puts the layer's name on a refusal, counts it and tells the listeners.
     pub fn record_refusal(&self, refusal: &mut Refusal, shadow: bool) {
+        self.record_refusal_of(refusal, shadow, None);
+    }
+
+    pub(crate) fn record_refusal_of(
+        &self,
+        refusal: &mut Refusal,
+        shadow: bool,
+        request: Option<&RequestHead<'_>>,
+    ) {
         // A policy passes on the refusals of its rules, which have logged them.
         let is_own = refusal.layer.is_none();
         refusal.layer.get_or_insert_with(|| self.label.clone());
         let local = self.counters.local();
         if shadow {
             local.would_refuse.add(1);
-            self.tell_listeners(|| EventKind::WouldRefuse(refusal.clone()));
+            self.tell_listeners(request, || EventKind::WouldRefuse(refusal.clone()));
         } else {
             local.refused[refusal.reason() as usize].add(1);
-            self.tell_listeners(|| EventKind::Refused(refusal.clone()));
+            self.tell_listeners(request, || EventKind::Refused(refusal.clone()));
         }
         if is_own {
             tracing::debug!(
@@ -309,11 +352,11 @@ impl Reporter {
         tracing::info!(target: "tower_weir", layer, total, "{verb}: {}", reason.describe());
     }
 
-    fn tell_listeners(&self, kind: impl FnOnce() -> EventKind) {
+    fn tell_listeners(&self, request: Option<&RequestHead<'_>>, kind: impl FnOnce() -> EventKind) {
         let Some(listeners) = self.listeners.get().map(|all| all.load()) else { return };
         if listeners.of_every_event().next().is_some() {
             let event = Event { layer: self.label.name.clone(), kind: kind() };
-            listeners.of_every_event().for_each(|listener| listener(&event));
+            listeners.of_every_event().for_each(|listener| listener(&event, request));
         }
     }
 }

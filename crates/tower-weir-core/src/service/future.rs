@@ -138,7 +138,7 @@ where
         handle.reporter().record_wait(waited);
         M::after_wait(&mut request, waited);
         let mut admission = result.into();
-        handle.record(&mut admission);
+        handle.record(&mut admission, || M::head(&request));
         Poll::Ready(Self::new(admission, &handle, mode, &mut service, request))
     }
 }

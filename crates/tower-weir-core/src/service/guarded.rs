@@ -79,7 +79,7 @@ where
         } else {
             admission = self.handle.ask(RequestHead { mount, ..M::head(&request) });
         }
-        self.handle.record(&mut admission);
+        self.handle.record(&mut admission, || M::head(&request));
         ResponseFuture::new(admission, &self.handle, self.mode.clone(), &mut self.inner, request)
     }
 }

@@ -14,6 +14,7 @@ use serde_json::json;
 use tokio::sync::oneshot;
 use tower_weir::mock::MockMismatch;
 use tower_weir_config::LogFormat;
+use tower_weir_core::callers::RefusalNote;
 use tower_weir_core::{Refusal, grpc};
 
 use crate::extensions::{AnsweredBy, Logged};
@@ -44,6 +45,7 @@ struct Line {
     took: Duration,
     upstream: Option<AnsweredBy>,
     refusal: Option<Refusal>,
+    note: RefusalNote,
     mismatch: Option<MockMismatch>,
 }
 
@@ -73,6 +75,8 @@ impl AccessLog {
     pub(super) fn begin(&self, request: &mut Parts, peer: SocketAddr) -> Box<PendingLine> {
         let routing = Logged::default();
         request.extensions.insert(routing.clone());
+        let note = RefusalNote::default();
+        request.extensions.insert(note.clone());
         let line = Line {
             time: SystemTime::now(),
             peer: peer.ip().to_canonical(),
@@ -86,6 +90,7 @@ impl AccessLog {
             took: Duration::ZERO,
             upstream: None,
             refusal: None,
+            note,
             mismatch: None,
         };
         Box::new(PendingLine { line: Some(line), started: Instant::now(), log: self.clone() })
@@ -162,6 +167,10 @@ impl Line {
         let request_id = routing.and_then(|it| text_of(&it.request_id));
         let upstream = self.upstream.as_ref().and_then(|it| it.0.upstream()).map(|name| &**name);
         let refused_by = self.refusal.as_ref().and_then(Refusal::layer);
+        let noted = self.note.get();
+        let would_refuse = noted.as_ref().filter(|it| it.is_shadow).map(|it| &*it.rule);
+        let key = noted.as_ref().and_then(|it| it.key).map(|key| key.to_string());
+        let plan = noted.as_ref().and_then(|it| it.plan.as_deref());
         if format == LogFormat::Json {
             let line = json!({
                 "time": time.to_string(),
@@ -179,6 +188,9 @@ impl Line {
                 "duration_ms": millis,
                 "upstream": upstream,
                 "refused_by": refused_by,
+                "would_refuse": would_refuse,
+                "key": key,
+                "plan": plan,
                 "mismatch": self.mismatch.as_ref().map(MockMismatch::as_str),
             });
             return writeln!(out, "{line}");
@@ -199,7 +211,13 @@ impl Line {
         if let Some(mismatch) = &self.mismatch {
             write!(out, " mismatch={:?}", mismatch.as_str())?;
         }
-        for (name, value) in [("route", route), ("request_id", request_id)] {
+        for (name, value) in [
+            ("route", route),
+            ("request_id", request_id),
+            ("would_refuse", would_refuse),
+            ("key", key.as_deref()),
+            ("plan", plan),
+        ] {
             if let Some(value) = value {
                 write!(out, " {name}={value:?}")?;
             }

@@ -13,6 +13,7 @@ mod isolation;
 mod mock_command;
 mod mocks;
 mod monitoring;
+mod operating;
 mod outside;
 mod protection;
 mod quotas;

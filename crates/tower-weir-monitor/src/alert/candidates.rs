@@ -125,6 +125,7 @@ impl Candidates {
                 100.0 * refused as f64 / requests as f64,
                 rule.explain(*reason),
             );
+            let summary = summary + &crate::operate::most_refused(&rule.handle);
             add(Condition::Refusing, None, summary, Some((refused, requests)));
         }
     }

@@ -18,7 +18,7 @@ use tokio::sync::Mutex;
 use self::snapshot::{View, snapshot};
 use crate::Monitor;
 
-/// One document that asks only for its own address, so that it works wherever it is mounted.
+/// One document that asks only for paths at or below its own, so that it works wherever it is mounted.
 struct Page {
     html: String,
     /// Lets the browser run this style and script and nothing else.
@@ -27,7 +27,9 @@ struct Page {
 
 static PAGE: LazyLock<Page> = LazyLock::new(|| {
     // Browsers hash the text after they have turned CRLF into LF.
-    let style = include_str!("../../page/style.css").replace('\r', "");
+    let style =
+        concat!(include_str!("../../page/style.css"), include_str!("../../page/operate.css"))
+            .replace('\r', "");
     let script = concat!(
         include_str!("../../page/format.js"),
         include_str!("../../page/chart.js"),
@@ -35,11 +37,13 @@ static PAGE: LazyLock<Page> = LazyLock::new(|| {
         include_str!("../../page/routes.js"),
         include_str!("../../page/summary.js"),
         include_str!("../../page/page.js"),
+        include_str!("../../page/operate.js"),
     )
     .replace('\r', "");
     let hash = |text: &str| BASE64_STANDARD.encode(digest(&SHA256, text.as_bytes()));
     Page {
         html: include_str!("../../page/index.html")
+            .replace("<!-- operate -->", include_str!("../../page/operate.html"))
             .replace("<!-- style -->", &format!("<style>{style}</style>"))
             .replace("<!-- script -->", &format!("<script type=\"module\">{script}</script>")),
         content_policy: format!(

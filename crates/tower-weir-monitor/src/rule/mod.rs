@@ -190,6 +190,7 @@ pub(crate) struct Sample {
 impl Sampler {
     /// The rule's [`id`](Rule::id), with its events since the last tick and its statistics.
     pub(crate) fn read(&self) -> (usize, Sample) {
+        self.handle.reporter().callers().expire();
         // Events first: the gauges are then at least as new as they are.
         let events = std::mem::take(&mut *self.inbox.lock());
         (Arc::as_ptr(&self.inbox).addr(), Sample { events, stats: self.handle.stats() })

@@ -21,7 +21,7 @@ use crate::callers::CallerFiles;
 pub(crate) struct Context {
     pub(crate) client: ClientIp,
     pub(crate) callers: CallerFiles,
-    pub(super) source: SourceFile,
+    pub(crate) source: SourceFile,
     pub(super) clock: Option<Clock>,
     pub(super) listeners: Vec<Listener>,
     pub(super) store: Option<Store>,

@@ -11,7 +11,7 @@ use tower_weir_config::{
 use tower_weir_core::grpc;
 use tower_weir_core::key::AllowList;
 use tower_weir_rate::{
-    Limits, Meter, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer,
+    Ban, Limits, Meter, RateLimitBuilder, RateLimitGuard, RateLimitHandle, RateLimitLayer,
 };
 
 use super::limits::{Inherited, limits};
@@ -38,7 +38,7 @@ impl Table for RateRule {
         let table = spec.table;
         let own_keys!(refusing RateRule {
             also, key, max_keys, wait, queue, cost, count_if, settle, count_bytes, send_headers,
-            fields,
+            fields, ban,
             // The methods that are called below read these.
             rate: _, algorithm: _, burst: _, delay: _, nodelay: _, slices: _, utc_offset: _,
             max_burst: _, warm_up: _, cold_factor: _, plan: _, callers: _, shared: _, on_outage: _,
@@ -63,6 +63,7 @@ impl Table for RateRule {
             cost: cost_of_request(&cost),
             count_if: is_counted(&count_if),
             fields: fields.map(|style| style.0),
+            ban: ban.map(|ban| Ban::new(ban.after, ban.within.0, ban.duration.0)),
         );
         let builder = match settle {
             Some(CostField::Header(name)) => builder.settle_from_header(name.0),

@@ -27,7 +27,7 @@ macro_rules! own_keys {
     ($table:ident { $($own:tt)* }) => {
         $table {
             path: _, prefix: _, method: _, host: _, headers: _,
-            name: _, shadow: _, enabled: _, skip: _, allow: _,
+            name: _, shadow: _, enabled: _, skip: _, allow: _, reveal: _,
             $($own)*
         }
     };
@@ -55,7 +55,7 @@ macro_rules! finish {
         });
         let allow = (!common.allow.is_empty()).then(|| spec.listed(spec.table.key(), common.allow));
         let builder = given!(
-            $builder.name(&spec.name).shadow(common.shadow).enabled(common.enabled),
+            $builder.name(&spec.name).shadow(common.shadow).enabled(common.enabled).reveal(common.reveal),
             skip,
             allow: allow.transpose().map_err(|problem| spec.error("allow", problem))?,
             clock: spec.context.clock.clone(),

@@ -59,6 +59,10 @@ pub(super) fn check_speed(
 impl Guard for BandwidthGuard {
     type Permit = BandwidthPermit;
 
+    fn key(&self) -> Option<&Key> {
+        self.key.as_ref()
+    }
+
     fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<BandwidthPermit> {
         let key = self.key.as_ref().map_or(Ok(KeyId::EVERYONE), |key| key.id(request));
         key.map(|key| BandwidthPermit { key, links: self.links.clone() }).into()

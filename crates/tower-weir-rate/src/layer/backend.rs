@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tower_weir_core::key::KeyId;
 use tower_weir_core::{BuildError, Nanos, Refusal, Reporter};
 
+use super::limiter::store_unavailable;
 use crate::limiter::{Acquire, Decision, Limiter, Receipt};
 #[cfg(feature = "shared")]
 use crate::shared::SharedLimiter;
@@ -132,6 +133,13 @@ impl Backend {
             #[cfg(feature = "shared")]
             Self::Shared(shared) => shared.reset(key.to_bits()),
         }
+    }
+
+    /// The same, but fails if a shared backend's store does not answer.
+    pub(super) async fn reset_and_confirm(&self, key: KeyId) -> Result<(), Refusal> {
+        self.reset(key);
+        // A store takes one key's operations in order, so its answer means that the reset is done.
+        self.fetch(key).await.map(drop).ok_or_else(store_unavailable)
     }
 
     /// Where the key stands, and against which limits. A shared backend goes by what it last heard.

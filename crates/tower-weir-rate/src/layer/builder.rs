@@ -10,6 +10,7 @@ use tower_weir_core::table::{DEFAULT_MAX_KEYS, check_max_keys};
 use tower_weir_core::{BuildError, CommonSettings, LayerKind, Reporter, common_settings};
 
 use super::backend::Backend;
+use super::ban::{Ban, Strikes};
 use super::guard::{CostFn, LimitsFn, MaxWait, PlanFn, RateLimitGuard};
 use super::permit::{Accounting, TrueCost};
 use super::plan::Plans;
@@ -48,6 +49,8 @@ pub struct RateLimitBuilder {
     plans: Vec<(String, Limits)>,
     choose_plan: Option<PlanFn>,
     headers: bool,
+    ban: Option<Ban>,
+    has_count_if: bool,
     fields: Fields,
     #[cfg(feature = "shared")]
     shared: Option<(Sharing, String)>,
@@ -69,6 +72,8 @@ impl RateLimitBuilder {
             plans: Vec::new(),
             choose_plan: None,
             headers: false,
+            ban: None,
+            has_count_if: false,
             fields: Fields::default(),
             #[cfg(feature = "shared")]
             shared: None,
@@ -113,7 +118,7 @@ impl RateLimitBuilder {
         self,
         counts: impl Fn(&response::Parts) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.settle(move |response| (!counts(response)).then_some(0))
+        Self { has_count_if: true, ..self }.settle(move |response| (!counts(response)).then_some(0))
     }
 
     /// Corrects a request's cost from its response, even past the limit. `None` leaves it as it is.
@@ -221,6 +226,12 @@ impl RateLimitBuilder {
         Self { choose_plan: Some(choose), ..self }
     }
 
+    /// Shuts out, for a time, a key that keeps being refused or keeps failing
+    /// [`count_if`](Self::count_if).
+    pub fn ban(self, ban: Ban) -> Self {
+        Self { ban: Some(ban), ..self }
+    }
+
     /// With `true`, admitted responses say what is left too. Refusals always do.
     pub fn headers(self, headers: bool) -> Self {
         Self { headers, ..self }
@@ -265,6 +276,9 @@ impl RateLimitBuilder {
             let problem = "it gives each key its own limits, so the layer needs a `key`";
             return Err(BuildError::new("limit_from", problem));
         }
+        if let Some(ban) = self.ban {
+            ban.check(self.key.is_some())?;
+        }
         for (index, (name, limits)) in self.plans.iter().enumerate() {
             limits.check()?;
             if self.plans[..index].iter().any(|(earlier, _)| earlier == name) {
@@ -298,7 +312,7 @@ impl RateLimitBuilder {
             shared::Settings { sharing, registration, bounds, settles, has_limit_from }
         });
         let accounting = Arc::new(Accounting {
-            true_cost: self.true_costs.into_iter().next(),
+            true_cost: self.true_costs.into_iter().next().map(Box::new),
             headers: self.headers,
             fields: self.fields,
             reporter: reporter.clone(),
@@ -323,7 +337,38 @@ impl RateLimitBuilder {
             make_plan(Some(&name), limits, old.and_then(|old| old.get(&name)))
         });
         let named = named.collect::<Result<_, _>>()?;
+        let strikes = self.ban.zip(self.key.clone()).map(|(ban, key)| {
+            let old = self.replaces.as_deref().and_then(|old| old.strikes.as_deref());
+            let old = old.map(|old| &old.counts);
+            #[cfg(feature = "shared")]
+            if let Some(settings) = &shared {
+                let old = old.and_then(Backend::as_shared);
+                let counts = SharedLimiter::replacing(
+                    old,
+                    settings.for_strikes(),
+                    Some(Strikes::PLAN),
+                    &ban.limits(),
+                )?;
+                return Ok(Strikes::new(
+                    ban,
+                    key,
+                    Backend::Shared(counts),
+                    self.has_count_if,
+                    reporter,
+                ));
+            }
+            let old = old.and_then(Backend::as_local);
+            let counts = Limiter::replacing(old, ban.limits(), bounds, reporter.clock());
+            Ok::<_, BuildError>(Strikes::new(
+                ban,
+                key,
+                Backend::Local(counts),
+                self.has_count_if,
+                reporter,
+            ))
+        });
         Ok(RateLimitGuard {
+            strikes: strikes.transpose()?,
             plans: Plans::new(default, named, max_keys, old, reporter.clock()),
             key: self.key,
             cost: self.cost,

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use http::request::Parts;
+use tower_weir_core::callers::Operable;
 use tower_weir_core::key::{Key, KeyId};
 use tower_weir_core::{
     Admission, Gauges, Guard, Nanos, Priority, Reason, Refusal, RefusalResponse, Reporter,
@@ -13,6 +14,7 @@ use tower_weir_core::{
 };
 
 use super::backend::Backend;
+use super::ban::Strikes;
 use super::plan::Plans;
 use super::{Plan, RateLimitPermit};
 use crate::Limits;
@@ -32,6 +34,7 @@ pub struct RateLimitGuard {
     pub(super) limit_from: Option<LimitsFn>,
     pub(super) choose_plan: Option<PlanFn>,
     pub(super) max_wait: MaxWait,
+    pub(super) strikes: Option<Arc<Strikes>>,
     /// Whether permits have anything to do after admission.
     pub(super) follows_response: bool,
     pub(super) reporter: Arc<Reporter>,
@@ -201,6 +204,7 @@ impl Plan {
             self.exceeded.note(limit, self.accounting.reporter.clock().now());
         }
         let mut response = RefusalResponse::from(refusal);
+        response.plan.clone_from(&self.name);
         let fields = self.fields();
         fields.write(&limits, standing, &mut response.headers);
         response.violated_policies = fields.violated_policies(&limits, standing);
@@ -208,11 +212,11 @@ impl Plan {
     }
 }
 
-impl Guard for RateLimitGuard {
-    type Permit = RateLimitPermit;
-
-    #[inline]
-    fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<RateLimitPermit> {
+impl RateLimitGuard {
+    /// The decision of the limits alone, which knows nothing of bans.
+    // It has two callers, and the compiler would otherwise inline it into neither.
+    #[inline(always)]
+    pub(super) fn admit_by_limits(&self, request: &RequestHead<'_>) -> Admission<RateLimitPermit> {
         let limits = self.own_limits(request);
         let plan = self.plan_for(request, limits.as_ref());
         #[cfg_attr(not(feature = "shared"), expect(clippy::infallible_destructuring_match))]
@@ -241,9 +245,34 @@ impl Guard for RateLimitGuard {
             attempt => self.hold_back(plan, limiter, acquire, attempt, request),
         }
     }
+}
+
+impl Guard for RateLimitGuard {
+    type Permit = RateLimitPermit;
+
+    #[inline]
+    fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<RateLimitPermit> {
+        match &self.strikes {
+            None => self.admit_by_limits(request),
+            Some(strikes) => self.admit_and_count_strikes(strikes, request),
+        }
+    }
 
     fn activate(&self) {
         self.plans.activate();
+        self.reporter.callers().set_banning(self.strikes.is_some());
+        if let Some(strikes) = &self.strikes {
+            strikes.counts.activate();
+        }
+    }
+
+    #[inline]
+    fn key(&self) -> Option<&Key> {
+        self.key.as_ref()
+    }
+
+    fn operable(&self) -> &dyn Operable {
+        self
     }
 
     fn revoke(&self, permit: RateLimitPermit) {

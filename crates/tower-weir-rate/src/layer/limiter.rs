@@ -111,9 +111,7 @@ impl LayerLimiter {
         let is_named = |plan| self.plan.as_ref().is_none_or(|named| Arc::ptr_eq(named, plan));
         for plan in self.layer.plans.iter() {
             if is_named(plan) {
-                plan.reset(key);
-                // A store takes one key's operations in order, so its answer means that the reset is done.
-                plan.fetch(key).await.ok_or_else(store_unavailable)?;
+                plan.backend.reset_and_confirm(plan.backend.key_of(key)).await?;
             }
         }
         Ok(())
@@ -129,6 +127,6 @@ impl LayerLimiter {
     }
 }
 
-fn store_unavailable() -> Refusal {
+pub(super) fn store_unavailable() -> Refusal {
     Refusal::new(Reason::StoreUnavailable, Duration::from_secs(1))
 }

@@ -1,12 +1,14 @@
 //! The rate limit as a tower layer.
 
 mod backend;
+mod ban;
 mod builder;
 mod exceeded;
 mod fields;
 mod guard;
 mod handle;
 mod limiter;
+mod operate;
 mod permit;
 mod plan;
 mod reservation;
@@ -15,6 +17,7 @@ mod shared;
 
 use tower_weir_core::guard_layer;
 
+pub use self::ban::Ban;
 pub use self::builder::RateLimitBuilder;
 pub use self::fields::Fields;
 pub use self::guard::RateLimitGuard;

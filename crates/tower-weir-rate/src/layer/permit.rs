@@ -9,6 +9,7 @@ use http::{Extensions, HeaderMap, HeaderName};
 use tower_weir_core::key::KeyId;
 use tower_weir_core::{Nanos, Outcome, Permit, Refusal, Reporter, WantsTrailers};
 
+use super::ban::Suspect;
 use super::reservation::Offer;
 use super::{Fields, Plan};
 use crate::limiter::Receipt;
@@ -28,7 +29,8 @@ pub(super) enum TrueCost {
 
 /// The settings that permits and refusals need. All of a layer's plans share them.
 pub(super) struct Accounting {
-    pub(super) true_cost: Option<TrueCost>,
+    /// Boxed, since most layers have none and an idle one should stay small.
+    pub(super) true_cost: Option<Box<TrueCost>>,
     /// Whether admitted responses get the fields too.
     pub(super) headers: bool,
     pub(super) fields: Fields,
@@ -48,7 +50,7 @@ impl Accounting {
     }
 
     pub(super) fn counts_bytes(&self) -> bool {
-        matches!(self.true_cost, Some(TrueCost::BodyBytes))
+        matches!(self.true_cost.as_deref(), Some(TrueCost::BodyBytes))
     }
 
     /// The cost in the field `name`, if it is there and can be read.
@@ -84,12 +86,14 @@ pub struct RateLimitPermit {
     pub(super) plan: Option<Arc<Plan>>,
     /// Where the charge was left for the handler. Once it is there, it is settled only from there.
     offer: Option<Offer>,
+    /// The caller, in a layer that bans for the responses that `count_if` counts.
+    pub(super) suspect: Option<Box<Suspect>>,
 }
 
 impl RateLimitPermit {
     #[inline]
     pub(super) fn new(key: KeyId, receipt: Receipt, plan: Option<Arc<Plan>>) -> Self {
-        Self { key, receipt, plan, offer: None }
+        Self { key, receipt, plan, offer: None, suspect: None }
     }
 }
 
@@ -102,7 +106,7 @@ impl Permit for RateLimitPermit {
     #[inline]
     fn on_request(&mut self, extensions: &mut Extensions) {
         let Some(plan) = &self.plan else { return };
-        match plan.accounting.true_cost {
+        match plan.accounting.true_cost.as_deref() {
             Some(TrueCost::FromHandler) => {
                 self.offer = Some(Offer::add(extensions, plan.clone(), self.key, self.receipt));
             }
@@ -116,7 +120,7 @@ impl Permit for RateLimitPermit {
         let Plan { backend, accounting, .. } = &**plan;
         // A request that a layer further in has refused did none of the work that was estimated.
         let was_refused = |head: &Parts| head.extensions.get::<Refusal>().is_some();
-        let cost = match &accounting.true_cost {
+        let cost = match accounting.true_cost.as_deref() {
             Some(TrueCost::FromHead(cost)) => cost(head),
             // A gRPC call that has no body sends its trailers in the head.
             Some(TrueCost::FromHeader(name) | TrueCost::FromTrailer(name)) => {
@@ -133,18 +137,21 @@ impl Permit for RateLimitPermit {
         };
         if let Some(cost) = cost {
             backend.settle(self.key, self.receipt, cost);
+        } else if let Some(suspect) = self.suspect.take() {
+            suspect.strike();
         }
         if accounting.headers {
             let (standing, limits) = backend.standing(self.key);
             plan.fields().write(&limits, standing, &mut head.headers);
         }
-        let awaits_trailer = matches!(accounting.true_cost, Some(TrueCost::FromTrailer(_)));
+        let awaits_trailer =
+            matches!(accounting.true_cost.as_deref(), Some(TrueCost::FromTrailer(_)));
         accounting.counts_bytes() || (awaits_trailer && cost.is_none())
     }
 
     fn on_trailers(&mut self, trailers: &HeaderMap) {
         if let Some(Plan { backend, accounting, .. }) = self.plan.as_deref()
-            && let Some(TrueCost::FromTrailer(name)) = &accounting.true_cost
+            && let Some(TrueCost::FromTrailer(name)) = accounting.true_cost.as_deref()
             && let Some(cost) = accounting.cost_in(trailers, name)
         {
             backend.settle(self.key, self.receipt, cost);

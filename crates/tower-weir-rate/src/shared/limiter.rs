@@ -36,6 +36,14 @@ pub(crate) struct Settings {
     pub(crate) has_limit_from: bool,
 }
 
+impl Settings {
+    /// The same store, used to count the strikes of a ban: exactly, and locally in an outage.
+    pub(crate) fn for_strikes(&self) -> Self {
+        let sharing = Sharing::exact(self.sharing.store.clone(), self.sharing.assumed_instances);
+        Self { sharing, settles: false, has_limit_from: false, ..self.clone() }
+    }
+}
+
 /// A reload makes a new one that shares the old one's [`State`], and has no effect on the old one.
 pub(crate) struct SharedLimiter {
     pub(super) this: Weak<Self>,

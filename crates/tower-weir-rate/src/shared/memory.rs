@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use tower_weir_core::callers::BlockEntry;
 use tower_weir_core::{Clock, Nanos};
 
 use super::counts::Counts;
@@ -45,6 +46,8 @@ struct Memory {
     /// Each key's counts, and the limits that they were last changed under.
     keys: Mutex<HashMap<u64, (Arc<LimitSet>, Counts)>>,
     slots: Mutex<SlotLeases>,
+    /// Every change to the blocks of each rule.
+    blocks: Mutex<HashMap<Arc<str>, Vec<BlockEntry>>>,
     registrations: Mutex<Vec<Weak<Registration>>>,
     maintenance: Mutex<Vec<Maintenance>>,
 }
@@ -62,6 +65,7 @@ impl MemoryStore {
             is_reachable: true.into(),
             keys: Mutex::default(),
             slots: Mutex::default(),
+            blocks: Mutex::default(),
             registrations: Mutex::default(),
             maintenance: Mutex::default(),
         }))
@@ -96,6 +100,7 @@ impl Memory {
             registration.set_instances(instances[&**registration.rule()]);
             registration.set_outage(outage);
         }
+        self.sync_blocks();
     }
 
     fn run_maintenance(&self) {
@@ -188,6 +193,22 @@ impl Store for Memory {
     fn register(&self, registration: Weak<Registration>) {
         self.registrations.lock().push(registration);
         self.update_registrations();
+    }
+
+    fn sync_blocks(&self) {
+        let mut live: Vec<_> = self.registrations.lock().iter().filter_map(Weak::upgrade).collect();
+        live.retain(|layer| layer.is_active() && self.is_reachable.load(Relaxed));
+        let mut blocks = self.blocks.lock();
+        for layer in &live {
+            for entry in layer.callers().unsent_blocks() {
+                blocks.entry(layer.rule().clone()).or_default().push(entry);
+            }
+        }
+        for layer in &live {
+            if let Some(entries) = blocks.get(layer.rule()) {
+                layer.callers().merge_blocks(entries);
+            }
+        }
     }
 
     fn maintain(&self, task: Maintenance) {

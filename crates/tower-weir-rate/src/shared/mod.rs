@@ -60,6 +60,9 @@ pub trait Store: Debug + Send + Sync + 'static {
 
     /// Runs `task` every [`Maintenance::INTERVAL`] until it is done.
     fn maintain(&self, task: Maintenance);
+
+    /// Exchanges the blocks of the registered layers soon, since one of them has a change to send.
+    fn sync_blocks(&self);
 }
 
 /// Why a [`Store`] did not take a request.

@@ -3,9 +3,11 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
+use tower_weir_core::callers::{BlockStore, Callers};
+use tower_weir_core::key::KeyRecord;
 use tower_weir_core::{EventKind, Reporter};
 
-use super::Store;
+use super::{Digest, Store};
 
 /// One instance of a shared rule. Its store tells it of outages, and how many instances there are.
 #[derive(Debug)]
@@ -53,6 +55,8 @@ impl Registration {
         if let Some(old) = self.replaces.upgrade() {
             old.is_active.store(false, Relaxed);
         }
+        let link = BlockLink { digest: Digest::new(&self.rule, None), store: self.store.clone() };
+        self.callers().share(Arc::new(link));
         if let Some(store) = self.store.upgrade() {
             store.register(Arc::downgrade(self));
         }
@@ -98,7 +102,29 @@ impl Registration {
         }
     }
 
+    /// The layer's blocks, which the store keeps the same on every instance.
+    pub fn callers(&self) -> Callers<'_> {
+        self.reporter.callers()
+    }
+
     pub(super) fn reporter(&self) -> &Reporter {
         &self.reporter
+    }
+}
+
+struct BlockLink {
+    digest: Digest,
+    store: Weak<dyn Store>,
+}
+
+impl BlockStore for BlockLink {
+    fn digest(&self, key: &KeyRecord) -> u64 {
+        self.digest.of(key)
+    }
+
+    fn on_unsent(&self) {
+        if let Some(store) = self.store.upgrade() {
+            store.sync_blocks();
+        }
     }
 }

@@ -12,6 +12,7 @@ use redis::{Cmd, ToRedisArgs};
 use tower_weir_rate::shared::{Batch, Digest, SLOT_LEASE, SlotReport};
 
 pub(crate) use self::decode::{decode, instances_by_rule};
+use crate::blocks::News;
 use crate::layout::{HashTag, Layout, hash_tag_of};
 
 static LIMITS: Script = Script::new(concat!(
@@ -20,7 +21,16 @@ static LIMITS: Script = Script::new(concat!(
     "end\n",
     include_str!("limits.lua")
 ));
-static HEARTBEAT: Script = Script::new(include_str!("heartbeat.lua"));
+/// Three scripts in one call, so that an idle instance makes no other.
+static HEARTBEAT: Script = Script::new(concat!(
+    "local function count_instances()\n",
+    include_str!("heartbeat.lua"),
+    "end\nlocal function exchange_blocks()\n",
+    include_str!("blocks.lua"),
+    "end\nlocal function list_versions()\n",
+    include_str!("versions.lua"),
+    "end\nreturn { count_instances(), exchange_blocks(), list_versions() }\n",
+));
 static SLOTS: Script = Script::new(include_str!("slots.lua"));
 const PROBE: &str = include_str!("probe.lua");
 
@@ -110,12 +120,19 @@ pub(crate) fn heartbeat(
     instance: u64,
     ttl: Duration,
     is_present: bool,
+    news: &News,
 ) -> Invocation {
     let rules: Vec<u8> = rules.iter().flat_map(|rule| rule.to_le_bytes()).collect();
     let group = Digest::new("", None).of(&rules);
     let keys = [
         layout.key(REGISTRY_TAG, "groups"),
         layout.key(REGISTRY_TAG, format_args!("{group:016x}:instances")),
+        layout.key(REGISTRY_TAG, "blocks:head"),
+        layout.key(REGISTRY_TAG, "blocks"),
+        layout.key(REGISTRY_TAG, "versions"),
     ];
-    HEARTBEAT.on(REGISTRY_TAG, &keys).arg(rules).arg(instance).arg(ttl.as_secs()).arg(is_present)
+    let News { cursor, blocks, version } = news;
+    let call = HEARTBEAT.on(REGISTRY_TAG, &keys);
+    let call = call.arg(rules).arg(instance).arg(ttl.as_secs()).arg(is_present);
+    call.arg(&cursor.epoch).arg(cursor.length).arg(blocks).arg(version)
 }

@@ -3,6 +3,7 @@
 mod check;
 mod init;
 mod mock;
+mod operate;
 mod proxy;
 mod signals;
 
@@ -38,6 +39,8 @@ enum Command {
     Check(check::Options),
     /// Writes a commented policy file to start from
     Init(init::Options),
+    #[command(flatten)]
+    Operate(operate::Command),
     /// Prints a script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -47,6 +50,8 @@ Examples:
   weir proxy http://127.0.0.1:3000 --key client-ip --rate 100/s --concurrency 256
   weir mock petstore.yaml --listen 127.0.0.1:4010
   weir init && weir check && weir run
+  weir top
+  weir block api some-key --for 1h
 
 RUST_LOG=tower_weir=debug explains each decision.";
 
@@ -73,6 +78,7 @@ async fn execute(command: Command) -> Result<(), Failure> {
         Command::Check(options) => return check::run(options),
         Command::Init(options) => return init::run(options),
         Command::Completions { shell } => return print_completions(shell),
+        Command::Operate(command) => return operate::run(command).await,
         Command::Mock(options) => return mock::run(options).await,
     };
     _ = running.set(gateway.clone());

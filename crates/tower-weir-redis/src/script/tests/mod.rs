@@ -65,6 +65,8 @@ impl Store for ManualStore {
     fn register(&self, _: Weak<Registration>) {}
 
     fn maintain(&self, _: Maintenance) {}
+
+    fn sync_blocks(&self) {}
 }
 
 /// Layers on one key of a server whose clock the test sets.
