@@ -144,6 +144,8 @@ impl Operable for CircuitBreakerGuard {
 impl Guard for CircuitBreakerGuard {
     type Permit = BreakerPermit;
 
+    const USES_PRIORITY: bool = false;
+
     #[inline]
     fn key(&self) -> Option<&Key> {
         if let Scope::Key(key) = &self.scope { Some(key) } else { None }
@@ -167,7 +169,7 @@ impl Guard for CircuitBreakerGuard {
                     (breakers.unkeyed.clone(), Verb::Any)
                 }
             }
-            Scope::Key(key) => match key.id(request) {
+            Scope::Key(key) => match key.id_in(request) {
                 Ok(key) => {
                     let name = request.uri.host().filter(|_| self.names_hosts);
                     (breakers.find(key, name, now), Verb::Any)

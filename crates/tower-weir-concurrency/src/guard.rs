@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use crossbeam_utils::atomic::AtomicCell;
@@ -30,7 +31,9 @@ pub struct ConcurrencyGuard {
     pub(crate) max_keys: usize,
     /// The limits that arrivals meet. Waiters are served under the copy in `semaphores`.
     pub(crate) limits: AtomicCell<Limits>,
-    /// Held while the two copies are changed.
+    /// The slots in `limits`, which is all that most requests read. Loading the whole takes a seqlock.
+    pub(crate) slots: AtomicU32,
+    /// Held while the copies are changed.
     pub(crate) updating: Mutex<()>,
     pub(crate) semaphores: Arc<Semaphores>,
     #[cfg(feature = "shared")]
@@ -50,6 +53,14 @@ impl Decision {
             Self::Later(wait) => wait.await,
         }
     }
+
+    fn into_admission(self, is_upgrade: bool) -> Admission<ConcurrencyPermit> {
+        let finish = move |permit: ConcurrencyPermit| permit.upgradable_if(is_upgrade);
+        match self {
+            Self::Now(answer) => answer.map(finish).into(),
+            Self::Later(wait) => Admission::Wait(Box::pin(async move { wait.await.map(finish) })),
+        }
+    }
 }
 
 impl ConcurrencyGuard {
@@ -58,6 +69,7 @@ impl ConcurrencyGuard {
         let mut limits = self.limits.load();
         update(&mut limits);
         self.limits.store(limits);
+        self.slots.store(limits.slots(), Relaxed);
         self.semaphores.shared.limits.store(limits);
         drop(updating);
         self.semaphores.in_use().iter().for_each(|semaphore| semaphore.serve_waiters());
@@ -76,40 +88,28 @@ impl ConcurrencyGuard {
         attempt.unwrap_or(Err(None))
     }
 
+    /// Takes a slot if they are so plentiful that it does not matter who asks.
     #[inline]
-    pub(crate) fn acquire(&self, key: KeyId, caller: impl FnOnce() -> Caller) -> Decision {
-        let limits = self.limits.load();
-        let slots = limits.slots();
-        let limit = if self.tenant.is_some() { uncounted_slots(slots) } else { slots };
-        match self.try_acquire(key, limit) {
-            Ok(slot) => Decision::Now(Ok(ConcurrencyPermit::new(slot))),
-            Err(Some(semaphore)) => self.acquire_slowly(&semaphore, limits, caller),
-            Err(None) => Decision::Now(Err(self.table_is_full())),
-        }
+    fn try_acquire_uncounted(&self, key: KeyId) -> Result<Slot, Option<Arc<Semaphore>>> {
+        let slots = self.slots.load(Relaxed);
+        self.try_acquire(key, if self.tenant.is_some() { uncounted_slots(slots) } else { slots })
     }
 
-    #[inline]
-    fn decide(&self, key: KeyId, request: &RequestHead<'_>, priority: Priority) -> Decision {
-        let caller = || Caller::of(request, priority, self.tenant.as_ref());
-        #[cfg(feature = "shared")]
-        if let Some(shared) = &self.shared {
-            return shared.acquire(
-                self,
-                key,
-                shared.digest_of_request(self.key.as_ref(), request),
-                caller(),
-            );
+    pub(crate) fn acquire(&self, key: KeyId, caller: impl FnOnce() -> Caller) -> Decision {
+        match self.try_acquire_uncounted(key) {
+            Ok(slot) => Decision::Now(Ok(ConcurrencyPermit::new(slot))),
+            Err(semaphore) => self.acquire_slowly(semaphore, caller),
         }
-        self.acquire(key, caller)
     }
 
     #[inline(never)]
     fn acquire_slowly(
         &self,
-        semaphore: &Arc<Semaphore>,
-        limits: Limits,
+        semaphore: Option<Arc<Semaphore>>,
         caller: impl FnOnce() -> Caller,
     ) -> Decision {
+        let Some(semaphore) = &semaphore else { return Decision::Now(Err(self.table_is_full())) };
+        let limits = self.limits.load();
         let acquire = if self.reporter().is_shadow() {
             self.acquire_without_waiting(semaphore, limits, caller)
         } else {
@@ -215,18 +215,21 @@ impl Guard for ConcurrencyGuard {
 
     #[inline]
     fn admit(&self, request: &RequestHead<'_>, priority: Priority) -> Admission<ConcurrencyPermit> {
-        let key = match self.key.as_ref().map_or(Ok(KeyId::EVERYONE), |key| key.id(request)) {
+        let key = match self.key.as_ref().map_or(Ok(KeyId::EVERYONE), |key| key.id_in(request)) {
             Ok(key) => key,
             Err(refusal) => return Admission::Refuse(refusal.into()),
         };
         // Over HTTP/2, a WebSocket begins with CONNECT (RFC 8441).
         let is_upgrade = request.headers.contains_key(UPGRADE) || request.method == Method::CONNECT;
-        let finish = move |permit: ConcurrencyPermit| permit.upgradable_if(is_upgrade);
-        match self.decide(key, request, priority) {
-            Decision::Now(answer) => answer.map(finish).into(),
-            Decision::Later(wait) => {
-                Admission::Wait(Box::pin(async move { wait.await.map(finish) }))
-            }
+        let caller = || Caller::of(request, priority, self.tenant.as_ref());
+        #[cfg(feature = "shared")]
+        if let Some(shared) = &self.shared {
+            let digest = shared.digest_of_request(self.key.as_ref(), request);
+            return shared.acquire(self, key, digest, caller()).into_admission(is_upgrade);
+        }
+        match self.try_acquire_uncounted(key) {
+            Ok(slot) => Admission::Admit(ConcurrencyPermit::new(slot).upgradable_if(is_upgrade)),
+            Err(semaphore) => self.acquire_slowly(semaphore, caller).into_admission(is_upgrade),
         }
     }
 

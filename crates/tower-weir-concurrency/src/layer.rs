@@ -221,6 +221,7 @@ impl ConcurrencyBuilder {
                 tenant,
                 max_keys,
                 limits: limits.into(),
+                slots: limits.slots().into(),
                 updating,
                 semaphores,
                 #[cfg(feature = "shared")]

@@ -21,6 +21,10 @@ pub trait Guard: Send + Sync + 'static {
     /// What an admitted request holds.
     type Permit: Permit;
 
+    /// Whether [`admit`](Self::admit) reads its `priority`. If not, the request's extensions are not
+    /// searched for one.
+    const USES_PRIORITY: bool = true;
+
     /// Admits, refuses or queues one request.
     ///
     /// In [shadow mode](crate::Reporter::is_shadow) it must not hold a request back. When it

@@ -158,7 +158,7 @@ impl<G: Guard> Handle<G> {
         let Inner { reporter, hooks, guard, controls, .. } = &**self.0;
         request.reporter = Some(reporter);
         if controls.is_disabled() || hooks.skip.iter().any(|skip| skip(&request)) {
-            tracing::trace!(target: "tower_weir", layer = reporter.name(), "skipped");
+            reporter.log_skipped();
             return Admission::Pass;
         }
         if let Some(refusal) = reporter.callers().screen(guard.key(), &request) {
@@ -166,7 +166,10 @@ impl<G: Guard> Handle<G> {
         }
         let priority = match &hooks.priority {
             Some(find) => find(&request),
-            None => request.extensions.get().copied().unwrap_or_default(),
+            None if G::USES_PRIORITY || controls.is_dropping() => {
+                request.extensions.get().copied().unwrap_or_default()
+            }
+            None => Priority::default(),
         };
         if controls.drops(priority) {
             let refusal = Refusal::new(Reason::RandomShare, Duration::from_secs(1));

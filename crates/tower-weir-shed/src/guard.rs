@@ -32,15 +32,28 @@ pub(crate) enum Entered {
     Refused(Refusal),
 }
 
+impl From<Entered> for Admission<LoadShedPermit> {
+    fn from(entered: Entered) -> Self {
+        match entered {
+            Entered::Running(permit) => Self::Admit(permit),
+            Entered::Waiting(ticket) => Self::Wait(Box::pin(ticket.wait())),
+            Entered::Refused(refusal) => Self::Refuse(refusal.into()),
+        }
+    }
+}
+
 impl LoadShedGuard {
+    /// Returns `None` for a request that is not in its route's sample, and so runs at once.
     #[inline]
-    pub(crate) fn enter(&self, route: &RouteKey<'_>, caller: impl FnOnce() -> Caller) -> Entered {
+    pub(crate) fn enter(
+        &self,
+        route: &RouteKey<'_>,
+        caller: impl FnOnce() -> Caller,
+    ) -> Option<Entered> {
         let hash = route.hash();
         let one_in = self.shared.sampling.one_in(hash);
-        if one_in > 1 && fastrand::u8(..one_in) > 0 {
-            return Entered::Running(LoadShedPermit::default());
-        }
-        self.schedule(route, hash, caller(), one_in)
+        let is_sampled = one_in == 1 || fastrand::u8(..one_in) == 0;
+        is_sampled.then(|| self.schedule(route, hash, caller(), one_in))
     }
 
     #[inline(never)]
@@ -69,7 +82,7 @@ impl LoadShedGuard {
     fn route_of<'a>(&self, request: &RequestHead<'a>) -> RouteKey<'a> {
         if let Some(key) = &self.key {
             // Requests with no address share a window: an overload is no time to start failing.
-            return RouteKey::Custom(key.id(request).map_or(1, |id| id.to_bits()));
+            return RouteKey::Custom(key.id_in(request).map_or(1, |id| id.to_bits()));
         }
         // Callers can invent methods too, so all unusual ones count as one.
         let method = match *request.method {
@@ -97,9 +110,8 @@ impl Guard for LoadShedGuard {
     fn admit(&self, request: &RequestHead<'_>, priority: Priority) -> Admission<LoadShedPermit> {
         let caller = || Caller::of(request, priority, Some(&self.tenant));
         match self.enter(&self.route_of(request), caller) {
-            Entered::Running(permit) => Admission::Admit(permit),
-            Entered::Waiting(ticket) => Admission::Wait(Box::pin(ticket.wait())),
-            Entered::Refused(refusal) => Admission::Refuse(refusal.into()),
+            Some(entered) => entered.into(),
+            None => Admission::Admit(LoadShedPermit::default()),
         }
     }
 

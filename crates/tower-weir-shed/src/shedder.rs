@@ -44,9 +44,10 @@ impl LoadShedder {
             return Ok(LoadShedPermit::default());
         }
         let result = match self.0.enter(&ROUTE, || caller) {
-            Entered::Running(permit) => Ok(permit),
-            Entered::Waiting(ticket) => ticket.wait().await,
-            Entered::Refused(refusal) => Err(refusal),
+            None => Ok(LoadShedPermit::default()),
+            Some(Entered::Running(permit)) => Ok(permit),
+            Some(Entered::Waiting(ticket)) => ticket.wait().await,
+            Some(Entered::Refused(refusal)) => Err(refusal),
         };
         match self.0.finish_wait(result.map_err(Into::into)) {
             Ok(permit) => Ok(permit.unwrap_or_default()),

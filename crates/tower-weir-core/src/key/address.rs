@@ -30,7 +30,7 @@ impl AddressGroup {
     }
 
     #[inline]
-    fn of_v4(address: Ipv4Addr) -> Self {
+    pub(super) fn of_v4(address: Ipv4Addr) -> Self {
         // IPv4 goes in ffff::/32, which is multicast and so no client's /64.
         Self { prefix: 0xffff_0000 << 32 | u64::from(address.to_bits()), interface: None }
     }

@@ -11,7 +11,7 @@ use tonic::transport::server::TcpConnectInfo;
 
 use super::address::AddressGroup;
 use super::networks::Networks;
-use super::{Key, forwarded, header_name};
+use super::{Key, KeyId, forwarded, header_name};
 use crate::{BuildError, RequestHead};
 
 /// The client's address: the socket's peer, unless that is a proxy listed in
@@ -124,13 +124,38 @@ impl ClientIp {
         AddressGroup::of(address)
     }
 
-    /// The key's value for a request. It also tells the layer of a proxy that is not listed.
+    /// The hash of the key's value.
     #[inline]
+    pub(super) fn id(&self, request: &RequestHead<'_>) -> Option<KeyId> {
+        self.value(request).map(|group| KeyId::of(&group))
+    }
+
+    /// The key's value for a request.
+    // Left to itself, the compiler calls this, and returns the group through memory.
+    #[inline(always)]
     pub(super) fn value(&self, request: &RequestHead<'_>) -> Option<AddressGroup> {
-        let peer = peer_ip(request)?;
+        Some(match peer(request)? {
+            // A fast path for the usual peer. An `IpAddr` is slow to pass around.
+            SocketAddr::V4(peer) if self.proxies.is_empty() => {
+                self.check_for_unlisted_proxy(request);
+                AddressGroup::of_v4(*peer.ip())
+            }
+            peer => self.value_for_any_peer(request, peer),
+        })
+    }
+
+    fn value_for_any_peer(&self, request: &RequestHead<'_>, peer: &SocketAddr) -> AddressGroup {
+        let peer = peer.ip().to_canonical();
         if self.trusts(peer) {
-            return Some(self.group(self.first_untrusted(request, peer)));
+            return self.group(self.first_untrusted(request, peer));
         }
+        self.check_for_unlisted_proxy(request);
+        self.group(peer)
+    }
+
+    /// Tells the layer if a peer that is not a listed proxy has sent a forwarding header.
+    #[inline]
+    fn check_for_unlisted_proxy(&self, request: &RequestHead<'_>) {
         if let Some(reporter) = request.reporter
             && !request.headers.is_empty()
         {
@@ -139,7 +164,6 @@ impl ClientIp {
                 names.any(|name| request.headers.contains_key(name))
             });
         }
-        Some(self.group(peer))
     }
 
     /// Walks back from the nearest hop. Nothing beyond an unreadable entry can be trusted.

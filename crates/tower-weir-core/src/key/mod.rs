@@ -196,15 +196,19 @@ impl Key {
     /// needs a peer address and the request has none.
     #[inline]
     pub fn id<'a>(&self, request: impl Into<RequestHead<'a>>) -> Result<KeyId, Refusal> {
-        let request = &request.into();
+        self.id_in(&request.into())
+    }
+
+    /// The same as [`id`](Self::id), with no copy of the head.
+    #[doc(hidden)]
+    // Left to itself, the compiler calls this, and returns the id through memory.
+    #[inline(always)]
+    pub fn id_in(&self, request: &RequestHead<'_>) -> Result<KeyId, Refusal> {
         // A fast path for the usual key.
         if let Extractor::ClientIp(client) = &self.0
             && !request.is_preflight()
         {
-            return client
-                .value(request)
-                .map(|group| KeyId::of(&group))
-                .ok_or_else(no_peer_address);
+            return client.id(request).ok_or_else(no_peer_address);
         }
         self.id_of_any_key(request)
     }
@@ -222,8 +226,8 @@ impl Key {
     #[inline]
     pub fn caller_id(&self, request: &RequestHead<'_>) -> Option<KeyId> {
         match &self.0 {
-            Extractor::ClientIp(client) => client.value(request).map(|group| KeyId::of(&group)),
-            _ => self.id(request).ok(),
+            Extractor::ClientIp(client) => client.id(request),
+            _ => self.id_in(request).ok(),
         }
     }
 

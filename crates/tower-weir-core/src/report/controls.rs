@@ -35,10 +35,16 @@ impl Controls {
         !self.shadow.load(Relaxed) && !self.is_disabled()
     }
 
+    /// Whether any share is being refused at random.
+    #[inline]
+    pub(crate) fn is_dropping(&self) -> bool {
+        self.dropping.load(Relaxed)
+    }
+
     /// Whether a request falls in the share that is refused at random.
     #[inline]
     pub(crate) fn drops(&self, priority: Priority) -> bool {
-        self.dropping.load(Relaxed) && self.drop_ratio.drops(priority)
+        self.is_dropping() && self.drop_ratio.drops(priority)
     }
 
     pub(super) fn set_refuse_share(&self, share: f64) {

@@ -17,4 +17,5 @@ pub(crate) use mistake::Mistake;
 pub use reporter::Reporter;
 pub(crate) use reporter::{Listener, Switch, event_listener, refusal_listener};
 pub use stats::{Gauges, RouteStatus, Stats};
+pub(crate) use stopwatch::Sample;
 pub use stopwatch::Stopwatch;

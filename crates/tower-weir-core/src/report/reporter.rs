@@ -239,6 +239,10 @@ impl Reporter {
         tracing::trace!(target: "tower_weir", layer = self.name(), "admitted");
     }
 
+    pub(crate) fn log_skipped(&self) {
+        tracing::trace!(target: "tower_weir", layer = self.name(), "skipped");
+    }
+
     /// Counts and announces a request that has to wait. Call it outside any lock.
     pub fn record_delayed(&self) {
         self.counters.local().delayed.add(1);

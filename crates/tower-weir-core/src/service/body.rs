@@ -61,11 +61,19 @@ impl<B, P: Permit> ResponseBody<B, P> {
     where
         B: Body,
     {
+        let Some(held) = permit else {
+            // With nobody to show the head to, it is copied once instead of twice.
+            return response.map(|body| Self::inner(body, Pacers::default(), Observer::idle()));
+        };
+        let pacers = Pacers::of(held, Direction::Download);
         let (mut head, body) = response.into_parts();
-        let pacers = permit.as_mut().map(|permit| Pacers::of(permit, Direction::Download));
         let observer = Observer::new(&mut head, body.is_end_stream(), permit);
-        let body = Paced::new(body, pacers.unwrap_or_default());
-        Response::from_parts(head, Self { kind: Kind::Inner { body, observer } })
+        Response::from_parts(head, Self::inner(body, pacers, observer))
+    }
+
+    #[inline]
+    fn inner(body: B, pacers: Pacers, observer: Observer<P>) -> Self {
+        Self { kind: Kind::Inner { body: Paced::new(body, pacers), observer } }
     }
 }
 

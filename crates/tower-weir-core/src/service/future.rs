@@ -11,7 +11,8 @@ use tower_service::Service;
 use super::refuse::Refusing;
 use super::{Mode, nested};
 use crate::guard::settle;
-use crate::{Admission, Guard, Handle, Nanos, Outcome, Permit, Stopwatch, Wait};
+use crate::report::Sample;
+use crate::{Admission, Guard, Handle, Nanos, Outcome, Permit, Reporter, Stopwatch, Wait};
 
 pin_project! {
     /// The future of a guarded service.
@@ -57,6 +58,33 @@ impl<P: Permit> Drop for FailOnPanic<'_, P> {
     }
 }
 
+/// What is noted just before the inner service is called.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Start {
+    should_yield: bool,
+    sample: Option<Sample>,
+}
+
+impl Start {
+    /// Shows the permit its request. Returns `None` if the request must wait or is refused.
+    // Inlined, so that the admission can stay out of memory.
+    #[inline(always)]
+    pub(super) fn of<M: Mode<Req, Res, E, P>, Req, Res, E, P: Permit>(
+        admission: &mut Admission<P>,
+        request: &mut Req,
+        reporter: &Reporter,
+    ) -> Option<Self> {
+        match admission {
+            Admission::Admit(permit) => {
+                M::before_call(request, permit, reporter);
+                Some(Self { should_yield: permit.should_yield(), sample: reporter.sample() })
+            }
+            Admission::Pass => Some(Self::default()),
+            Admission::Wait(_) | Admission::Refuse(_) => None,
+        }
+    }
+}
+
 impl<G, S, M, Req, F> ResponseFuture<G, S, M, Req, F>
 where
     G: Guard,
@@ -64,7 +92,6 @@ where
     M: Mode<Req, S::Response, S::Error, G::Permit>,
 {
     /// Acts on an admission. `service` must be ready.
-    // The permit is used in place and moved once, after the call, since it is large.
     #[inline]
     pub(super) fn new(
         mut admission: Admission<G::Permit>,
@@ -73,29 +100,33 @@ where
         service: &mut S,
         mut request: Req,
     ) -> Self {
-        let reporter = handle.reporter();
-        let (should_yield, sample) = match &mut admission {
-            Admission::Admit(permit) => {
-                M::before_call(&mut request, permit, reporter);
-                (permit.should_yield(), reporter.sample())
-            }
-            Admission::Pass => (false, None),
-            Admission::Wait(_) | Admission::Refuse(_) => {
-                return Self::hold_back(admission, handle, mode, service, request);
-            }
-        };
-        let future = service.call(request);
+        match Start::of::<M, _, _, _, _>(&mut admission, &mut request, handle.reporter()) {
+            Some(start) => Self::running(service.call(request), admission, start, handle, mode),
+            None => Self::hold_back(admission, handle, mode, service, request),
+        }
+    }
+
+    /// The future of a request that has gone to the inner service.
+    // Inlined, so that the inner future and the permit are not copied in.
+    #[inline(always)]
+    pub(super) fn running(
+        future: F,
+        admission: Admission<G::Permit>,
+        Start { should_yield, sample }: Start,
+        handle: &Handle<G>,
+        mode: M,
+    ) -> Self {
         let permit = match admission {
             Admission::Admit(permit) if !permit.is_noop() => Some(permit),
             _ => None,
         };
-        let stopwatch = sample.map(|sample| sample.stopwatch(reporter));
+        let stopwatch = sample.map(|sample| sample.stopwatch(handle.reporter()));
         Self { state: State::Running { future, permit, mode, stopwatch, should_yield } }
     }
 
     /// The future of a request that waits or is refused.
     #[cold]
-    fn hold_back(
+    pub(super) fn hold_back(
         admission: Admission<G::Permit>,
         handle: &Handle<G>,
         mode: M,
@@ -143,29 +174,21 @@ where
     }
 }
 
-/// Polls the inner future. If it fails with an inner layer's refusal, or panics, this settles the
-/// permit.
-#[inline]
+/// Polls the inner future. If it fails with an inner layer's refusal, this settles the permit.
+// Inlined, so that the response is not copied out.
+#[inline(always)]
 fn poll_inner<T, E>(
     future: Pin<&mut impl Future<Output = Result<T, E>>>,
     permit: &mut Option<impl Permit>,
     cx: &mut Context<'_>,
 ) -> Poll<Result<T, E>> {
-    let on_panic = FailOnPanic(permit);
-    if let Some(permit) = on_panic.0 {
-        permit.before_poll();
-    }
     // An error with no size, such as axum's `Infallible`, cannot hold a refusal.
-    let (polled, refused) = if size_of::<E>() == 0 {
-        (future.poll(cx), false)
-    } else {
-        nested::detect_refusal(|| future.poll(cx))
-    };
-    std::mem::forget(on_panic);
-    if let Some(permit) = permit {
-        permit.after_poll();
+    if size_of::<E>() == 0 {
+        return future.poll(cx);
     }
+    let (polled, refused) = nested::detect_refusal(|| future.poll(cx));
     if refused && matches!(polled, Poll::Ready(Err(_))) {
+        permit.iter_mut().for_each(Permit::after_poll);
         settle(permit, Outcome::Neither);
     }
     polled
@@ -189,11 +212,17 @@ where
                         // Unlike waking our own task, this lets tokio poll its sockets first.
                         ready!(pin!(tokio::task::yield_now()).poll(cx));
                     }
-                    let result = ready!(poll_inner(future, permit, cx));
-                    if let Some(stopwatch) = stopwatch.take() {
+                    let on_panic = FailOnPanic(permit);
+                    on_panic.0.iter_mut().for_each(Permit::before_poll);
+                    let polled = poll_inner(future, on_panic.0, cx);
+                    std::mem::forget(on_panic);
+                    permit.iter_mut().for_each(Permit::after_poll);
+                    if polled.is_ready()
+                        && let Some(stopwatch) = stopwatch.take()
+                    {
                         stopwatch.stop();
                     }
-                    return Poll::Ready(mode.finish(result, permit));
+                    return Poll::Ready(mode.finish(ready!(polled), permit));
                 }
                 StateProjection::Waiting { waiting } => {
                     let next = ready!(Self::poll_waiting(waiting, cx));

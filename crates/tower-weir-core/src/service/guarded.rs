@@ -1,14 +1,13 @@
 //! The service that puts a guard in front of another service.
 
 use std::fmt;
-use std::num::NonZeroU64;
 use std::task::{Context, Poll};
 
-use http::request::Parts;
 use tower_service::Service;
 
+use super::future::Start;
 use super::{AsResponses, Mode, ResponseFuture};
-use crate::{Admission, Guard, Handle, RequestHead};
+use crate::{Guard, Handle, RequestHead};
 
 /// A service behind a [`Guard`], in one of the [modes](Mode).
 ///
@@ -47,10 +46,19 @@ impl<G, S, M> Guarded<G, S, M> {
 }
 
 impl<G: Guard, S, M> Guarded<G, S, M> {
-    /// Kept out of `call`, so that the guard is inlined there only once.
+    /// Asks the guard with the request taken apart, for a user's closure that needs its `Parts`.
+    // Out of line, so that the usual call does not copy the request too.
     #[inline(never)]
-    fn ask_with_parts(&self, parts: &Parts, mount: Option<NonZeroU64>) -> Admission<G::Permit> {
-        self.handle.ask(RequestHead { mount, ..parts.into() })
+    fn call_with_parts<Req>(&mut self, request: Req) -> ResponseFuture<G, S, M, Req, S::Future>
+    where
+        S: Service<Req> + Clone,
+        M: Mode<Req, S::Response, S::Error, G::Permit>,
+    {
+        let mount = self.handle.mounts().mount_of(self.number);
+        let (request, admission) = M::with_parts(request, |parts| {
+            self.handle.decide(RequestHead { mount, ..parts.into() })
+        });
+        ResponseFuture::new(admission, &self.handle, self.mode.clone(), &mut self.inner, request)
     }
 }
 
@@ -71,16 +79,22 @@ where
 
     #[inline]
     fn call(&mut self, mut request: Req) -> Self::Future {
-        let mount = self.handle.mounts().mount_of(self.number);
-        let mut admission;
         if self.handle.needs_parts() {
-            (request, admission) =
-                M::with_parts(request, |parts| self.ask_with_parts(parts, mount));
-        } else {
-            admission = self.handle.ask(RequestHead { mount, ..M::head(&request) });
+            return self.call_with_parts(request);
         }
+        let mut head = M::head(&request);
+        head.mount = self.handle.mounts().mount_of(self.number);
+        let mut admission = self.handle.ask(head);
         self.handle.record(&mut admission, || M::head(&request));
-        ResponseFuture::new(admission, &self.handle, self.mode.clone(), &mut self.inner, request)
+        // The steps of `ResponseFuture::new`, in place: passing it the request would copy that.
+        let (handle, mode) = (&self.handle, self.mode.clone());
+        let Some(start) =
+            Start::of::<M, _, _, _, _>(&mut admission, &mut request, handle.reporter())
+        else {
+            return ResponseFuture::hold_back(admission, handle, mode, &mut self.inner, request);
+        };
+        let future = self.inner.call(request);
+        ResponseFuture::running(future, admission, start, handle, mode)
     }
 }
 

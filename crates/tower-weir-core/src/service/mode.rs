@@ -113,7 +113,8 @@ macro_rules! reads_http {
             upload::wrap(request, permit, reporter.clock());
         }
 
-        #[inline]
+        // Inlined, so that the response is not copied in and out.
+        #[inline(always)]
         fn finish(
             &self,
             result: Result<Response<R>, E>,

@@ -25,6 +25,13 @@ pub(super) struct Observer<P: Permit> {
 }
 
 impl<P: Permit> Observer<P> {
+    /// An observer with no permit to settle.
+    #[inline]
+    pub(super) fn idle() -> Self {
+        let classification = Classification::Tentative;
+        Self { classification, is_mid_body: false, remaining: UNKNOWN_LENGTH, permit: None }
+    }
+
     /// Shows the permit the response's head. The permit is settled now, unless it asks to stay and
     /// there is a body to come.
     // Left to itself, the compiler calls this, which forces the head and the permit into memory.

@@ -85,7 +85,7 @@ impl RateLimitGuard {
 
     #[inline]
     pub(super) fn key_id(&self, request: &RequestHead<'_>) -> Result<KeyId, Refusal> {
-        self.key.as_ref().map_or(Ok(KeyId::EVERYONE), |key| key.id(request))
+        self.key.as_ref().map_or(Ok(KeyId::EVERYONE), |key| key.id_in(request))
     }
 
     /// The limits that the request brings, unless they cannot work.
@@ -249,6 +249,8 @@ impl RateLimitGuard {
 
 impl Guard for RateLimitGuard {
     type Permit = RateLimitPermit;
+
+    const USES_PRIORITY: bool = false;
 
     #[inline]
     fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<RateLimitPermit> {
