@@ -64,7 +64,7 @@ impl Server {
                 self.finish_due().resources.iter().map(Resource::next_event).reduce(f64::min);
             match events.filter(|next| next.is_finite()) {
                 Some(next) => {
-                    _ = timeout_at(self.instant(next + 1e-6), self.changed.notified()).await
+                    _ = timeout_at(self.instant(next + 1e-6), self.changed.notified()).await;
                 }
                 None => self.changed.notified().await,
             }

@@ -91,7 +91,7 @@ impl Queue {
             });
             match order {
                 Order::OldestFirst => {
-                    self.round_robin_links.push(&mut level.round_robin, id as u32)
+                    self.round_robin_links.push(&mut level.round_robin, id as u32);
                 }
                 Order::NewestFirst => {
                     self.round_robin_links.push_front(&mut level.round_robin, id as u32);

@@ -61,7 +61,7 @@ impl Trick {
                 _ => held.push(socket),
             }
         }
-        std::future::pending().await
+        std::future::pending::<()>().await;
     }
 }
 

@@ -64,9 +64,9 @@ impl Route {
 
     pub(super) fn remove_waiter(&mut self, place: u32, was_served: bool) {
         if was_served {
-            self.queue.serve(place)
+            self.queue.serve(place);
         } else {
-            self.queue.remove(place)
+            self.queue.remove(place);
         }
         self.waiters.remove(place as usize);
         // A route that was once flooded should not keep the memory.

@@ -17,15 +17,20 @@ impl Scheduler {
         let mut routes: Vec<_> = self.routes.iter().map(|(id, _)| self.status(now, id)).collect();
         routes.sort_by_key(|(state, status)| Reverse((*state, status.queued, status.in_flight)));
         let worst = routes.first().map(|(_, status)| status);
-        let mut gauges = Gauges::default();
-        gauges.in_flight = Some(routes.iter().map(|(_, status)| status.in_flight).sum());
-        gauges.queued = Some(self.backlog.len() as u64);
-        gauges.limit = Some(worst.map_or(self.limit(INITIAL_WINDOW), |it| it.limit) as f64);
-        gauges.state = Some(worst.map_or(State::Healthy.as_str(), |it| it.state));
-        gauges.baseline = worst.map(|status| status.baseline);
-        let troubled = routes.into_iter().filter(|(state, _)| *state != State::Healthy);
-        gauges.routes = troubled.map(|(_, status)| status).take(MAX_LISTED).collect();
-        gauges
+        Gauges {
+            in_flight: Some(routes.iter().map(|(_, status)| status.in_flight).sum()),
+            queued: Some(self.backlog.len() as u64),
+            limit: Some(worst.map_or(self.limit(INITIAL_WINDOW), |it| it.limit) as f64),
+            state: Some(worst.map_or(State::Healthy.as_str(), |it| it.state)),
+            baseline: worst.map(|status| status.baseline),
+            routes: routes
+                .into_iter()
+                .filter(|(state, _)| *state != State::Healthy)
+                .map(|(_, status)| status)
+                .take(MAX_LISTED)
+                .collect(),
+            ..Gauges::default()
+        }
     }
 
     /// Announces the routes that have stopped shedding, and returns whether any still sheds.
