@@ -38,8 +38,10 @@ pub(crate) struct CallerState {
     busiest: Mutex<Option<Box<HeavyHitters>>>,
     blocks: OnceLock<Box<Blocks>>,
     store: Mutex<Option<Arc<dyn BlockStore>>>,
-    /// The host and policy version of this instance, and of all that share the rule.
-    instances: Mutex<(Option<Arc<str>>, Arc<[String]>)>,
+    /// The host and policy version of this instance.
+    own_version: Mutex<Option<Arc<str>>>,
+    /// The same for all instances that share the rule.
+    versions: Mutex<Arc<[String]>>,
 }
 
 /// The keys that came most often in the last one to two minutes.
@@ -353,21 +355,21 @@ impl Callers<'_> {
 
     /// Sets the line by which this instance tells the others which policy it runs.
     pub fn set_own_version(self, line: Arc<str>) {
-        self.state().instances.lock().0 = Some(line);
+        *self.state().own_version.lock() = Some(line);
     }
 
     /// What [`set_own_version`](Self::set_own_version) was given.
     pub fn own_version(self) -> Option<Arc<str>> {
-        self.state().instances.lock().0.clone()
+        self.state().own_version.lock().clone()
     }
 
     /// Notes the lines of all the instances, as the store has them.
     pub fn set_versions(self, lines: Arc<[String]>) {
-        self.state().instances.lock().1 = lines;
+        *self.state().versions.lock() = lines;
     }
 
     /// What [`set_versions`](Self::set_versions) was given.
     pub fn versions(self) -> Arc<[String]> {
-        self.state().instances.lock().1.clone()
+        self.state().versions.lock().clone()
     }
 }

@@ -61,7 +61,7 @@ impl Conditions {
                 self.begin(Condition::Shedding, route, truncated(event), at);
             }
             EventKind::StoreDown { .. } => {
-                self.begin(Condition::StoreDown, None, truncated(event), at)
+                self.begin(Condition::StoreDown, None, truncated(event), at);
             }
             _ => {}
         }
