@@ -24,3 +24,4 @@ pub use layer::{Policy, PolicyGuard, PolicyHandle, PolicyLayer, Prepared};
 pub use permit::PolicyPermit;
 pub use rule::Rule;
 pub use rule_set::RateLimitsOnly;
+pub use tables::dry_run::{DryRun, Verdict};

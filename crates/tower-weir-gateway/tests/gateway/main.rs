@@ -18,6 +18,7 @@ mod outside;
 mod protection;
 mod quotas;
 mod reloading;
+mod replaying;
 mod resets;
 mod retries;
 mod routing;

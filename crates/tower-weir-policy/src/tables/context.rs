@@ -26,6 +26,8 @@ pub(crate) struct Context {
     pub(super) listeners: Vec<Listener>,
     pub(super) store: Option<Store>,
     pub(super) jwt: Option<Verifier>,
+    /// Whether `shared` rules are to count in memory.
+    pub(super) is_dry_run: bool,
     /// Whether any rule counts in the store.
     shares: bool,
     /// The keys that `client` was made from.
@@ -79,6 +81,7 @@ impl Context {
             clock,
             listeners,
             store,
+            is_dry_run: false,
             shares,
             client_keys,
         })
@@ -127,6 +130,9 @@ impl<T> RuleSpec<'_, T> {
         if !is_shared {
             let problem = || self.error("on_outage", "only a `shared` limit has outages");
             return on_outage.map_or(Ok(None), |_| Err(problem()));
+        }
+        if self.context.is_dry_run {
+            return Ok(None);
         }
         let store = self.context.store.as_ref().ok_or("it needs a `[redis]` table with a `url`");
         let exact =

@@ -5,6 +5,7 @@ mod settings;
 
 mod breaker;
 mod context;
+pub(crate) mod dry_run;
 #[cfg_attr(not(feature = "jwt"), path = "no_jwt.rs")]
 mod jwt;
 pub(crate) mod keys;

@@ -192,9 +192,9 @@ impl RuleSpec<'_, RateRule> {
     }
 }
 
-fn cost_of_request(
+pub(super) fn cost_of_request(
     entries: &[Cost],
-) -> Option<impl Fn(&request::Parts) -> u64 + Send + Sync + 'static> {
+) -> Option<impl Fn(&request::Parts) -> u64 + Send + Sync + use<>> {
     let matcher: Matcher = entries.iter().map(Cost::matching).collect();
     let costs: Vec<_> = entries.iter().map(Cost::units).collect();
     (!entries.is_empty()).then_some(move |request: &request::Parts| {
@@ -202,9 +202,9 @@ fn cost_of_request(
     })
 }
 
-fn is_counted(
+pub(super) fn is_counted(
     listed: &[StatusPattern],
-) -> Option<impl Fn(&response::Parts) -> bool + Send + Sync + 'static> {
+) -> Option<impl Fn(&response::Parts) -> bool + Send + Sync + use<>> {
     let listed = listed.to_vec();
     (!listed.is_empty()).then_some(move |head: &response::Parts| {
         let code = grpc::status(&head.headers).map(StatusPattern::Grpc);

@@ -5,6 +5,7 @@ mod init;
 mod mock;
 mod operate;
 mod proxy;
+mod replay;
 mod signals;
 
 use std::io::Write;
@@ -37,6 +38,8 @@ enum Command {
     },
     /// Reports the mistakes in a policy file or an API description
     Check(check::Options),
+    /// Says what a policy would have refused, given an access log
+    Replay(replay::Options),
     /// Writes a commented policy file to start from
     Init(init::Options),
     #[command(flatten)]
@@ -76,6 +79,7 @@ async fn execute(command: Command) -> Result<(), Failure> {
         Command::Proxy(options) => options.gateway()?,
         Command::Run { file } => Gateway::watch(file)?,
         Command::Check(options) => return check::run(options),
+        Command::Replay(options) => return replay::run(options),
         Command::Init(options) => return init::run(options),
         Command::Completions { shell } => return print_completions(shell),
         Command::Operate(command) => return operate::run(command).await,
