@@ -48,8 +48,8 @@ pub(crate) const INITIAL_WINDOW: f64 = 8.0;
 pub(crate) const HEADROOM: f64 = 5.0;
 /// The same in a surge, when an overload is likelier than a slower dependency.
 pub(crate) const TIGHT_HEADROOM: f64 = 2.5;
-/// The slots that a prompt answer adds to a full window, which then quadruples in a round trip.
-pub(crate) const FAST_GROWTH: f64 = 3.0;
+/// The slots that a prompt answer adds to a full window, which then triples in a round trip.
+pub(crate) const FAST_GROWTH: f64 = 2.0;
 /// The slots that any answer adds to a full window. If the service is only slower, that grows the
 /// window exponentially. If it is saturated, its queue grows by a twentieth of a second each second.
 pub(crate) const SLOW_GROWTH: f64 = 0.05;

@@ -38,10 +38,11 @@ pub(super) struct Estimator {
     baseline: Mean,
     recent: Mean,
     uncrowded: Mean,
-    /// Of the requests that were running at the first answer, or at the first of a costly kind.
+    /// Of the requests that started by `first_until`: the first few, or the first of a costly kind.
     first: Mean,
     created_at: f64,
-    restarted_at: f64,
+    first_until: f64,
+    starts: u8,
     has_costly_kind: bool,
     /// The sum of all latencies, as a measure of how much is known.
     total_latency: f64,
@@ -130,21 +131,30 @@ impl Estimator {
         self.arrivals += f64::from(stands_for) / RATE_MEMORY;
     }
 
+    pub(super) fn on_start(&mut self, now: f64) {
+        self.starts = self.starts.saturating_add(1);
+        if f64::from(self.starts) <= INITIAL_WINDOW {
+            self.first_until = now;
+        }
+    }
+
     pub(super) fn on_answer(
         &mut self,
         now: f64,
+        started: f64,
         latency: f64,
         stands_for: u8,
         in_flight: f64,
     ) -> Sample {
         // Cheap requests make many round trips before the first costly ones have made theirs.
         let is_first_costly = !self.has_costly_kind
+            && self.total_latency > 0.0
             && now - self.created_at < 2.0 * latency
             && latency > LONG * self.baseline()
             && self.recent() < TARGET * self.baseline();
-        if is_first_costly || self.total_latency == 0.0 {
-            self.has_costly_kind = is_first_costly && self.total_latency > 0.0;
-            self.restarted_at = now;
+        if is_first_costly {
+            self.has_costly_kind = true;
+            self.first_until = now;
             self.first = Mean::default();
         }
         if is_first_costly || self.is_outweighed_by(latency) {
@@ -155,13 +165,12 @@ impl Estimator {
         // A quick answer counts as a small fraction of one that took `QUICK` baselines.
         let quick = QUICK * self.baseline();
         let weight = (latency / quick).min(1.0).powi(2);
-        let started = now - latency;
         let latency = latency.max(quick) * weight;
         self.quick_share += (1.0 - weight - self.quick_share) / SAMPLES;
         self.recent.add(latency, weight, SAMPLES);
         // The first answers to come are the quickest, so they make too low a baseline. The requests
-        // that started with them are a fair sample, and the first few of those may raise it.
-        if started < self.restarted_at && self.first.weight < INITIAL_WINDOW {
+        // that started with them are a fair sample, and each of those may raise it.
+        if started <= self.first_until {
             self.first.add(latency, weight, SAMPLES);
             self.baseline.value =
                 self.first.value.clamp(self.baseline.value, SLOW * self.baseline());

@@ -45,6 +45,7 @@ impl Controller {
 
     pub(crate) fn on_start(&mut self, cx: &Context) -> Start {
         self.last_start_or_end = cx.now;
+        self.estimator.on_start(cx.now);
         self.in_flight.add(cx.now, self.long_poll_age());
         Start {
             at: cx.now,
@@ -114,8 +115,13 @@ impl Controller {
 
     fn on_answer(&mut self, cx: &Context, request: &Request, start: Start, latency: f64) {
         self.timeouts.on_answer(cx.now - request.arrived);
-        let sample =
-            self.estimator.on_answer(cx.now, latency, request.stands_for, self.in_flight.count());
+        let sample = self.estimator.on_answer(
+            cx.now,
+            start.at,
+            latency,
+            request.stands_for,
+            self.in_flight.count(),
+        );
         if !start.is_crowded {
             self.estimator.on_uncrowded(sample);
         }
