@@ -108,10 +108,10 @@ impl ConcurrencyGuard {
         semaphore: Option<Arc<Semaphore>>,
         caller: impl FnOnce() -> Caller,
     ) -> Decision {
-        let Some(semaphore) = &semaphore else { return Decision::Now(Err(self.table_is_full())) };
+        let Some(semaphore) = semaphore else { return Decision::Now(Err(self.table_is_full())) };
         let limits = self.limits.load();
         let acquire = if self.reporter().is_shadow() {
-            self.acquire_without_waiting(semaphore, limits, caller)
+            self.acquire_without_waiting(&semaphore, limits, caller)
         } else {
             semaphore.acquire(&limits, caller)
         };
@@ -120,7 +120,7 @@ impl ConcurrencyGuard {
             Acquire::Admitted(slot) => Decision::Now(Ok(ConcurrencyPermit::new(slot))),
             Acquire::Queued(waiter) => {
                 self.reporter().record_delayed();
-                self.explain(semaphore, limits, "waiting for a slot");
+                self.explain(&semaphore, limits, "waiting for a slot");
                 let wait =
                     async move { waiter.wait().await.map(ConcurrencyPermit::new).map_err(refusal) };
                 Decision::Later(Box::pin(wait))
@@ -132,7 +132,7 @@ impl ConcurrencyGuard {
                 } else {
                     reason.describe()
                 };
-                self.explain(semaphore, limits, why);
+                self.explain(&semaphore, limits, why);
                 Decision::Now(Err(refusal(reason)))
             }
         }
