@@ -21,12 +21,14 @@ pub(super) fn hops<'a>(
     headers: &'a HeaderMap,
     name: &'a HeaderName,
 ) -> impl Iterator<Item = Option<IpAddr>> + 'a {
+    let is_rfc_7239 = name == FORWARDED;
+    let always_has_port = name == CLOUDFRONT_VIEWER_ADDRESS;
     let lines = headers.get_all(name).into_iter().rev();
     let entries = lines.flat_map(|line| split_from_right(line.as_bytes(), b','));
     entries.map(<[u8]>::trim_ascii).filter(|entry| !entry.is_empty()).map(move |entry| {
-        let node = if name == FORWARDED { for_parameter(entry)? } else { entry };
+        let node = if is_rfc_7239 { for_parameter(entry)? } else { entry };
         let node = str::from_utf8(unquote(node)).ok()?;
-        if name == CLOUDFRONT_VIEWER_ADDRESS {
+        if always_has_port {
             return address_before_port(node);
         }
         address(node).or_else(|| address_before_port(node))

@@ -1,17 +1,17 @@
 //! Sets of addresses.
 
+use std::cmp::Reverse;
 use std::net::IpAddr;
 
 use ipnet::{IpNet, Ipv4Net};
 
 use crate::BuildError;
 
-/// The first and last address of each network, in order and disjoint, for a binary search.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Networks(Vec<[SortKey; 2]>);
-
-/// Whether an address is IPv6, and its bits. It is quicker to compare than an `IpAddr`.
-type SortKey = (bool, u128);
+pub(super) struct Networks {
+    v4: Ranges<u32>,
+    v6: Ranges<u128>,
+}
 
 impl Networks {
     /// Adds addresses or networks, or returns an error in `setting`.
@@ -22,33 +22,45 @@ impl Networks {
     ) -> Result<(), BuildError> {
         for text in texts {
             let network = parse_network(text.as_ref());
-            let network = network.map_err(|problem| BuildError::new(setting, problem))?;
-            self.0.push([network.network(), network.broadcast()].map(sort_key));
+            match network.map_err(|problem| BuildError::new(setting, problem))? {
+                IpNet::V4(net) => self.v4.0.push([net.network().into(), net.broadcast().into()]),
+                IpNet::V6(net) => self.v6.0.push([net.network().into(), net.broadcast().into()]),
+            }
         }
-        // Two networks that overlap are one within the other, and the wider comes first.
-        self.0.sort_by_key(|&[first, last]| (first, std::cmp::Reverse(last)));
-        self.0.dedup_by(|[_, last], [_, last_before]| last <= last_before);
+        self.v4.sort_and_merge();
+        self.v6.sort_and_merge();
         Ok(())
     }
 
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.v4.0.is_empty() && self.v6.0.is_empty()
     }
 
     #[inline]
     pub(super) fn contains(&self, address: IpAddr) -> bool {
-        let address = sort_key(address);
-        let candidate = self.0.partition_point(|&[_, last]| last < address);
-        self.0.get(candidate).is_some_and(|&[first, _]| first <= address)
+        match address {
+            IpAddr::V4(address) => self.v4.contains(address.into()),
+            IpAddr::V6(address) => self.v6.contains(address.into()),
+        }
     }
 }
 
-#[inline]
-fn sort_key(address: IpAddr) -> SortKey {
-    match address {
-        IpAddr::V4(address) => (false, address.to_bits().into()),
-        IpAddr::V6(address) => (true, address.to_bits()),
+/// The first and last address of each network, in order and disjoint, for a binary search.
+#[derive(Clone, Debug, Default)]
+struct Ranges<T>(Vec<[T; 2]>);
+
+impl<T: Copy + Ord> Ranges<T> {
+    /// Two networks that overlap are one within the other, so only the wider is kept.
+    fn sort_and_merge(&mut self) {
+        self.0.sort_by_key(|&[first, last]| (first, Reverse(last)));
+        self.0.dedup_by(|[_, last], [_, last_before]| last <= last_before);
+    }
+
+    #[inline]
+    fn contains(&self, address: T) -> bool {
+        let candidate = self.0.partition_point(|&[_, last]| last < address);
+        self.0.get(candidate).is_some_and(|&[first, _]| first <= address)
     }
 }
 

@@ -54,14 +54,16 @@ impl Encoded<'_> {
     }
 
     fn decodes_to(self, name: &str) -> bool {
-        self.decoded(|text| text == name.as_bytes())
+        // Most names differ in their first letter, which saves looking through them for escapes.
+        let differs = |(&sent, wanted)| is_plain(sent) && sent != wanted;
+        !self.sent.first().zip(name.bytes().next()).is_some_and(differs)
+            && self.decoded(|text| text == name.as_bytes())
     }
 
     /// Calls `read` with the percent-decoded text. Text that needs no decoding is not copied.
     #[inline]
     fn decoded<T>(self, read: impl FnOnce(&[u8]) -> T) -> T {
-        if self.sent.iter().fold(true, |plain, &byte| plain & !matches!(byte, b'%' | b'+' | 128..))
-        {
+        if self.sent.iter().fold(true, |plain, &byte| plain & is_plain(byte)) {
             return read(self.sent);
         }
         let mut text = SmallVec::<[u8; 512]>::new();
@@ -76,6 +78,11 @@ impl Encoded<'_> {
         text.pop();
         read(String::from_utf8_lossy(&text).as_bytes())
     }
+}
+
+/// Whether decoding leaves this byte as it is.
+fn is_plain(byte: u8) -> bool {
+    !matches!(byte, b'%' | b'+' | 128..)
 }
 
 impl PartialEq for Encoded<'_> {

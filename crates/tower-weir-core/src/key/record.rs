@@ -36,8 +36,8 @@ enum Tag {
 
 impl KeyRecord {
     fn push(&mut self, tag: Tag, bytes: &[u8]) {
-        self.calls.push(tag as u8);
-        self.calls.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
+        let [a, b, c, d] = (bytes.len() as u32).to_le_bytes();
+        self.calls.extend_from_slice(&[tag as u8, a, b, c, d]);
         self.calls.extend_from_slice(bytes);
     }
 
