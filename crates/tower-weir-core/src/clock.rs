@@ -62,10 +62,7 @@ impl Clock {
         let (runtime, start) = (Handle::try_current().ok(), tokio::time::Instant::now());
         let now = move || {
             // A thread outside the runtime, such as a monitor's, would read the real time.
-            let outside = runtime
-                .as_ref()
-                .filter(|_| Handle::try_current().is_err_and(|error| error.is_missing_context()));
-            let _entered = outside.map(Handle::enter);
+            let _entered = runtime.as_ref().filter(|_| is_outside_tokio()).map(Handle::enter);
             nanos(start.elapsed())
         };
         Self(Kind::Virtual(Arc::new(Virtual { unix_start: Arc::default(), now })))
@@ -141,6 +138,8 @@ impl Tsc {
     const RESYNC_AFTER: Nanos = 100_000_000;
     /// Two readings further apart than this were interrupted.
     const MAX_READ_GAP: Nanos = 10_000;
+    /// The date is never read at quite the same moment as the time, so a smaller change is ignored.
+    const MIN_DATE_STEP: Nanos = 1_000_000_000;
 
     fn new(source: quanta::Clock) -> Self {
         let counter = Self {
@@ -167,13 +166,9 @@ impl Tsc {
         ((u128::from(self.source.raw()) * u128::from(self.scale)) >> 32) as Nanos
     }
 
-    /// The two clocks are never read at quite the same moment, so a small difference is ignored.
     fn unix_start(&self) -> Nanos {
-        const LEAST_STEP: Nanos = 1_000_000_000;
-        let implied = unix_now().saturating_sub(self.now());
-        if implied.abs_diff(self.unix_start.load(Relaxed)) > LEAST_STEP {
-            self.unix_start.store(implied, Relaxed);
-        }
+        // For the resync, if one is due.
+        self.now();
         self.unix_start.load(Relaxed)
     }
 
@@ -186,8 +181,18 @@ impl Tsc {
             self.correction.store(now.wrapping_sub(before), Relaxed);
             self.synced_at.store(now, Relaxed);
         }
+        let unix_start = unix_now().saturating_sub(now);
+        if unix_start.abs_diff(self.unix_start.load(Relaxed)) > Self::MIN_DATE_STEP {
+            self.unix_start.store(unix_start, Relaxed);
+        }
         now
     }
+}
+
+fn is_outside_tokio() -> bool {
+    // The first test is only a shortcut: the second counts a reference that all threads share.
+    tokio::task::try_id().is_none()
+        && Handle::try_current().is_err_and(|error| error.is_missing_context())
 }
 
 fn unix_now() -> Nanos {
