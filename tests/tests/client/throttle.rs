@@ -140,6 +140,41 @@ async fn one_used_up_bucket_holds_back_no_other() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn calls_that_left_before_buckets_were_known_count_only_in_their_own() {
+    for (others, next_leaves_at) in [("/search/b", seconds(30)), ("/repos/b", millis(100))] {
+        let (log, server) = scripted(|number, path| {
+            let left = if path.starts_with("/search") { 4 - number.min(4) } else { 99 };
+            let delay = if number == 0 { "10" } else { "100" };
+            let (left, reset) = (left.to_string(), ("x-ratelimit-reset", "30"));
+            let bucket = ("x-ratelimit-resource", "x");
+            answer(200, &[bucket, ("x-ratelimit-remaining", &left), reset, ("x-delay", delay)])
+        });
+        let client = ThrottleLayer::new().layer(server);
+        let twice = async {
+            status(&client, get("/search/a", &[])).await;
+            status(&client, get("/search/a", &[])).await
+        };
+        tokio::join!(twice, join_all((0..4).map(|_| status(&client, get(others, &[])))));
+        assert!(log.all()[5].at.abs_diff(next_leaves_at) <= millis(10), "{others}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_before_any_quota_was_known_leaves_its_refill_trusted() {
+    let quota = |left| {
+        let limit = ("x-ratelimit-limit-requests", "10");
+        [limit, ("x-ratelimit-remaining-requests", left), ("x-ratelimit-reset-requests", "10s")]
+    };
+    let (log, server) =
+        scripted(move |number, _| answer(if number == 0 { 429 } else { 200 }, &quota("0")));
+    let client = ThrottleLayer::new().layer(server);
+    for _ in 0..3 {
+        status(&client, get("/", &[])).await;
+    }
+    assert!(log.all()[2].at < seconds(3), "{:?}", log.all()[2].at);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_server_that_only_refuses_gets_twice_what_it_accepts_and_all_that_is_critical() {
     fastrand::seed(1);
     let start = Instant::now();

@@ -33,6 +33,8 @@ pub(super) struct Allowance {
     first_later_call: u64,
     /// The call that last showed the quota to have grown. Earlier calls' figures are out of date.
     raised_by: u64,
+    /// The first call that was sent once the quota was known.
+    first_paced_call: u64,
 }
 
 /// When an [`Allowance`] has room for another call.
@@ -44,7 +46,7 @@ pub(super) struct Shortage {
 
 impl Allowance {
     /// An allowance that its first report will fill in.
-    pub(super) fn new(name: &str) -> Self {
+    pub(super) fn new(name: &str, next_call: u64) -> Self {
         Self {
             name: name.into(),
             remaining: 0.0,
@@ -57,6 +59,7 @@ impl Allowance {
             includes_before: 0,
             first_later_call: 0,
             raised_by: 0,
+            first_paced_call: next_call,
         }
     }
 
@@ -94,6 +97,10 @@ impl Allowance {
     /// Counts a call that ended with no figure for this quota, as the server may have counted it.
     pub(super) fn charge(&mut self) {
         self.remaining = (self.remaining - self.cost).max(0.0);
+    }
+
+    pub(super) fn has_paced(&self, call: Call) -> bool {
+        call.number >= self.first_paced_call
     }
 
     pub(super) fn has_reset(&self, now: Nanos) -> bool {

@@ -44,6 +44,10 @@ impl InFlight {
         self.calls.len() - self.calls.partition_point(|call| call.sent_at < since)
     }
 
+    pub(super) fn iter(&self) -> impl Iterator<Item = Call> {
+        self.calls.iter().copied()
+    }
+
     pub(super) fn len(&self) -> usize {
         self.calls.len()
     }

@@ -35,6 +35,9 @@ struct Locked {
     waiters: BTreeMap<WaiterKey, Waker>,
     arrivals: u64,
     bucket_scope: Option<BucketScope>,
+    /// The calls that were in flight when a destination first named a bucket, by number. Any of them
+    /// may be for that bucket, so each is counted there too until it ends.
+    presumed_in_bucket: BTreeMap<u64, SentCall>,
 }
 
 /// A call that has not been sent yet.
@@ -135,10 +138,6 @@ impl SendQueue {
         self.locked.lock().bucket_scope
     }
 
-    pub(super) fn set_bucket_scope(&self, scope: BucketScope) {
-        self.locked.lock().bucket_scope = Some(scope);
-    }
-
     pub(super) fn waiting(&self) -> usize {
         self.locked.lock().waiters.len()
     }
@@ -194,14 +193,46 @@ impl Drop for Waiter<'_> {
 /// A call in flight. Dropping it unanswered says that no word came from the server.
 #[derive(Debug)]
 pub(super) struct SentCall {
-    pub(super) queue: Arc<SendQueue>,
+    queue: Arc<SendQueue>,
     call: Option<Call>,
 }
 
 impl SentCall {
+    /// Counts this call to a destination in the `bucket` that its response has named.
+    pub(super) fn join_bucket(
+        &self,
+        bucket: &Arc<SendQueue>,
+        scope: BucketScope,
+        priority: Priority,
+        now: Nanos,
+    ) -> Self {
+        let locked = &mut *self.queue.locked.lock();
+        if locked.bucket_scope.replace(scope).is_none() {
+            let presume =
+                |call: Call| (call.number, bucket.force_admit(call.priority, call.sent_at));
+            locked.presumed_in_bucket = locked.state.in_flight().map(presume).collect();
+        }
+        match self.call.and_then(|call| locked.presumed_in_bucket.remove(&call.number)) {
+            Some(presumed) if Arc::ptr_eq(&presumed.queue, bucket) => return presumed,
+            Some(mistaken) => mistaken.withdraw(),
+            None => {}
+        }
+        bucket.force_admit(priority, now)
+    }
+
+    /// Takes the call out of a queue that it turns out not to belong to.
+    fn withdraw(mut self) {
+        if let Some(call) = self.call.take() {
+            let mut locked = self.queue.locked.lock();
+            locked.state.withdraw(call);
+            locked.wake_first();
+        }
+    }
+
     pub(super) fn answer(&mut self, feedback: Feedback<'_>, now: Nanos) {
         let Some(call) = self.call.take() else { return };
         let mut locked = self.queue.locked.lock();
+        locked.presumed_in_bucket.remove(&call.number);
         let was_paused = locked.state.paused_until().is_some();
         locked.state.on_answer(call, feedback, self.queue.max_wait, now);
         if !was_paused && locked.state.paused_until().is_some() {
@@ -217,6 +248,7 @@ impl Drop for SentCall {
     fn drop(&mut self) {
         if let Some(call) = self.call {
             let mut locked = self.queue.locked.lock();
+            locked.presumed_in_bucket.remove(&call.number);
             locked.state.on_silence(call);
             locked.wake_first();
         }

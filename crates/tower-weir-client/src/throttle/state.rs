@@ -111,6 +111,15 @@ impl State {
         self.in_flight.add(priority, now)
     }
 
+    pub(super) fn in_flight(&self) -> impl Iterator<Item = Call> {
+        self.in_flight.iter()
+    }
+
+    /// Undoes a [`send`](Self::send).
+    pub(super) fn withdraw(&mut self, call: Call) {
+        self.in_flight.remove(call);
+    }
+
     /// The call ended with no word from the server.
     pub(super) fn on_silence(&mut self, call: Call) {
         self.in_flight.remove(call);
@@ -138,7 +147,9 @@ impl State {
             }
             (Verdict::Transient | Verdict::Permanent, _) => {}
         }
-        if answer.verdict == Verdict::OverQuota {
+        // The refusal of a call that left before any quota was known says nothing of the refill.
+        let was_paced = self.allowances.iter().any(|allowance| allowance.has_paced(call));
+        if answer.verdict == Verdict::OverQuota && was_paced {
             self.refill_distrusted_until = now + REFILL_DISTRUSTED_FOR;
         }
         self.follow_quotas(call, answer.quotas, now);
@@ -198,15 +209,15 @@ impl State {
             allowance.charge();
             !allowance.has_reset(now)
         });
+        let next_call = self.in_flight.next_number();
         for quota in quotas {
             let known = self.allowances.iter().position(|known| &*known.name == quota.name);
             let index = known.unwrap_or(self.allowances.len());
             if known.is_none() && index < MAX_ALLOWANCES {
-                self.allowances.push(Allowance::new(quota.name));
+                self.allowances.push(Allowance::new(quota.name, next_call));
             }
             if let Some(allowance) = self.allowances.get_mut(index) {
                 let refills = quota.refills && now >= self.refill_distrusted_until;
-                let next_call = self.in_flight.next_number();
                 allowance.report(&Quota { refills, ..*quota }, call, next_call, now);
             }
         }
