@@ -1,6 +1,7 @@
 //! What the benchmarks share.
 
 pub mod calls;
+pub mod h2load;
 pub mod server;
 pub mod table;
 pub mod timing;

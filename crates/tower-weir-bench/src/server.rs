@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use tower_weir_testkit::process::{self, Process};
 
 use crate::Result;
+use crate::timing::median;
 
 /// The server under test has this core to itself.
 pub const SERVER_CORE: &str = "0";
@@ -85,4 +86,24 @@ impl Server {
     pub fn megabytes(&self, counter: &str) -> io::Result<f64> {
         Ok(process::kibibytes(self.process.id(), counter)? as f64 * 1024.0 / 1e6)
     }
+}
+
+/// Loads the servers in turn. `run` gives its number of responses and one more figure. This returns
+/// the medians of responses per CPU-second, and of that figure.
+pub fn alternate<const N: usize>(
+    servers: &[Server; N],
+    rounds: usize,
+    run: impl Fn(&Server) -> Result<(f64, f64)>,
+) -> Result<([f64; N], [f64; N])> {
+    let mut rates = [const { Vec::new() }; N];
+    let mut others = [const { Vec::new() }; N];
+    for _ in 0..rounds {
+        for (index, server) in servers.iter().enumerate() {
+            let before = server.cpu_seconds()?;
+            let (responses, other) = run(server)?;
+            rates[index].push(responses / (server.cpu_seconds()? - before));
+            others[index].push(other);
+        }
+    }
+    Ok((rates.map(median), others.map(median)))
 }

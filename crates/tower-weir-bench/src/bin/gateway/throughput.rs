@@ -2,8 +2,7 @@
 
 use std::path::Path;
 
-use tower_weir_bench::server::Server;
-use tower_weir_bench::timing::median;
+use tower_weir_bench::server::{Server, alternate};
 use tower_weir_bench::{Result, wrk};
 
 use crate::contenders::{self, Each, Limit};
@@ -97,24 +96,4 @@ impl Load {
             _ => run.refused == 0.0,
         })
     }
-}
-
-/// Loads the proxies in turn. `run` gives its number of responses and one more figure. This returns
-/// the medians of responses per CPU-second, and of that figure.
-pub(crate) fn alternate(
-    proxies: &Each<Server>,
-    rounds: usize,
-    run: impl Fn(&Server) -> Result<(f64, f64)>,
-) -> Result<(Each<f64>, Each<f64>)> {
-    let mut rates = Each::<Vec<f64>>::default();
-    let mut others = Each::<Vec<f64>>::default();
-    for _ in 0..rounds {
-        for (index, proxy) in proxies.iter().enumerate() {
-            let before = proxy.cpu_seconds()?;
-            let (responses, other) = run(proxy)?;
-            rates[index].push(responses / (proxy.cpu_seconds()? - before));
-            others[index].push(other);
-        }
-    }
-    Ok((rates.map(median), others.map(median)))
 }
