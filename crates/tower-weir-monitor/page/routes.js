@@ -13,7 +13,7 @@ function failedShare({ now }) {
 /** @param {Route} route */
 function routeBadge(route) {
   if (route.now.failed) return `${percent(failedShare(route))} failing`;
-  if (route.trouble) return "Failing";
+  if (route.condition) return "Failing";
   if (route.status === "strained") return "Upstream errors";
   return requestRate(route.now) > 0 ? `${amount(requestRate(route.now))} a second` : "No traffic";
 }

@@ -18,7 +18,7 @@ interface Charted<S extends string> {
   history: Record<S, (number | null)[]> & { state: (string | null)[] };
 }
 
-interface Trouble {
+interface Condition {
   text: string;
   since: number;
 }
@@ -38,7 +38,7 @@ interface Rule {
   /** Commonest first. */
   reasons: string[];
   /** Open breakers and routes that are shed. */
-  troubles: Trouble[];
+  conditions: Condition[];
   /** The routes that a shedder limits without refusing. */
   held: { route: string; limit: number; queued: number; cause: string }[];
   now: Values<RuleSeries>;
@@ -49,7 +49,7 @@ type ChartedRule = Rule & Charted<RuleSeries>;
 interface Route {
   name: string;
   status: Status;
-  trouble: Trouble | null;
+  condition: Condition | null;
   /** Each HTTP status, and its rate. */
   statuses: [number, number][];
   now: Values<RouteSeries>;
@@ -93,7 +93,7 @@ interface Snapshot {
   routes: ChartedRoute[];
   routesPage: Page;
 
-  outage: (Trouble & { ruleCount: number; modes: string[] }) | null;
+  outage: (Condition & { ruleCount: number; modes: string[] }) | null;
   reloadFailures: { source: string; cause: string; since: number }[];
   needsRestart: string[];
   events: {

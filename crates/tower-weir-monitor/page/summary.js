@@ -20,8 +20,8 @@ function headline(snapshot) {
   return isWatching ? "Nothing is being refused" : "No rules are being watched";
 }
 
-/** @param {Trouble} trouble */
-function troubleLine({ text, since }) {
+/** @param {Condition} condition */
+function conditionLine({ text, since }) {
   return element("p", "", sentence(text), element("time", "muted", ` · since ${moment(since)}`));
 }
 
@@ -57,21 +57,21 @@ function flaggedRow(rule) {
       `holding "${route}" at ${limit} in flight${queued ? `, with ${queued} waiting` : ""}: ${cause}`,
   );
   const facts = [
-    ...(rule.troubles.length > 0 ? [] : rule.reasons),
+    ...(rule.conditions.length > 0 ? [] : rule.reasons),
     rule.storeUp === false && rule.onOutage && `Redis is down, so ${outageMode(rule.onOutage)}`,
     ...held,
     queueOf(rule),
   ];
   const lines = facts.flatMap((fact) => (fact ? [element("p", "", sentence(fact))] : []));
   const extent = { rate: Number(rule.now.refused), share: share(rule, "refused"), verb: "refused" };
-  const causes = [...rule.troubles.map(troubleLine), ...lines];
+  const causes = [...rule.conditions.map(conditionLine), ...lines];
   return summaryRow(rule.status, rule.name, kindOf(rule), causes, extent);
 }
 
 /** @param {Route} route */
 function failingRow(route) {
   const extent = { rate: Number(route.now.failed), share: failedShare(route), verb: "failed" };
-  const causes = route.trouble ? [troubleLine(route.trouble)] : [];
+  const causes = route.condition ? [conditionLine(route.condition)] : [];
   return summaryRow("trouble", route.name, "route", causes, extent);
 }
 
@@ -81,12 +81,12 @@ function failingRow(route) {
  */
 function generalRows({ reloadFailures, outage, needsRestart }) {
   const rows = reloadFailures.map(({ source, cause, since }) => {
-    const still = troubleLine({ text: "the last good policy still serves", since });
+    const still = conditionLine({ text: "the last good policy still serves", since });
     return summaryRow("trouble", source, "", [still, element("pre", "", cause)]);
   });
   if (outage) {
     const modes = outage.modes.map((mode) => element("p", "", `Meanwhile ${outageMode(mode)}`));
-    const causes = [troubleLine(outage), ...modes];
+    const causes = [conditionLine(outage), ...modes];
     rows.push(summaryRow("trouble", "Redis", counted(outage.ruleCount, "rule"), causes));
   }
   if (needsRestart.length > 0) {

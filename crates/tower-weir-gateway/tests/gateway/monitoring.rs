@@ -65,8 +65,8 @@ async fn a_dead_upstream_shows_in_metrics_in_an_alert_and_on_the_page() {
     )
     .await;
     let data = page_when(&weir, "the route is failing", |data| data["failingCount"] == 1).await;
-    let trouble = data["failing"][0]["trouble"]["text"].as_str().unwrap();
-    assert!(trouble.contains("502") && trouble.contains(&dead.url), "{trouble}");
+    let text = data["failing"][0]["condition"]["text"].as_str().unwrap();
+    assert!(text.contains("502") && text.contains(&dead.url), "{text}");
     eventually("the pager is called", async || pager.requests() == 1).await;
 
     weir.rewrite(&format!(
@@ -116,10 +116,10 @@ async fn the_trouble_of_a_deleted_route_ends() {
     let weir = Weir::run(&format!("{rest}\nroute = [{}, {}]", route("kept"), route("gone"))).await;
     weir.get("/kept").await;
     weir.get("/gone").await;
-    let troubles = |data: &Value| data["flagged"][0]["troubles"].as_array().map(Vec::len);
-    page_when(&weir, "both are open", |data| troubles(data) == Some(2)).await;
+    let conditions = |data: &Value| data["flagged"][0]["conditions"].as_array().map(Vec::len);
+    page_when(&weir, "both are open", |data| conditions(data) == Some(2)).await;
     weir.rewrite(&format!("{rest}\nroute = [{}]", route("kept")));
-    let data = page_when(&weir, "one is open", |data| troubles(data) == Some(1)).await;
+    let data = page_when(&weir, "one is open", |data| conditions(data) == Some(1)).await;
     assert!(data["events"].to_string().contains("reloaded: removed route gone"), "{data}");
     assert_eq!(weir.get("/kept").await.status, 503);
 }

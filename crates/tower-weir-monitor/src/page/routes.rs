@@ -46,7 +46,7 @@ impl<'a> Row<'a> {
         json!({
             "name": self.name,
             "status": self.status.as_str(),
-            "trouble": failing.map(|it| json!({ "text": it.summary, "since": unix_millis(it.since) })),
+            "condition": failing.map(|it| json!({ "text": it.summary, "since": unix_millis(it.since) })),
             "statuses": Value::from_iter(statuses),
             "now": values(Responses::SERIES, &self.now.point()),
         })

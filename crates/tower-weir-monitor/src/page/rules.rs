@@ -26,10 +26,10 @@ struct Row<'a> {
 impl<'a> Row<'a> {
     fn of(rule: &'a Rule) -> Self {
         let (now, gauges) = (rule.last(NOW_SECONDS), &rule.stats.now);
-        let troubles = || rule.conditions.active().filter(|_| is_enforced(&rule.handle));
+        let conditions = || rule.conditions.active().filter(|_| is_enforced(&rule.handle));
         let is_holding =
             gauges.queued > Some(0) || gauges.routes.iter().any(|it| it.state == "saturated");
-        let status = if troubles().next().is_some() {
+        let status = if conditions().next().is_some() {
             Status::Trouble
         } else if now.refused() > 0 {
             Status::Refusing
@@ -44,7 +44,7 @@ impl<'a> Row<'a> {
         };
         let is_flagged = now.refused() > 0
             || is_holding
-            || troubles().any(|it| it.condition != Condition::StoreDown);
+            || conditions().any(|it| it.condition != Condition::StoreDown);
         Self { rule, status, refused: now.refused(), requests: now.requests(), is_flagged }
     }
 
@@ -53,9 +53,9 @@ impl<'a> Row<'a> {
         let (now, gauges, reporter) =
             (rule.last(NOW_SECONDS), &rule.stats.now, rule.handle.reporter());
         let reasons = now.reasons().into_iter().map(|(reason, _)| rule.explain(reason));
-        let troubles = rule.conditions.active().filter(|it| it.condition != Condition::StoreDown);
-        let troubles =
-            troubles.map(|it| json!({ "text": it.summary, "since": unix_millis(it.since) }));
+        let conditions = rule.conditions.active().filter(|it| it.condition != Condition::StoreDown);
+        let conditions =
+            conditions.map(|it| json!({ "text": it.summary, "since": unix_millis(it.since) }));
         let held = gauges.routes.iter().filter(|route| route.state != "shedding").map(|route| {
             json!({ "route": &*route.name, "limit": route.limit, "queued": route.queued, "cause": route.cause })
         });
@@ -71,7 +71,7 @@ impl<'a> Row<'a> {
             "onOutage": gauges.on_outage,
             "refusedInAll": rule.stats.refused,
             "reasons": Value::from_iter(reasons),
-            "troubles": Value::from_iter(troubles),
+            "conditions": Value::from_iter(conditions),
             "held": Value::from_iter(held),
             "now": values(Counts::SERIES, &now.point(gauges)),
         })
