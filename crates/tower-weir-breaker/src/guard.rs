@@ -99,12 +99,17 @@ impl Breakers {
 
     /// The breaker that decides a request.
     #[inline]
-    fn find(&self, key: KeyId, route: Option<&str>, now: Nanos) -> CircuitBreaker {
+    fn find<'a>(
+        &self,
+        key: KeyId,
+        name: impl FnOnce() -> Option<&'a str>,
+        now: Nanos,
+    ) -> CircuitBreaker {
         self.keyed.with(key, now, |shard| match shard.touch(key) {
             Some(breaker) => breaker.clone(),
             // While all are forced, a new breaker would count nothing and be dropped again.
             None if self.shared().forced.get().is_some() => self.unkeyed.clone(),
-            None => self.add(shard, key, route, now),
+            None => self.add(shard, key, name(), now),
         })
     }
 
@@ -162,16 +167,16 @@ impl Guard for CircuitBreakerGuard {
         let (breaker, verb) = match &self.scope {
             Scope::Route => {
                 if let Some(route) = endpoint_of(request) {
-                    (breakers.find(KeyId::of(route), Some(route), now), Verb::of(request.method))
+                    (breakers.find(KeyId::of(route), || Some(route), now), Verb::of(request.method))
                 } else if let Some(mount) = request.mount() {
-                    (breakers.find(KeyId::of(&mount), None, now), Verb::of(request.method))
+                    (breakers.find(KeyId::of(&mount), || None, now), Verb::of(request.method))
                 } else {
                     (breakers.unkeyed.clone(), Verb::Any)
                 }
             }
             Scope::Key(key) => match key.id_in(request) {
                 Ok(key) => {
-                    let name = request.uri.host().filter(|_| self.names_hosts);
+                    let name = || request.uri.host().filter(|_| self.names_hosts);
                     (breakers.find(key, name, now), Verb::Any)
                 }
                 Err(refusal) => return Admission::Refuse(refusal.into()),
@@ -245,7 +250,7 @@ mod tests {
         handle.force_open();
         handle.breaker("/spared").force_closed();
         let admits =
-            |route| handle.breakers.find(KeyId::of(route), Some(route), 0).try_acquire().is_ok();
+            |route| handle.breakers.find(KeyId::of(route), || Some(route), 0).try_acquire().is_ok();
         assert_eq!(["/spared", "/other"].map(admits), [true, false]);
         assert_eq!(handle.breakers.keyed.keys(), 1);
     }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 
 use http::response::Parts;
+use http::{HeaderMap, Response};
+use tower_weir_core::grpc::code::CANCELLED;
 use tower_weir_core::{Nanos, Outcome, Permit, Reply, Upload, grpc};
 
 use crate::circuit::{AdmittedCall, Ending, Timing, Tracking};
@@ -11,9 +13,6 @@ use crate::route::{Route, Verb};
 /// A stream that ran this long before its viewer left has served them. Otherwise a route that only
 /// streams would have no successes to set against its rare failures.
 const SERVED_AFTER: Nanos = 10_000_000_000;
-
-/// The gRPC status with which tonic reports that a deadline passed.
-const CANCELLED: u8 = 1;
 
 /// The right to make one call.
 ///
@@ -72,21 +71,22 @@ impl BreakerPermit {
     /// Tells the breaker how the call went, as far as the head of its HTTP or gRPC response shows.
     pub fn settle_response(mut self, head: &Parts) {
         let outcome = Outcome::of_head_for(head, &self);
-        self.note_head(head, outcome);
+        self.note_head(&head.headers, outcome);
         self.on_outcome(outcome);
     }
 
     #[inline]
-    fn note_head(&mut self, head: &Parts, outcome: Outcome) {
+    fn note_head(&mut self, headers: &HeaderMap, outcome: Outcome) {
         match outcome {
             Outcome::Success => self.answered(),
-            Outcome::Neither if self.is_cancelled(head) => self.head = Head::Cancelled,
+            Outcome::Neither if self.is_cancelled(headers) => self.head = Head::Cancelled,
             Outcome::Neither | Outcome::Failure => self.head = Head::Other,
         }
     }
 
-    fn is_cancelled(&self, head: &Parts) -> bool {
-        grpc::status(&head.headers) == Some(CANCELLED)
+    /// CANCELLED is the gRPC status with which tonic reports that a deadline passed.
+    fn is_cancelled(&self, headers: &HeaderMap) -> bool {
+        grpc::status(headers) == Some(CANCELLED)
             && self.classify(Reply::GrpcStatus(CANCELLED)).is_none()
     }
 
@@ -154,6 +154,11 @@ impl Permit for BreakerPermit {
     }
 
     #[inline]
+    fn has_classifier(&self) -> bool {
+        self.route.shared.has_classifier()
+    }
+
+    #[inline]
     fn classify(&self, reply: Reply<'_>) -> Option<Outcome> {
         self.route.shared.classify(reply)
     }
@@ -175,8 +180,8 @@ impl Permit for BreakerPermit {
 
     // Only a good head in good time leaves anything for the body to decide.
     #[inline]
-    fn on_head(&mut self, head: &mut Parts, outcome: Outcome) -> bool {
-        self.note_head(head, outcome);
+    fn on_head<B>(&mut self, response: &mut Response<B>, outcome: Outcome) -> bool {
+        self.note_head(response.headers(), outcome);
         self.head == Head::Good
     }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use http::Method;
 use parking_lot::Mutex;
+use smallvec::SmallVec;
 use tower_weir_core::key::KeyId;
 use tower_weir_core::table::Retention;
 use tower_weir_core::{BreakerState, Nanos, Outcome, Reason, Refusal};
@@ -59,8 +60,9 @@ pub(crate) struct Route {
 
 #[derive(Debug)]
 struct Locked {
-    /// Each is made at its first call.
-    circuits: Vec<VerbCircuit>,
+    /// Each is made at its first call. The first is inline: with many keys, a call costs little but
+    /// its cache misses.
+    circuits: SmallVec<[VerbCircuit; 1]>,
     /// The worst of their states.
     state: BreakerState,
 }
@@ -80,7 +82,7 @@ impl Route {
             name,
             forced: Forced::default(),
             fast_paths: Default::default(),
-            locked: Mutex::new(Locked { circuits: Vec::new(), state: BreakerState::Closed }),
+            locked: Mutex::new(Locked { circuits: SmallVec::new(), state: BreakerState::Closed }),
         }
     }
 

@@ -23,7 +23,7 @@ pub(crate) struct Shared {
     pub(crate) forced: Forced,
     /// Whether the rules have these two settings, which spares most calls a look at them.
     has_slow_calls: AtomicBool,
-    classifies: AtomicBool,
+    has_classifier: AtomicBool,
     /// How many breakers are in each state but closed. Changes are counted outside their locks,
     /// so a count can be below zero for a moment.
     open: AtomicI64,
@@ -37,7 +37,7 @@ impl Shared {
             rules: ArcSwap::default(),
             forced: Forced::default(),
             has_slow_calls: AtomicBool::new(false),
-            classifies: AtomicBool::new(false),
+            has_classifier: AtomicBool::new(false),
             open: AtomicI64::new(0),
             half_open: AtomicI64::new(0),
         }
@@ -45,7 +45,7 @@ impl Shared {
 
     pub(crate) fn set_rules(&self, rules: BreakerRules) {
         self.has_slow_calls.store(rules.slow_threshold().is_some(), Relaxed);
-        self.classifies.store(rules.classify.is_some(), Relaxed);
+        self.has_classifier.store(rules.classify.is_some(), Relaxed);
         self.rules.store(Arc::new(rules));
     }
 
@@ -55,8 +55,13 @@ impl Shared {
     }
 
     #[inline]
+    pub(crate) fn has_classifier(&self) -> bool {
+        self.has_classifier.load(Relaxed)
+    }
+
+    #[inline]
     pub(crate) fn classify(&self, reply: Reply<'_>) -> Option<Outcome> {
-        self.classifies.load(Relaxed).then(|| self.rules.load().classify.as_ref()?(reply))?
+        self.has_classifier().then(|| self.rules.load().classify.as_ref()?(reply))?
     }
 
     /// Counts and announces one breaker's change of state.

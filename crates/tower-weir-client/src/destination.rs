@@ -30,16 +30,26 @@ pub fn destination() -> Key {
             hasher.write(service.filter(|_| is_grpc).unwrap_or_default().as_bytes());
             return Some(());
         };
-        let host = authority.host();
-        if host.bytes().any(|byte| byte.is_ascii_uppercase()) {
-            hasher.write(host.to_ascii_lowercase().as_bytes());
+        let (host, port) = host_and_port(authority.as_str().as_bytes());
+        if host.iter().any(u8::is_ascii_uppercase) {
+            hasher.write(&host.to_ascii_lowercase());
         } else {
-            hasher.write(host.as_bytes());
+            hasher.write(host);
         }
-        let default_port = if request.uri.scheme() == Some(&Scheme::HTTPS) { 443 } else { 80 };
-        hasher.write_u16(authority.port_u16().unwrap_or(default_port));
+        let is_https = request.uri.scheme() == Some(&Scheme::HTTPS);
+        hasher.write(port.unwrap_or(if is_https { b"443" } else { b"80" }));
         Some(())
     })
+}
+
+/// Splits `user@host:port`. `Authority`'s own methods search it four times, in each of three layers.
+fn host_and_port(authority: &[u8]) -> (&[u8], Option<&[u8]>) {
+    let rest = authority.rsplit(|&byte| byte == b'@').next().unwrap_or(authority);
+    let digits = rest.iter().rev().take_while(|byte| byte.is_ascii_digit()).count();
+    match rest.split_at(rest.len() - digits) {
+        ([host @ .., b':'], port) => (host, Some(port).filter(|port| !port.is_empty())),
+        _ => (rest, None),
+    }
 }
 
 /// A layer's state for each destination. One that a call still holds is never dropped.
@@ -111,5 +121,30 @@ impl<T: Idle> Destinations<T> {
 impl<T> std::fmt::Debug for Destinations<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.table.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn id(url: &str) -> KeyId {
+        destination().id(&http::Request::get(url).body(()).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_destination_is_a_host_and_a_port_however_they_are_spelled() {
+        let destinations = [
+            &["http://a.test", "http://A.test:80/x", "http://u:1@a.test", "http://a.test:/"][..],
+            &["https://a.test", "http://a.test:443"],
+            &["http://10.0.0.1", "http://10.0.0.1:80"],
+            &["http://10.0.0.18"],
+            &["http://[::1]", "http://[::1]:80"],
+            &["http://[::1]:81"],
+        ];
+        for (index, spellings) in destinations.iter().enumerate() {
+            assert!(spellings.iter().all(|url| id(url) == id(spellings[0])), "{spellings:?}");
+            assert!(destinations[..index].iter().all(|other| id(other[0]) != id(spellings[0])));
+        }
     }
 }

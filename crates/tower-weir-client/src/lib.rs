@@ -41,7 +41,7 @@ pub use throttle::{
 pub use {
     deadline::DeadlineGuard,
     priority::PRIORITY,
-    retry::{Budget, Reader, Replay, RetryGuard},
+    retry::{Budget, FailedTry, NoRetry, Reader, Replay, RetryGuard},
     timeout::echoes_deadline,
     verdict::forbid_retry,
 };

@@ -17,9 +17,9 @@ use reqwest_middleware::{Error, Middleware, Next, Result};
 use tower_layer::Layer;
 use tower_service::Service;
 use tower_weir_core::Deadline;
-use tower_weir_core::deadline::{CallContext, least};
+use tower_weir_core::deadline::least;
 
-use crate::retry::{self, Cause, Redirected};
+use crate::retry::{Call, Cause, Redirected};
 use crate::{BoxError, ClientLayer, RetryLayer, ThrottleLayer};
 
 /// Implements `Middleware` by `$call`, which sends an `http` request to the rest of the chain.
@@ -46,12 +46,13 @@ macro_rules! middleware {
     };
 }
 
-middleware!(ClientLayer, |layer, rest, request| {
-    retry::call(&layer.retry.0, layer.each_try(rest), request, CallContext::current())
-});
-middleware!(RetryLayer, |layer, rest, request| {
-    retry::call(&layer.0, rest, request, CallContext::current())
-});
+middleware!(ClientLayer, |layer, rest, request| Call::new(
+    layer.retry.0.clone(),
+    layer.each_try(rest),
+    request
+)
+.run());
+middleware!(RetryLayer, |layer, rest, request| Call::new(layer.0.clone(), rest, request).run());
 middleware!(ThrottleLayer, |layer, rest, request| layer.layer(rest).call(request));
 
 impl ClientLayer {

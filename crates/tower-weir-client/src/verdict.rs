@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use http::header::RETRY_AFTER;
-use http::response::Parts;
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, Response, StatusCode};
 use tower_weir_core::grpc::code::{DEADLINE_EXCEEDED, RESOURCE_EXHAUSTED, UNAVAILABLE};
 use tower_weir_core::{Outcome, grpc};
 
@@ -87,11 +86,12 @@ pub(crate) fn exhausted_for(headers: &HeaderMap) -> Option<Duration> {
 }
 
 /// Tells the receiver of a failed response that the call has been retried already.
-pub fn forbid_retry(response: &mut Parts) {
+pub fn forbid_retry<B>(response: &mut Response<B>) {
     // gRPC forbids a retry with a pushback of -1. Outer layers would take that header for a refusal,
     // so the real outcome is recorded first.
-    if grpc::flavor(&response.headers).is_some() {
-        response.extensions.insert(Outcome::of_head(response));
+    if grpc::flavor(response.headers()).is_some() {
+        let outcome = Outcome::of_response(response);
+        response.extensions_mut().insert(outcome);
     }
-    fields::forbid_retry(&mut response.headers);
+    fields::forbid_retry(response.headers_mut());
 }

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use http::{Extensions, HeaderMap, request, response};
+use http::{Extensions, HeaderMap, Response, request};
 
 use crate::callers::Operable;
 use crate::key::Key;
@@ -191,6 +191,11 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
         false
     }
 
+    /// Whether [`classify`](Self::classify) should be called.
+    fn has_classifier(&self) -> bool {
+        false
+    }
+
     /// The user's own outcome for a reply, in place of the default.
     fn classify(&self, _reply: Reply<'_>) -> Option<Outcome> {
         None
@@ -209,7 +214,7 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
     fn on_upload(&mut self, _upload: &Upload) {}
 
     /// Adds any limits on the speed of the request's or the response's body.
-    fn pace(&mut self, _direction: Direction, _throttle: &mut Pacers) {}
+    fn pace(&mut self, _direction: Direction, _pacers: &mut Pacers) {}
 
     /// Whether other tasks should run once before the inner future is first polled.
     fn should_yield(&self) -> bool {
@@ -224,7 +229,7 @@ pub trait Permit: Send + Sync + Unpin + Sized + 'static {
 
     /// The response head has arrived, with `outcome` so far. Returns whether to stay until the
     /// body ends; if not, the permit is settled now.
-    fn on_head(&mut self, _head: &mut response::Parts, _outcome: Outcome) -> bool {
+    fn on_head<B>(&mut self, _response: &mut Response<B>, _outcome: Outcome) -> bool {
         true
     }
 

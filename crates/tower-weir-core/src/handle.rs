@@ -8,8 +8,6 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use crate::callers::Operable;
-use crate::key::Key;
 use crate::preflight::PreflightCredits;
 use crate::report::{Controls, Listener, Switch};
 use crate::service::mount::Mounts;
@@ -35,13 +33,13 @@ pub(crate) struct Hooks {
 ///
 /// A layer, its services and its own handle type, such as `RateLimitHandle`, each hold one.
 // Padded, so that the reference count, which every request writes, has a cache line to itself.
-pub struct Handle<G>(Arc<CachePadded<Inner<G>>>);
+pub struct Handle<G>(pub(crate) Arc<CachePadded<Inner<G>>>);
 
-struct Inner<G> {
+pub(crate) struct Inner<G> {
     reporter: Arc<Reporter>,
     hooks: Hooks,
-    guard: G,
-    controls: Arc<Controls>,
+    pub(crate) guard: G,
+    pub(crate) controls: Arc<Controls>,
     /// The builder's, which activation gives to the reporter.
     listeners: Box<[Listener]>,
     is_active: AtomicBool,
@@ -158,7 +156,7 @@ impl<G: Guard> Handle<G> {
         let Inner { reporter, hooks, guard, controls, .. } = &**self.0;
         request.reporter = Some(reporter);
         if controls.is_disabled() || hooks.skip.iter().any(|skip| skip(&request)) {
-            reporter.log_skipped();
+            reporter.trace("skipped");
             return Admission::Pass;
         }
         if let Some(refusal) = reporter.callers().screen(guard.key(), &request) {
@@ -268,99 +266,6 @@ impl<G> fmt::Debug for Handle<G> {
     }
 }
 
-/// A handle on a layer of any kind, with the methods that all handles have.
-///
-/// Every handle converts into one, and so does a reference to a layer.
-#[derive(Clone)]
-pub struct AnyHandle {
-    reporter: Arc<Reporter>,
-    guard: Arc<dyn AnyGuard>,
-    companions: Vec<AnyHandle>,
-}
-
-/// What can be asked of a handle's guard without knowing its type.
-trait AnyGuard: Send + Sync {
-    fn gauges(&self) -> Gauges;
-    fn key(&self) -> Option<&Key>;
-    fn operable(&self) -> &dyn Operable;
-    fn reveals_keys(&self) -> bool;
-}
-
-impl<G: Guard> AnyGuard for CachePadded<Inner<G>> {
-    fn gauges(&self) -> Gauges {
-        self.guard.gauges()
-    }
-
-    fn key(&self) -> Option<&Key> {
-        self.guard.key()
-    }
-
-    fn operable(&self) -> &dyn Operable {
-        self.guard.operable()
-    }
-
-    fn reveals_keys(&self) -> bool {
-        self.controls.reveal
-    }
-}
-
-impl AnyHandle {
-    /// Adds the other parts of a layer that is made of several, for a monitor to watch too.
-    #[doc(hidden)]
-    pub fn with_companions(self, companions: impl IntoIterator<Item = Self>) -> Self {
-        Self { companions: companions.into_iter().collect(), ..self }
-    }
-
-    /// This handle and its companions.
-    #[doc(hidden)]
-    pub fn into_parts(mut self) -> impl Iterator<Item = Self> {
-        let companions = std::mem::take(&mut self.companions);
-        std::iter::once(self).chain(companions)
-    }
-
-    #[doc(hidden)]
-    pub fn reporter(&self) -> &Arc<Reporter> {
-        &self.reporter
-    }
-
-    /// Whether both lead to one version of a layer, rather than to a layer and its replacement.
-    #[doc(hidden)]
-    pub fn is_same_version(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.guard, &other.guard)
-    }
-
-    fn gauges(&self) -> Gauges {
-        self.guard.gauges()
-    }
-
-    #[doc(hidden)]
-    pub fn key(&self) -> Option<&Key> {
-        self.guard.key()
-    }
-
-    #[doc(hidden)]
-    pub fn operable(&self) -> &dyn Operable {
-        self.guard.operable()
-    }
-
-    #[doc(hidden)]
-    pub fn reveals_keys(&self) -> bool {
-        self.guard.reveals_keys()
-    }
-}
-
-impl<G: Guard> From<Handle<G>> for AnyHandle {
-    fn from(handle: Handle<G>) -> Self {
-        Self { reporter: handle.reporter().clone(), guard: handle.0, companions: Vec::new() }
-    }
-}
-
-impl fmt::Debug for AnyHandle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("AnyHandle").field(&self.name()).finish()
-    }
-}
-
 /// The methods of every handle, written in terms of its `reporter` and `gauges`.
 #[doc(hidden)]
 #[macro_export]
@@ -417,9 +322,5 @@ macro_rules! __handle_methods {
 }
 
 impl<G: Guard> Handle<G> {
-    __handle_methods!();
-}
-
-impl AnyHandle {
     __handle_methods!();
 }

@@ -4,6 +4,7 @@
 //! request's [`key`] and returns an [`Admission`]. An admitted request holds a [`Permit`] while the
 //! inner service runs, and the permit is then *settled*: told the call's [`Outcome`], and dropped.
 
+mod any_handle;
 #[doc(hidden)]
 pub mod callers;
 mod clock;
@@ -21,6 +22,7 @@ mod kind;
 mod layer;
 mod outcome;
 mod pace;
+mod parts;
 mod preflight;
 mod priority;
 mod problem;
@@ -31,18 +33,20 @@ mod settings;
 pub mod table;
 mod upload;
 
+pub use any_handle::AnyHandle;
 pub use clock::{Clock, Nanos, nanos, whole_seconds};
 pub use deadline::Deadline;
 pub use error::{BuildError, Error};
 pub use fallback::Fallback;
 pub use guard::{Admission, Guard, Permit, RefusalParts, RefusalResponse, Wait, WantsTrailers};
-pub use handle::{AnyHandle, Handle, HasHandle};
+pub use handle::{Handle, HasHandle};
 pub use head::RequestHead;
 pub use health::is_health_check;
 pub use kind::LayerKind;
 pub use layer::ErrorsLayer;
 pub use outcome::{Outcome, Reply};
 pub use pace::{Direction, Pace, Pacers};
+pub use parts::with_parts;
 pub use priority::Priority;
 pub use problem::Problem;
 pub use refusal::{Reason, Refusal};

@@ -2,9 +2,9 @@
 
 use http::header::RETRY_AFTER;
 use http::response::Parts;
-use http::{HeaderMap, StatusCode};
+use http::{Extensions, HeaderMap, Response, StatusCode};
 
-use crate::{Permit, Refusal, grpc};
+use crate::{Permit, Refusal, grpc, with_parts};
 
 /// What a call says about the health of the service behind it.
 ///
@@ -30,19 +30,31 @@ pub enum Outcome {
 impl Outcome {
     /// The default outcome of a response, as far as its head tells.
     pub fn of_head(head: &Parts) -> Self {
-        struct DefaultClassifier;
-        impl Permit for DefaultClassifier {
-            fn needs_outcome(&self) -> bool {
-                true
-            }
-        }
-        Self::of_head_for(head, &DefaultClassifier)
+        Self::of_head_for(head, &())
     }
 
-    /// The same, minding the permit's own classifier.
+    /// The same for a response that has not been taken apart.
+    #[inline]
+    pub fn of_response<B>(response: &Response<B>) -> Self {
+        Self::in_extensions(response.extensions()).unwrap_or_else(|| {
+            Classification::of_fields(response.status(), response.headers(), None, &()).so_far()
+        })
+    }
+
+    /// The same as [`of_head`](Self::of_head), minding the permit's own classifier.
     #[doc(hidden)]
     pub fn of_head_for(head: &Parts, permit: &impl Permit) -> Self {
-        Classification::of_head(head, permit).so_far()
+        Self::in_extensions(&head.extensions).unwrap_or_else(|| {
+            let own = permit.classify(Reply::Head(head));
+            Classification::of_fields(head.status, &head.headers, own, permit).so_far()
+        })
+    }
+
+    /// An outcome that no classifier may overrule, as it could take a fallback for the service's
+    /// own answer.
+    #[inline]
+    fn in_extensions(extensions: &Extensions) -> Option<Self> {
+        extensions.get::<Refusal>().map(|_| Self::Neither).or_else(|| extensions.get().copied())
     }
 }
 
@@ -75,33 +87,35 @@ pub(crate) enum Classification {
 
 impl Classification {
     #[inline]
-    pub(crate) fn of_head(head: &Parts, permit: &impl Permit) -> Self {
+    pub(crate) fn of_head<B>(response: &mut Response<B>, permit: &impl Permit) -> Self {
         if !permit.needs_outcome() {
             return Self::Final(Outcome::Success);
         }
-        // First, so that no classifier takes a fallback for the service's own answer.
-        if head.extensions.get::<Refusal>().is_some() {
-            return Self::Final(Outcome::Neither);
-        }
-        if let Some(&outcome) = head.extensions.get::<Outcome>() {
+        if let Some(outcome) = Outcome::in_extensions(response.extensions()) {
             return Self::Final(outcome);
         }
-        match permit.classify(Reply::Head(head)).unwrap_or_else(|| of_http_status(head)) {
-            // The response's content type decides: any caller can claim to speak gRPC.
-            Outcome::Success => match grpc::flavor(&head.headers) {
-                Some(flavor) => Self::of_grpc_head(head, flavor, permit),
-                None => Self::Tentative,
-            },
-            other => Self::Final(other),
-        }
+        let classify = |head: &Parts| permit.classify(Reply::Head(head));
+        let own = if permit.has_classifier() { with_parts(response, classify) } else { None };
+        Self::of_fields(response.status(), response.headers(), own, permit)
     }
 
-    fn of_grpc_head(head: &Parts, flavor: grpc::Flavor, permit: &impl Permit) -> Self {
-        match of_grpc_status(&head.headers, permit) {
+    /// `own` is what the permit's classifier made of the head.
+    #[inline]
+    fn of_fields(
+        status: StatusCode,
+        headers: &HeaderMap,
+        own: Option<Outcome>,
+        permit: &impl Permit,
+    ) -> Self {
+        let outcome = own.unwrap_or_else(|| of_http_status(status, headers));
+        if outcome != Outcome::Success {
+            return Self::Final(outcome);
+        }
+        // The response's content type decides: any caller can claim to speak gRPC.
+        let Some(flavor) = grpc::flavor(headers) else { return Self::Tentative };
+        match of_grpc_status(headers, permit) {
             Some(outcome) => Self::Final(outcome),
-            None if flavor == grpc::Flavor::Native && head.status.is_success() => {
-                Self::AwaitingStatus
-            }
+            None if flavor == grpc::Flavor::Native && status.is_success() => Self::AwaitingStatus,
             None => Self::Tentative,
         }
     }
@@ -130,12 +144,10 @@ impl Classification {
 }
 
 #[inline]
-fn of_http_status(head: &Parts) -> Outcome {
-    match head.status {
+fn of_http_status(status: StatusCode, headers: &HeaderMap) -> Outcome {
+    match status {
         StatusCode::TOO_MANY_REQUESTS => Outcome::Neither,
-        StatusCode::SERVICE_UNAVAILABLE if head.headers.contains_key(RETRY_AFTER) => {
-            Outcome::Neither
-        }
+        StatusCode::SERVICE_UNAVAILABLE if headers.contains_key(RETRY_AFTER) => Outcome::Neither,
         status if status.is_server_error() => Outcome::Failure,
         _ => Outcome::Success,
     }

@@ -12,7 +12,7 @@ pub(crate) struct Secure;
 
 /// On a request: the access log is on. The gateway fills this in, and the server writes the line.
 #[derive(Clone, Default)]
-pub(crate) struct Logged(pub(crate) Arc<OnceLock<Routing>>);
+pub(crate) struct RoutingSlot(pub(crate) Arc<OnceLock<Routing>>);
 
 /// What the gateway has learned of a request by the time that its rules see it.
 pub(crate) struct Routing {

@@ -20,7 +20,7 @@ use tower_weir_config::{Decide, Gateway as Settings, PolicyError, PolicyFile, Wa
 use tower_weir_monitor::{MeteredBody, Timer};
 
 use crate::compile::{Compiled, tls_files};
-use crate::extensions::{AnsweredBy, Logged, Routing};
+use crate::extensions::{AnsweredBy, Routing, RoutingSlot};
 use crate::proxy::Forwarding;
 use crate::reload::Reloader;
 use crate::request_id::{self, X_REQUEST_ID};
@@ -180,7 +180,7 @@ impl Service<Incoming> for Gateway {
         let timer = Timer::start(meter.clone());
         let request_id = request_id::ensure(&mut head.headers);
         let Preparation { route, buffer, decide } = preparation;
-        if let Some(Logged(routing)) = head.extensions.get() {
+        if let Some(RoutingSlot(routing)) = head.extensions.get() {
             routing.get_or_init(|| Routing {
                 client: snapshot.forwarding.client(&head),
                 host: head.headers.get(HOST).cloned(),

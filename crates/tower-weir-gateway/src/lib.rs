@@ -29,7 +29,7 @@ mod meters;
 mod problem;
 mod proxy;
 mod reload;
-mod replay;
+mod request_body;
 mod request_check;
 mod request_id;
 mod route;

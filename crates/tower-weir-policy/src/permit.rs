@@ -1,12 +1,11 @@
 //! The permits of all a request's rules, as one. Each is told what it would be told in a stack of
 //! layers.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::OnceLock;
 
-use http::response::Parts;
 use http::{Response, StatusCode};
-use smallvec::SmallVec;
 use tower_weir_core::{
     Direction, Guard, Outcome, Pacers, Permit, RefusalResponse, Reply, Stopwatch, Upload,
 };
@@ -16,8 +15,24 @@ use crate::rule::{AnyPermit, AnyRule, dispatch};
 /// What a request holds from a [`PolicyLayer`](crate::PolicyLayer).
 #[derive(Default)]
 pub struct PolicyPermit {
-    /// Outermost first. Most requests hold no more than these, and so allocate nothing.
-    held: SmallVec<[Held; 4]>,
+    /// Outermost first. They are on the heap because a permit is copied with each move of its future
+    /// and of its response.
+    held: Vec<Held>,
+}
+
+thread_local! {
+    /// The emptied list of this thread's last permit, which spares the next one an allocation.
+    static SPARE: Cell<Vec<Held>> = const { Cell::new(Vec::new()) };
+}
+
+impl Drop for PolicyPermit {
+    #[inline]
+    fn drop(&mut self) {
+        if self.held.capacity() > 0 {
+            self.held.clear();
+            _ = SPARE.try_with(|spare| spare.set(std::mem::take(&mut self.held)));
+        }
+    }
 }
 
 struct Held {
@@ -82,6 +97,9 @@ macro_rules! each {
 impl PolicyPermit {
     #[inline]
     pub(crate) fn hold(&mut self, rule: usize, stopwatch: Option<Stopwatch>, permit: AnyPermit) {
+        if self.held.capacity() == 0 {
+            self.held = SPARE.try_with(Cell::take).unwrap_or_default();
+        }
         self.held.push(Held { permit: Some(permit), rule, stopwatch, verdict: OnceLock::new() });
     }
 
@@ -123,13 +141,13 @@ impl PolicyPermit {
             }
             return;
         }
-        let (mut head, ()) = Response::new(()).into_parts();
-        head.status = response.refusal.status();
-        head.extensions.insert(response.refusal.clone());
-        head.headers = std::mem::take(&mut response.headers);
+        let mut head = Response::new(());
+        *head.status_mut() = response.refusal.status();
+        head.extensions_mut().insert(response.refusal.clone());
+        *head.headers_mut() = std::mem::take(&mut response.headers);
         self.on_head(&mut head, Outcome::Neither);
         self.held.iter_mut().rev().for_each(|held| held.settle(Outcome::Neither));
-        response.headers = head.headers;
+        response.headers = head.into_parts().0.headers;
     }
 }
 
@@ -151,6 +169,10 @@ impl Permit for PolicyPermit {
     }
 
     #[inline]
+    fn has_classifier(&self) -> bool {
+        any!(self, |permit| permit.has_classifier())
+    }
+
     fn classify(&self, reply: Reply<'_>) -> Option<Outcome> {
         for Held { permit, verdict, .. } in &self.held {
             let own = permit
@@ -183,8 +205,8 @@ impl Permit for PolicyPermit {
     }
 
     #[inline]
-    fn pace(&mut self, direction: Direction, throttle: &mut Pacers) {
-        each!(self, |permit| permit.pace(direction, throttle));
+    fn pace(&mut self, direction: Direction, pacers: &mut Pacers) {
+        each!(self, |permit| permit.pace(direction, pacers));
     }
 
     #[inline]
@@ -203,13 +225,13 @@ impl Permit for PolicyPermit {
     }
 
     #[inline]
-    fn on_head(&mut self, head: &mut Parts, outcome: Outcome) -> bool {
+    fn on_head<B>(&mut self, response: &mut Response<B>, outcome: Outcome) -> bool {
         let mut any_stays = false;
         for held in self.held.iter_mut().rev() {
             held.stop_timing();
             let own = held.outcome(outcome);
             let Some(any) = &mut held.permit else { continue };
-            if dispatch!(AnyPermit, any, |permit| permit.on_head(head, own)) {
+            if dispatch!(AnyPermit, any, |permit| permit.on_head(response, own)) {
                 any_stays = true;
             } else {
                 held.settle(outcome);

@@ -10,7 +10,7 @@ use tower_weir_core::{Admission, Gauges, Guard, Priority, Refusal, RequestHead};
 use crate::LoadShedPermit;
 use crate::controller::Request;
 use crate::limits::Limits;
-use crate::permit::{Ticket, refusal};
+use crate::permit::{ScheduledCall, refusal};
 use crate::scheduler::{Decision, RouteKey};
 use crate::shared::Shared;
 
@@ -28,7 +28,7 @@ pub struct LoadShedGuard {
 /// How a request has fared on arrival.
 pub(crate) enum Entered {
     Running(LoadShedPermit),
-    Waiting(Ticket),
+    Waiting(ScheduledCall),
     Refused(Refusal),
 }
 
@@ -36,7 +36,7 @@ impl From<Entered> for Admission<LoadShedPermit> {
     fn from(entered: Entered) -> Self {
         match entered {
             Entered::Running(permit) => Self::Admit(permit),
-            Entered::Waiting(ticket) => Self::Wait(Box::pin(ticket.wait())),
+            Entered::Waiting(call) => Self::Wait(Box::pin(call.wait())),
             Entered::Refused(refusal) => Self::Refuse(refusal.into()),
         }
     }
@@ -67,12 +67,12 @@ impl LoadShedGuard {
             self.shared.sampling.set(hash, if arrival.route == hash { arrival.one_in } else { 1 });
             arrival
         });
-        let ticket = Ticket::new(self.shared.clone(), arrival.call, self.counts_body);
+        let call = ScheduledCall::new(self.shared.clone(), arrival.call, self.counts_body);
         match arrival.decision {
-            Decision::Start { should_yield } => Entered::Running(ticket.start(should_yield)),
+            Decision::Start { should_yield } => Entered::Running(call.start(should_yield)),
             Decision::Wait(_) => {
                 self.shared.reporter.record_delayed();
-                Entered::Waiting(ticket)
+                Entered::Waiting(call)
             }
             Decision::Refuse(reason) => Entered::Refused(refusal(reason)),
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use http::response;
+use http::Response;
 use tokio::time::{Instant, sleep};
 use tower_weir_core::{Outcome, Permit, Reason, Refusal};
 
@@ -14,11 +14,11 @@ use crate::controller::Ending;
 use crate::scheduler::{CallId, Decision};
 use crate::shared::Shared;
 
-/// A request that the scheduler knows of. Dropping it ends the request, or gives up its place.
+/// A request that the scheduler knows of. Dropping it ends the request, or takes it out of the queue.
 #[derive(Debug)]
-pub(crate) struct Ticket {
+pub(crate) struct ScheduledCall {
     shared: Arc<Shared>,
-    call: u32,
+    id: u32,
     /// The microseconds spent inside polls of the service's future.
     busy: u32,
     ending: Ending,
@@ -27,11 +27,11 @@ pub(crate) struct Ticket {
     is_streaming: bool,
 }
 
-impl Ticket {
-    pub(crate) fn new(shared: Arc<Shared>, call: CallId, counts_body: bool) -> Self {
+impl ScheduledCall {
+    pub(crate) fn new(shared: Arc<Shared>, id: CallId, counts_body: bool) -> Self {
         Self {
             shared,
-            call: call as u32,
+            id: id as u32,
             busy: 0,
             ending: Ending::Left,
             should_yield: false,
@@ -52,7 +52,7 @@ impl Ticket {
         let decided = poll_fn(|cx| {
             let slept = since.elapsed().as_secs_f64();
             let decision = self.shared.schedule(|scheduler, now| {
-                scheduler.review(now, self.call as CallId, slept, cx.waker())
+                scheduler.review(now, self.id as CallId, slept, cx.waker())
             });
             match decision {
                 Decision::Start { should_yield } => Poll::Ready(Ok(should_yield)),
@@ -76,11 +76,11 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for ScheduledCall {
     fn drop(&mut self) {
         let busy = f64::from(self.busy) / 1e6;
         self.shared.schedule(|scheduler, now| {
-            scheduler.finish(now, self.call as CallId, self.ending, busy);
+            scheduler.finish(now, self.id as CallId, self.ending, busy);
         });
     }
 }
@@ -91,10 +91,10 @@ pub(crate) fn refusal(reason: Reason) -> Refusal {
 }
 
 /// A held slot. [`finish`](Self::finish) it; if it is only dropped, its caller is taken to have left.
-// It has no ticket if the scheduler was spared this request.
+// It is empty for a request that took the fast path around the scheduler.
 #[derive(Debug, Default)]
 #[must_use = "the slot is free again as soon as this is dropped"]
-pub struct LoadShedPermit(Option<Ticket>);
+pub struct LoadShedPermit(Option<ScheduledCall>);
 
 impl LoadShedPermit {
     /// Frees the slot, and tells the shedder how the work went.
@@ -117,38 +117,38 @@ impl Permit for LoadShedPermit {
 
     #[inline]
     fn should_yield(&self) -> bool {
-        self.0.as_ref().is_some_and(|ticket| ticket.should_yield)
+        self.0.as_ref().is_some_and(|call| call.should_yield)
     }
 
     // Subtracting the time before each poll and adding it after leaves the time spent inside.
     #[inline]
     fn before_poll(&mut self) {
-        if let Some(ticket) = &mut self.0 {
-            ticket.busy = ticket.busy.wrapping_sub(ticket.micros());
+        if let Some(call) = &mut self.0 {
+            call.busy = call.busy.wrapping_sub(call.micros());
         }
     }
 
     #[inline]
     fn after_poll(&mut self) {
-        if let Some(ticket) = &mut self.0 {
-            ticket.busy = ticket.busy.wrapping_add(ticket.micros());
+        if let Some(call) = &mut self.0 {
+            call.busy = call.busy.wrapping_add(call.micros());
         }
     }
 
     #[inline]
-    fn on_head(&mut self, _: &mut response::Parts, outcome: Outcome) -> bool {
-        let Some(ticket) = &mut self.0 else { return false };
-        ticket.is_streaming = ticket.counts_body && outcome == Outcome::Success;
-        ticket.is_streaming
+    fn on_head<B>(&mut self, _: &mut Response<B>, outcome: Outcome) -> bool {
+        let Some(call) = &mut self.0 else { return false };
+        call.is_streaming = call.counts_body && outcome == Outcome::Success;
+        call.is_streaming
     }
 
     #[inline]
     fn on_outcome(&mut self, outcome: Outcome) {
-        if let Some(ticket) = &mut self.0 {
-            ticket.ending = match outcome {
+        if let Some(call) = &mut self.0 {
+            call.ending = match outcome {
                 Outcome::Success => Ending::Answered,
                 Outcome::Failure => Ending::Failed,
-                Outcome::Neither if ticket.is_streaming => Ending::Left,
+                Outcome::Neither if call.is_streaming => Ending::Left,
                 // A refusal from further in, or a call that a timer further in has cancelled.
                 Outcome::Neither => Ending::Failed,
             };

@@ -46,7 +46,7 @@ impl LoadShedder {
         let result = match self.0.enter(&ROUTE, || caller) {
             None => Ok(LoadShedPermit::default()),
             Some(Entered::Running(permit)) => Ok(permit),
-            Some(Entered::Waiting(ticket)) => ticket.wait().await,
+            Some(Entered::Waiting(call)) => call.wait().await,
             Some(Entered::Refused(refusal)) => Err(refusal),
         };
         match self.0.finish_wait(result.map_err(Into::into)) {

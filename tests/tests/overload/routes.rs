@@ -12,7 +12,7 @@ use tower_weir_tests::millis;
 use crate::shedding::{overloaded, state, warmed, work};
 use crate::support::{Backend, Call, answered, job, share_answered, shedder, with_header};
 
-fn troubled(layer: &LoadShedLayer) -> Vec<String> {
+fn limited_routes(layer: &LoadShedLayer) -> Vec<String> {
     let routes = layer.handle().stats().now.routes;
     routes.iter().map(|route| format!("{} {}", route.name, route.state)).collect()
 }
@@ -38,7 +38,7 @@ async fn an_overloaded_route_is_named_and_its_neighbour_is_untouched() {
         };
         app.load(0.2, millis(1_000), mix).await;
         let calls = app.load(2.0, millis(4_000), mix).await;
-        assert_eq!(troubled(&layer), ["/users/*/posts shedding"]);
+        assert_eq!(limited_routes(&layer), ["/users/*/posts shedding"]);
         let calls = calls.calls().await;
         let (free, limited): (Vec<_>, Vec<_>) =
             calls.iter().partition(|it| it.path.starts_with("/poll"));
@@ -57,7 +57,7 @@ async fn axums_route_names_the_window_and_a_standing_queue_is_not_healthy() {
         tokio::spawn(app.clone().oneshot(request.unwrap()));
     }
     sleep(millis(10)).await;
-    assert_eq!(troubled(&layer), ["POST /orders/{id} probing"]);
+    assert_eq!(limited_routes(&layer), ["POST /orders/{id} probing"]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -81,7 +81,7 @@ async fn a_key_takes_the_place_of_the_route_and_its_values_are_not_shown() {
         _ => with_header(job(["/a", "/b"][number as usize / 2 % 2], 20), "database", "secret"),
     };
     let calls = app.load(2.0, millis(3_000), mix).await;
-    assert_eq!(troubled(&layer), ["key 2 shedding"]);
+    assert_eq!(limited_routes(&layer), ["key 2 shedding"]);
     assert_eq!(share_answered(&calls.calls().await, "/poll"), 1.0);
 }
 

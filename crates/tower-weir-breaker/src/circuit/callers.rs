@@ -4,6 +4,7 @@
 
 use std::collections::VecDeque;
 
+use smallvec::SmallVec;
 use tower_weir_core::Nanos;
 use tower_weir_core::key::KeyId;
 
@@ -24,7 +25,7 @@ pub(super) struct Vote {
 #[derive(Debug, Default)]
 pub(super) struct RecentCallers {
     /// The least recently heard is replaced first (LRU).
-    votes: Vec<Vote>,
+    votes: SmallVec<[Vote; 1]>,
     /// The latest calls that failed or were slow, newest first.
     bad_calls: VecDeque<Vote>,
 }

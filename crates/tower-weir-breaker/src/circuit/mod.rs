@@ -20,6 +20,7 @@ mod tests;
 mod timing;
 mod window;
 
+use smallvec::SmallVec;
 use tower_weir_core::key::KeyId;
 use tower_weir_core::table::Retention;
 use tower_weir_core::{BreakerState, Nanos, Outcome};
@@ -43,7 +44,7 @@ pub(crate) struct Circuit {
     admissions: Window,
     in_flight: u64,
     /// Every probe, and a sample of the other calls that have no answer yet.
-    watched: Vec<Watched>,
+    watched: SmallVec<[Watched; 1]>,
     last_id: u32,
     callers: RecentCallers,
     /// How many more successes must name their caller before the fast path may be used again.

@@ -54,7 +54,7 @@ where
         let protocol = Protocol::of(request.headers());
         let deadline = request.extensions().get::<Deadline>().copied();
         state_time_left(&mut request);
-        if rules.propagate_to.contains(request.uri().host()) {
+        if !rules.propagate_to.is_empty() && rules.propagate_to.contains(request.uri().host()) {
             if let Some(left) = least(deadline.map(Deadline::remaining), rules.try_timeout)
                 && !protocol.is_grpc()
             {

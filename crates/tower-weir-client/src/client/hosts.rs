@@ -38,6 +38,10 @@ impl Hosts {
         Ok(())
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// A request with no host, as to a tonic `Channel`, matches only `*`.
     pub(crate) fn contains(&self, host: Option<&str>) -> bool {
         let host = plain(host.unwrap_or_default());

@@ -134,7 +134,7 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        let call = self.0.start(request);
-        CallFuture(Box::pin(async { Ok(call.await?.map(UnsyncBoxBody::new)) }))
+        let mut call = self.0.start(request);
+        CallFuture(Box::pin(async move { Ok(call.run().await?.map(UnsyncBoxBody::new)) }))
     }
 }

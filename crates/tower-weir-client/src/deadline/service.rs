@@ -178,13 +178,13 @@ impl<F: Future<Output = Result<Response<R>, E>>, R, E> Future for DeadlineFuture
                 if let Some(stopwatch) = stopwatch.take() {
                     stopwatch.stop();
                 }
-                let (mut head, body) = result?.into_parts();
+                let mut response = result?;
                 if retries_exhausted.load(Relaxed)
-                    && Verdict::of(head.status, &head.headers) != Verdict::Served
+                    && Verdict::of(response.status(), response.headers()) != Verdict::Served
                 {
-                    forbid_retry(&mut head);
+                    forbid_retry(&mut response);
                 }
-                return Poll::Ready(Ok(Response::from_parts(head, DeadlineBody::inner(body))));
+                return Poll::Ready(Ok(response.map(DeadlineBody::inner)));
             }
             let Some(Expiry { deadline, .. }) = *expiry else { return Poll::Pending };
             if timer.is_none() {

@@ -118,14 +118,21 @@ impl<B: Body + 'static> Copies<B> {
         (Self::Recorded { replay, wrap }, wrap(first))
     }
 
-    /// The body for a try that follows one that has ended. A body over the bound is sent only once,
-    /// so it is given only if it never left.
-    pub(super) fn for_retry(&mut self, never_left: bool) -> Option<B> {
+    /// Whether there is a body for another try. One over the bound is sent only once, so there is
+    /// only if it never left.
+    pub(super) fn is_replayable(&self, never_left: bool) -> bool {
+        match self {
+            Self::None => false,
+            Self::Cloned { is_within_bound, .. } => *is_within_bound || never_left,
+            Self::Recorded { replay, .. } => replay.is_replayable(),
+        }
+    }
+
+    /// The body for a try that follows one that has ended.
+    pub(super) fn for_retry(&mut self) -> Option<B> {
         match self {
             Self::None => None,
-            Self::Cloned { original, clone, is_within_bound } => {
-                (*is_within_bound || never_left).then(|| clone(original))
-            }
+            Self::Cloned { original, clone, .. } => Some(clone(original)),
             Self::Recorded { replay, wrap } => replay.reader().map(*wrap),
         }
     }
@@ -133,8 +140,11 @@ impl<B: Body + 'static> Copies<B> {
     /// The body for a try that runs beside another.
     pub(super) fn for_hedge(&mut self) -> Option<B> {
         match self {
+            Self::None => None,
+            Self::Cloned { original, clone, is_within_bound } => {
+                is_within_bound.then(|| clone(original))
+            }
             Self::Recorded { replay, wrap } => replay.concurrent_reader().map(*wrap),
-            Self::None | Self::Cloned { .. } => self.for_retry(false),
         }
     }
 

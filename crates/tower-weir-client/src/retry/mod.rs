@@ -5,7 +5,9 @@ mod budget;
 mod builder;
 mod call;
 mod copies;
+mod decision;
 mod errors;
+mod failure;
 mod guard;
 mod replay;
 
@@ -17,17 +19,17 @@ use http::{Request, Response};
 use http_body::Body;
 use tower_layer::Layer;
 use tower_service::Service;
-use tower_weir_core::deadline::CallContext;
 use tower_weir_core::{AnyHandle, Handle};
 
 pub use self::budget::Budget;
 pub(crate) use self::builder::DEFAULT_MAX_BODY_SIZE;
 pub use self::builder::RetryBuilder;
-pub(crate) use self::call::{call, state_time_left};
+pub(crate) use self::call::{Call, state_time_left};
+pub use self::decision::{FailedTry, NoRetry};
 pub use self::guard::RetryGuard;
 pub use self::replay::{Reader, Replay};
 #[cfg(feature = "reqwest")]
-pub(crate) use self::{call::Redirected, errors::Cause};
+pub(crate) use self::{errors::Cause, failure::Redirected};
 use crate::DeadlineBody;
 
 /// Tries a failed call again where that is safe, with backoff, within a budget and one deadline.
@@ -104,21 +106,15 @@ pub struct Retry<S> {
 }
 
 impl<S: Clone> Retry<S> {
-    /// Starts a call with the inner service, and with whatever its `poll_ready` has reserved.
-    pub(crate) fn start<B, R>(
-        &mut self,
-        request: Request<B>,
-    ) -> impl Future<Output = Result<Response<DeadlineBody<R>>, S::Error>> + use<S, B, R>
+    /// A call on the inner service, with whatever its `poll_ready` has reserved.
+    #[inline]
+    pub(crate) fn start<B, R>(&mut self, request: Request<B>) -> Call<S, B>
     where
         S: Service<Request<B>, Response = Response<R>, Error: 'static>,
         B: Body + 'static,
     {
         let idle = self.inner.clone();
-        let ready = std::mem::replace(&mut self.inner, idle);
-        let layer = self.layer.clone();
-        // Read now, since the future may be spawned.
-        let context = CallContext::current();
-        async move { call(&layer, ready, request, context).await }
+        Call::new(self.layer.clone(), std::mem::replace(&mut self.inner, idle), request)
     }
 
     pub(crate) fn inner_mut(&mut self) -> &mut S {
@@ -143,7 +139,8 @@ where
     }
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
-        CallFuture(Box::pin(self.start(request)))
+        let mut call = self.start(request);
+        CallFuture(Box::pin(async move { call.run().await }))
     }
 }
 

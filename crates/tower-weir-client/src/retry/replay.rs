@@ -54,6 +54,11 @@ impl<B: Body> Replay<B> {
         self.0.is_none()
     }
 
+    /// Whether all that has been read of the body was recorded.
+    pub fn is_replayable(&self) -> bool {
+        self.lock().is_none_or(|recording| recording.room.is_some())
+    }
+
     /// The body from its start, unless too much of it has gone by. Earlier readers are cut off.
     pub fn reader(&self) -> Option<Reader<B>> {
         let Some(mut recording) = self.lock() else { return Some(Reader::default()) };

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use http::response::Parts;
+use http::Response;
 use http::uri::PathAndQuery;
 use tower_weir_core::key::KeyId;
 use tower_weir_core::{
@@ -123,14 +123,14 @@ pub struct ThrottlePermit {
 }
 
 impl Permit for ThrottlePermit {
-    fn on_head(&mut self, response: &mut Parts, _: Outcome) -> bool {
+    fn on_head<B>(&mut self, response: &mut Response<B>, _: Outcome) -> bool {
         // One of our own layers further in has answered, and not the server.
-        if response.extensions.get::<Refusal>().is_some() {
+        if response.extensions().get::<Refusal>().is_some() {
             return false;
         }
-        let headers = &response.headers;
+        let headers = response.headers();
         let now = self.queues.reporter.clock().now();
-        let verdict = Verdict::of(response.status, headers);
+        let verdict = Verdict::of(response.status(), headers);
         let wait = verdict.never_ran().then(|| verdict.wait(headers)).flatten();
         let quotas = fields::quotas(headers);
         let mut for_host = Feedback { verdict, wait, quotas: &quotas };
@@ -143,8 +143,8 @@ impl Permit for ThrottlePermit {
             && let Some(scope) = fields::bucket_scope(headers)
         {
             let bucket = self.bucket.get_or_insert_with(|| {
-                self.host.queue.set_bucket_scope(scope);
-                self.queues.bucket(&self.target, scope, now).force_admit(self.priority, now)
+                let queue = self.queues.bucket(&self.target, scope, now);
+                self.host.join_bucket(&queue, scope, self.priority, now)
             });
             bucket.answer(for_host, now);
             // A refusal that the bucket does not explain, as by a global limit, is the host's too.

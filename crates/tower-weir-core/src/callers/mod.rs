@@ -124,7 +124,7 @@ impl Callers<'_> {
     }
 
     fn count(self, hitters: &Mutex<Option<Box<HeavyHitters>>>, key: KeyRecord, weight: u64) {
-        let id = KeyId::of(&key);
+        let id = KeyId::of(key.as_bytes());
         let now = self.0.clock().now();
         hitters.lock().get_or_insert_default().add(id, key, weight, now);
     }

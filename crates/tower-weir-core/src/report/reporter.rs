@@ -236,11 +236,19 @@ impl Reporter {
     #[inline]
     pub fn record_admitted(&self) {
         self.counters.local().admitted.add(1);
-        tracing::trace!(target: "tower_weir", layer = self.name(), "admitted");
+        self.trace("admitted");
     }
 
-    pub(crate) fn log_skipped(&self) {
-        tracing::trace!(target: "tower_weir", layer = self.name(), "skipped");
+    #[inline]
+    pub(crate) fn trace(&self, decision: &str) {
+        // The event's code is large, and would keep its callers from being inlined.
+        #[cold]
+        fn emit(layer: &str, decision: &str) {
+            tracing::trace!(target: "tower_weir", layer, "{decision}");
+        }
+        if tracing::level_enabled!(tracing::Level::TRACE) {
+            emit(self.name(), decision);
+        }
     }
 
     /// Counts and announces a request that has to wait. Call it outside any lock.

@@ -139,6 +139,11 @@ impl Counter {
 impl Counters {
     #[inline]
     pub(super) fn local(&self) -> &ThreadCounters {
+        self.0.get().and_then(|threads| threads.get()).unwrap_or_else(|| self.add_thread())
+    }
+
+    #[cold]
+    fn add_thread(&self) -> &CachePadded<ThreadCounters> {
         self.0.get_or_init(Box::default).get_or_default()
     }
 

@@ -54,26 +54,31 @@ impl<B, P: Permit> ResponseBody<B, P> {
         Self { kind: Kind::Buffered { body } }
     }
 
-    /// Shows the permit the response, and moves it into the body unless that settles it.
-    // Left to itself, the compiler calls this, and copies the response in and out.
-    #[inline(always)]
-    pub(super) fn wrap(response: Response<B>, permit: &mut Option<P>) -> Response<Self>
-    where
-        B: Body,
-    {
-        let Some(held) = permit else {
-            // With nobody to show the head to, it is copied once instead of twice.
-            return response.map(|body| Self::inner(body, Pacers::default(), Observer::idle()));
-        };
+    #[inline]
+    pub(super) fn inner(body: B, BodyHooks { pacers, observer }: BodyHooks<P>) -> Self {
+        Self { kind: Kind::Inner { body: Paced::new(body, pacers), observer } }
+    }
+}
+
+/// What a permit leaves to be done while the response's body is read.
+#[expect(missing_debug_implementations, reason = "it is not exported, which seals `Mode`")]
+pub struct BodyHooks<P: Permit> {
+    pacers: Pacers,
+    observer: Observer<P>,
+}
+
+impl<P: Permit> BodyHooks<P> {
+    /// Shows the permit the response, and takes the permit unless that settles it.
+    #[inline]
+    pub(super) fn of(response: &mut Response<impl Body>, permit: &mut Option<P>) -> Self {
+        let Some(held) = permit else { return Self::none() };
         let pacers = Pacers::of(held, Direction::Download);
-        let (mut head, body) = response.into_parts();
-        let observer = Observer::new(&mut head, body.is_end_stream(), permit);
-        Response::from_parts(head, Self::inner(body, pacers, observer))
+        Self { pacers, observer: Observer::new(response, permit) }
     }
 
     #[inline]
-    fn inner(body: B, pacers: Pacers, observer: Observer<P>) -> Self {
-        Self { kind: Kind::Inner { body: Paced::new(body, pacers), observer } }
+    pub(super) fn none() -> Self {
+        Self { pacers: Pacers::default(), observer: Observer::idle() }
     }
 }
 

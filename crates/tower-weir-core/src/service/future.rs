@@ -8,8 +8,9 @@ use std::time::Duration;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
+use super::Mode;
+use super::nested::RefusalWatch;
 use super::refuse::Refusing;
-use super::{Mode, nested};
 use crate::guard::settle;
 use crate::report::Sample;
 use crate::{Admission, Guard, Handle, Nanos, Outcome, Permit, Reporter, Stopwatch, Wait};
@@ -174,26 +175,6 @@ where
     }
 }
 
-/// Polls the inner future. If it fails with an inner layer's refusal, this settles the permit.
-// Inlined, so that the response is not copied out.
-#[inline(always)]
-fn poll_inner<T, E>(
-    future: Pin<&mut impl Future<Output = Result<T, E>>>,
-    permit: &mut Option<impl Permit>,
-    cx: &mut Context<'_>,
-) -> Poll<Result<T, E>> {
-    // An error with no size, such as axum's `Infallible`, cannot hold a refusal.
-    if size_of::<E>() == 0 {
-        return future.poll(cx);
-    }
-    let (polled, refused) = nested::detect_refusal(|| future.poll(cx));
-    if refused && matches!(polled, Poll::Ready(Err(_))) {
-        permit.iter_mut().for_each(Permit::after_poll);
-        settle(permit, Outcome::Neither);
-    }
-    polled
-}
-
 impl<G, S, M, Req, F> Future for ResponseFuture<G, S, M, Req, F>
 where
     G: Guard,
@@ -214,15 +195,25 @@ where
                     }
                     let on_panic = FailOnPanic(permit);
                     on_panic.0.iter_mut().for_each(Permit::before_poll);
-                    let polled = poll_inner(future, on_panic.0, cx);
+                    let inner_refusals = RefusalWatch::start();
+                    let mut polled = future.poll(cx);
                     std::mem::forget(on_panic);
                     permit.iter_mut().for_each(Permit::after_poll);
-                    if polled.is_ready()
-                        && let Some(stopwatch) = stopwatch.take()
-                    {
+                    let Poll::Ready(result) = &mut polled else { return Poll::Pending };
+                    if let Some(stopwatch) = stopwatch.take() {
                         stopwatch.stop();
                     }
-                    return Poll::Ready(mode.finish(ready!(polled), permit));
+                    if result.is_err() && inner_refusals.has_live_refusal() {
+                        settle(permit, Outcome::Neither);
+                    }
+                    let hooks = mode.observe(result, permit);
+                    return match polled {
+                        Poll::Ready(Ok(response)) => {
+                            Poll::Ready(Ok(M::wrap_response(response, hooks)))
+                        }
+                        Poll::Ready(Err(error)) => Poll::Ready(Err(M::wrap_error(error))),
+                        Poll::Pending => Poll::Pending,
+                    };
                 }
                 StateProjection::Waiting { waiting } => {
                     let next = ready!(Self::poll_waiting(waiting, cx));

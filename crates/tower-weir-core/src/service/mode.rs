@@ -9,6 +9,7 @@ use http::request::Parts;
 use http::{Request, Response};
 use http_body::Body;
 
+use super::body::BodyHooks;
 use super::refuse::Refusing;
 use super::{ResponseBody, nested};
 use crate::guard::settle;
@@ -40,7 +41,7 @@ pub struct AsClassifiedErrors<C>(pub(crate) C);
     note = "a refusal is an HTTP response, so the service must take an `http::Request` and return an `http::Response`",
     note = "for any other service, call `.errors()` on the layer"
 )]
-pub trait Mode<Req, Res, E, P>: Clone {
+pub trait Mode<Req, Res, E, P: Permit>: Clone {
     /// The guarded service's response.
     type Response;
     /// The guarded service's error.
@@ -63,13 +64,13 @@ pub trait Mode<Req, Res, E, P>: Clone {
     #[doc(hidden)]
     fn before_call(_request: &mut Req, _permit: &mut P, _reporter: &Reporter) {}
 
-    /// Settles the permit, or moves it into the response's body.
+    /// Settles the permit, or takes it for the response's body. The result is read in place, since
+    /// each move of one is a call of `memcpy`.
     #[doc(hidden)]
-    fn finish(
-        &self,
-        result: Result<Res, E>,
-        permit: &mut Option<P>,
-    ) -> Result<Self::Response, Self::Error>;
+    fn observe(&self, result: &mut Result<Res, E>, permit: &mut Option<P>) -> BodyHooks<P>;
+
+    #[doc(hidden)]
+    fn wrap_response(response: Res, hooks: BodyHooks<P>) -> Self::Response;
 
     #[doc(hidden)]
     fn wrap_error(error: E) -> Self::Error;
@@ -113,20 +114,19 @@ macro_rules! reads_http {
             upload::wrap(request, permit, reporter.clock());
         }
 
-        // Inlined, so that the response is not copied in and out.
-        #[inline(always)]
-        fn finish(
+        #[inline]
+        fn observe(
             &self,
-            result: Result<Response<R>, E>,
+            result: &mut Result<Response<R>, E>,
             permit: &mut Option<P>,
-        ) -> Result<Self::Response, Self::Error> {
-            match result {
-                Ok(response) => Ok(ResponseBody::wrap(response, permit)),
-                Err(error) => {
-                    settle(permit, Outcome::Failure);
-                    Err(<Self as Mode<Request<B>, Response<R>, E, P>>::wrap_error(error))
-                }
-            }
+        ) -> BodyHooks<P> {
+            let Ok(response) = result else { return settled(permit, Outcome::Failure) };
+            BodyHooks::of(response, permit)
+        }
+
+        #[inline]
+        fn wrap_response(response: Response<R>, hooks: BodyHooks<P>) -> Self::Response {
+            response.map(|body| ResponseBody::inner(body, hooks))
         }
     };
 }
@@ -202,9 +202,12 @@ impl<Req, Res, E, P: Permit> Mode<Req, Res, E, P> for AsErrors {
         }
     }
 
-    fn finish(&self, result: Result<Res, E>, permit: &mut Option<P>) -> Result<Res, Error<E>> {
-        settle(permit, if result.is_ok() { Outcome::Success } else { Outcome::Failure });
-        result.map_err(Error::Inner)
+    fn observe(&self, result: &mut Result<Res, E>, permit: &mut Option<P>) -> BodyHooks<P> {
+        settled(permit, if result.is_ok() { Outcome::Success } else { Outcome::Failure })
+    }
+
+    fn wrap_response(response: Res, _: BodyHooks<P>) -> Res {
+        response
     }
 }
 
@@ -217,10 +220,17 @@ where
 
     refuses_with_errors!();
 
-    fn finish(&self, result: Result<Res, E>, permit: &mut Option<P>) -> Result<Res, Error<E>> {
-        if permit.is_some() {
-            settle(permit, self.0(&result));
-        }
-        result.map_err(Error::Inner)
+    fn observe(&self, result: &mut Result<Res, E>, permit: &mut Option<P>) -> BodyHooks<P> {
+        if permit.is_none() { BodyHooks::none() } else { settled(permit, self.0(result)) }
     }
+
+    fn wrap_response(response: Res, _: BodyHooks<P>) -> Res {
+        response
+    }
+}
+
+#[inline]
+fn settled<P: Permit>(permit: &mut Option<P>, outcome: Outcome) -> BodyHooks<P> {
+    settle(permit, outcome);
+    BodyHooks::none()
 }

@@ -3,33 +3,38 @@
 //! With `.errors()`, a rate limit's refusal reaches the breaker outside it as an error, which must
 //! not count as a failure. The breaker cannot downcast it: the error type is generic, may have been
 //! wrapped on the way, and need not be `'static`. So a refusal that is returned as an error carries a
-//! token, and the layer that is polling keeps a weak reference to it. If the token is still alive
-//! when the poll fails, the refusal is inside that error. If some service handled the refusal, the
-//! token was dropped with it.
+//! token, and its thread keeps a weak reference to the last one. If a poll has made a token that is
+//! still alive when the poll fails, the refusal is inside that error. If some service handled the
+//! refusal, the token was dropped with it.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::sync::{Arc, Weak};
 
 use crate::Refusal;
 
-tokio::task_local! {
-    /// The token of the last refusal returned during the enclosing layer's current poll.
-    static LAST_REFUSAL: Cell<Weak<()>>;
+thread_local! {
+    /// How many refusals this thread has returned as errors.
+    static MARKED: Cell<u64> = const { Cell::new(0) };
+    static LAST_TOKEN: RefCell<Weak<()>> = const { RefCell::new(Weak::new()) };
 }
 
-/// Marks a refusal that is about to be returned as an error, if an outer layer is polling.
+/// Marks a refusal that is about to be returned as an error.
 pub(super) fn mark(refusal: &mut Refusal) {
-    _ = LAST_REFUSAL.try_with(|last| last.set(Arc::downgrade(refusal.token.insert(Arc::new(())))));
+    MARKED.set(MARKED.get() + 1);
+    LAST_TOKEN.set(Arc::downgrade(refusal.token.insert(Arc::new(()))));
 }
 
-/// Runs `poll`, and says whether an inner layer returned a refusal during it that still exists.
-pub(super) fn detect_refusal<T>(poll: impl FnOnce() -> T) -> (T, bool) {
-    let (output, token) =
-        LAST_REFUSAL.sync_scope(Cell::default(), || (poll(), LAST_REFUSAL.with(Cell::take)));
-    let refused = token.strong_count() > 0;
-    if refused {
-        // The error goes on to the next layer out.
-        _ = LAST_REFUSAL.try_with(|outer| outer.set(token));
+/// Notices the refusals that are marked on this thread from now on.
+pub(super) struct RefusalWatch(u64);
+
+impl RefusalWatch {
+    #[inline]
+    pub(super) fn start() -> Self {
+        Self(MARKED.get())
     }
-    (output, refused)
+
+    /// Whether there has been one, and the last still exists.
+    pub(super) fn has_live_refusal(&self) -> bool {
+        MARKED.get() != self.0 && LAST_TOKEN.with_borrow(|token| token.strong_count() > 0)
+    }
 }

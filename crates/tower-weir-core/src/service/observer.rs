@@ -1,8 +1,8 @@
 //! Observing a response, from its head to the end of its body, to settle a permit with its outcome.
 
-use http::HeaderMap;
 use http::header::CONTENT_LENGTH;
-use http::response::Parts;
+use http::{HeaderMap, Response};
+use http_body::Body;
 
 use crate::guard::settle;
 use crate::outcome::Classification;
@@ -34,20 +34,19 @@ impl<P: Permit> Observer<P> {
 
     /// Shows the permit the response's head. The permit is settled now, unless it asks to stay and
     /// there is a body to come.
-    // Left to itself, the compiler calls this, which forces the head and the permit into memory.
-    #[inline(always)]
-    pub(super) fn new(head: &mut Parts, body_has_ended: bool, permit: &mut Option<P>) -> Self {
+    #[inline]
+    pub(super) fn new(response: &mut Response<impl Body>, permit: &mut Option<P>) -> Self {
         let mut classification = Classification::Tentative;
         let mut remaining = UNKNOWN_LENGTH;
         if let Some(held) = permit {
-            classification = Classification::of_head(head, held);
-            if !held.on_head(head, classification.so_far()) {
+            classification = Classification::of_head(response, held);
+            if !held.on_head(response, classification.so_far()) {
                 settle(permit, classification.so_far());
-            } else if body_has_ended {
+            } else if response.body().is_end_stream() {
                 let outcome = classification.at_end(None, held);
                 settle(permit, outcome);
             } else if classification == Classification::Tentative {
-                remaining = content_length(&head.headers).unwrap_or(UNKNOWN_LENGTH);
+                remaining = content_length(response.headers()).unwrap_or(UNKNOWN_LENGTH);
             }
         }
         Self { classification, is_mid_body: false, remaining, permit: permit.take() }

@@ -8,24 +8,33 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response};
 use http_body::{Body, Frame, SizeHint};
+use parking_lot::Mutex;
 use tokio::time::Instant;
 use tower_weir::circuit_breaker::BreakerPermit;
 use tower_weir_core::Outcome;
 
 use crate::ResponseBody;
-use crate::replay::Replay;
+use crate::request_body::RequestBody;
 use crate::upstream::{Endpoint, Observation};
 
 /// A route's endpoints at one time.
-pub(super) struct Members {
+pub(super) struct EndpointList {
     /// The sum of the upstreams' versions, which grows whenever DNS changes one.
     pub(super) version: u64,
     pub(super) endpoints: Vec<Arc<Endpoint>>,
+    /// The index of the endpoint that last served a request, until the balancer takes it.
+    pub(super) last_freed: Mutex<Option<usize>>,
+}
+
+impl EndpointList {
+    pub(super) fn new(version: u64, endpoints: Vec<Arc<Endpoint>>) -> Arc<Self> {
+        Arc::new(Self { version, endpoints, last_freed: Mutex::new(None) })
+    }
 }
 
 /// Dropping it unfinished says that the caller gave up.
 pub(super) struct Assignment {
-    members: Arc<Members>,
+    list: Arc<EndpointList>,
     index: usize,
     /// `None` once health has been told, and for an endpoint that has no peer to be compared with.
     report: Option<Report>,
@@ -36,19 +45,19 @@ struct Report {
     /// `None` if the endpoint is ejected, and is used as a last resort.
     permit: Option<BreakerPermit>,
     started: Instant,
-    upload: Replay,
+    upload: RequestBody,
     has_head: bool,
 }
 
 impl Assignment {
     #[inline]
     pub(super) fn new(
-        members: Arc<Members>,
+        list: Arc<EndpointList>,
         index: usize,
         permit: Option<BreakerPermit>,
-        upload: &Replay,
+        upload: &RequestBody,
     ) -> Self {
-        let mut assignment = Self { members, index, report: None };
+        let mut assignment = Self { list, index, report: None };
         if assignment.has_peers() {
             assignment.endpoint().add_load();
             let upload = upload.clone();
@@ -59,11 +68,11 @@ impl Assignment {
     }
 
     pub(super) fn endpoint(&self) -> &Arc<Endpoint> {
-        &self.members.endpoints[self.index]
+        &self.list.endpoints[self.index]
     }
 
     fn has_peers(&self) -> bool {
-        self.members.endpoints.len() > 1
+        self.list.endpoints.len() > 1
     }
 
     /// Takes the result at the response head. A body that streams keeps the claim until it ends.
@@ -90,8 +99,11 @@ impl Assignment {
 
     fn report(&mut self, observation: Observation) {
         let Some(Report { permit, .. }) = self.report.take() else { return };
+        if observation == Observation::Success {
+            *self.list.last_freed.lock() = Some(self.index);
+        }
         let endpoint = self.endpoint();
-        let peers = self.members.endpoints.iter().filter(|peer| !Arc::ptr_eq(peer, endpoint));
+        let peers = self.list.endpoints.iter().filter(|peer| !Arc::ptr_eq(peer, endpoint));
         endpoint.health.record(observation, permit, peers.map(|peer| &peer.health));
     }
 }
@@ -156,8 +168,8 @@ impl Body for Tracked {
 
 /// Trailers are judged as the trailers-only response that says the same.
 fn outcome_of(trailers: &HeaderMap) -> Outcome {
-    let (mut head, ()) = Response::new(()).into_parts();
-    head.headers = trailers.clone();
-    head.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
-    Outcome::of_head(&head)
+    let mut response = Response::new(());
+    *response.headers_mut() = trailers.clone();
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    Outcome::of_response(&response)
 }

@@ -1,7 +1,10 @@
 //! Choosing an endpoint: the less loaded of two.
 //!
 //! This is the power of two choices (Mitzenmacher, 2001), with load as requests in flight. The
-//! first choice is taken in round robin and wins a tie, so light traffic is spread evenly.
+//! first choice is taken in round robin and wins a tie, so light traffic is spread evenly. The
+//! second is the endpoint that has just finished a request, or else a random one. Behind a
+//! concurrency limit each new request takes the place of one that has ended, and a random choice
+//! would often queue it at a slow server while the one that it left stands idle.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -11,15 +14,15 @@ use futures_util::future::join_all;
 use http::request::Parts;
 use tower_weir::circuit_breaker::BreakerPermit;
 
-use super::assignment::{Assignment, Members};
-use crate::replay::Replay;
+use super::assignment::{Assignment, EndpointList};
+use crate::request_body::RequestBody;
 use crate::upstream::{Affinity, Endpoint, Upstream};
 
 pub(super) struct Balancer {
     upstreams: Vec<Arc<Upstream>>,
     /// Those of `upstreams` whose endpoints follow DNS.
     named: Vec<Arc<Upstream>>,
-    members: ArcSwap<Members>,
+    list: ArcSwap<EndpointList>,
     turn: AtomicUsize,
 }
 
@@ -27,8 +30,8 @@ impl Balancer {
     pub(super) fn new(upstreams: Vec<Arc<Upstream>>) -> Self {
         let named = upstreams.iter().filter(|upstream| upstream.is_named()).cloned().collect();
         // No sum of versions is this large, so the first request makes the list.
-        let members = ArcSwap::from_pointee(Members { version: u64::MAX, endpoints: Vec::new() });
-        Self { upstreams, named, members, turn: AtomicUsize::new(0) }
+        let list = ArcSwap::new(EndpointList::new(u64::MAX, Vec::new()));
+        Self { upstreams, named, list, turn: AtomicUsize::new(0) }
     }
 
     /// Whether every name has been looked up once.
@@ -42,35 +45,32 @@ impl Balancer {
     }
 
     #[inline]
-    fn members(&self) -> Arc<Members> {
+    fn list(&self) -> Arc<EndpointList> {
         let version = self.named.iter().map(|upstream| upstream.version()).sum();
-        let members = self.members.load_full();
-        if members.version == version {
-            return members;
+        let list = self.list.load_full();
+        if list.version == version {
+            return list;
         }
         let endpoints = self.upstreams.iter().flat_map(|upstream| upstream.endpoints()).collect();
-        let members = Arc::new(Members { version, endpoints });
-        self.members.store(members.clone());
-        members
+        let list = EndpointList::new(version, endpoints);
+        self.list.store(list.clone());
+        list
     }
 
     /// The endpoint for a request's first try. `None` if no name has an address.
     #[inline]
-    pub(super) fn first(&self, request: &Parts, body: &Replay) -> Option<Assignment> {
-        let members = self.members();
-        let (index, permit) = match members.endpoints.len() {
+    pub(super) fn first(&self, request: &Parts, body: &RequestBody) -> Option<Assignment> {
+        let list = self.list();
+        let (index, permit) = match list.endpoints.len() {
             0 => return None,
             1 => (0, None),
-            _ => self.choose_first(&members.endpoints, request),
+            _ => self.choose_first(&list, request),
         };
-        Some(Assignment::new(members, index, permit, body))
+        Some(Assignment::new(list, index, permit, body))
     }
 
-    fn choose_first(
-        &self,
-        endpoints: &[Arc<Endpoint>],
-        request: &Parts,
-    ) -> (usize, Option<BreakerPermit>) {
+    fn choose_first(&self, list: &EndpointList, request: &Parts) -> (usize, Option<BreakerPermit>) {
+        let endpoints = &list.endpoints;
         if let Some(affinity) = request.extensions.get::<Affinity>()
             && let Some(index) = endpoints.iter().position(|it| affinity.is_pinned_to(it))
             && let Some(permit) = endpoints[index].health.try_acquire()
@@ -79,7 +79,7 @@ impl Balancer {
         }
         let count = endpoints.len();
         let turn = self.turn.fetch_add(1, Relaxed) % count;
-        let Some((first, permit)) = admit(endpoints, rotation(turn, count)) else {
+        let Some((first, permit)) = admit(endpoints, round_robin(turn, count)) else {
             tracing::debug!("every upstream is ejected, so all are used");
             return (turn, None);
         };
@@ -87,7 +87,8 @@ impl Balancer {
         if first != turn {
             self.turn.fetch_add((first + count - turn) % count, Relaxed);
         }
-        let second = (first + fastrand::usize(1..count)) % count;
+        let last_freed = list.last_freed.lock().take().filter(|&index| index != first);
+        let second = last_freed.unwrap_or_else(|| (first + fastrand::usize(1..count)) % count);
         // A probe must not be given away, or a loaded endpoint that is ejected could never return.
         if endpoints[second].load() < endpoints[first].load()
             && !endpoints[first].health.is_ejected()
@@ -102,7 +103,7 @@ impl Balancer {
 
     /// Whether [`Self::next`] has an endpoint to give.
     pub(super) fn has_other(&self, visited: &[Arc<Endpoint>], has_response: bool) -> bool {
-        self.members().endpoints.iter().any(|it| is_worth_a_retry(it, visited, has_response))
+        self.list().endpoints.iter().any(|it| is_worth_a_retry(it, visited, has_response))
     }
 
     /// The endpoint for a retry: a healthy one, or as a last resort an ejected one, which may have
@@ -111,22 +112,22 @@ impl Balancer {
         &self,
         visited: &[Arc<Endpoint>],
         has_response: bool,
-        body: &Replay,
+        body: &RequestBody,
     ) -> Option<Assignment> {
-        let members = self.members();
-        let endpoints = &members.endpoints;
-        let mut candidates = rotation(fastrand::usize(..=endpoints.len()), endpoints.len())
+        let list = self.list();
+        let endpoints = &list.endpoints;
+        let mut candidates = round_robin(fastrand::usize(..=endpoints.len()), endpoints.len())
             .filter(|&index| is_worth_a_retry(&endpoints[index], visited, has_response));
         let (index, permit) = match admit(endpoints, candidates.clone()) {
             Some((index, permit)) => (index, Some(permit)),
             None => (candidates.next()?, None),
         };
-        Some(Assignment::new(members, index, permit, body))
+        Some(Assignment::new(list, index, permit, body))
     }
 }
 
 /// Every index below `count`, from `start` round to the one before it.
-fn rotation(start: usize, count: usize) -> impl Iterator<Item = usize> + Clone {
+fn round_robin(start: usize, count: usize) -> impl Iterator<Item = usize> + Clone {
     (start..start + count).map(move |index| index % count)
 }
 

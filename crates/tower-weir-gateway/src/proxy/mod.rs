@@ -13,7 +13,7 @@ use std::time::Duration;
 use http::header::{CONNECTION, HOST, UPGRADE};
 use http::request::Parts;
 use http::{HeaderValue, Response, StatusCode};
-use tower_weir_client::{Budget, fields, forbid_retry};
+use tower_weir_client::{Budget, FailedTry, fields, forbid_retry};
 use tower_weir_config::Route;
 use tower_weir_core::{Clock, Outcome};
 use tower_weir_monitor::Meter;
@@ -24,7 +24,7 @@ pub(crate) use self::forwarding::Forwarding;
 use self::timing::Timing;
 pub(crate) use self::timing::note_deadline;
 use crate::extensions::AnsweredBy;
-use crate::replay::{Reader, Replay};
+use crate::request_body::{Reader, RequestBody};
 use crate::upstream::{Endpoint, Failure, Observation, Received, Upstream};
 use crate::{ResponseBody, headers};
 
@@ -60,10 +60,8 @@ pub(crate) struct Tried {
 
 impl Tried {
     fn answered(response: Response<ResponseBody>) -> Self {
-        let (head, body) = response.into_parts();
-        let outcome = Outcome::of_head(&head);
-        let has_failed = outcome == Outcome::Failure || head.status.is_server_error();
-        let response = Response::from_parts(head, body);
+        let outcome = Outcome::of_response(&response);
+        let has_failed = outcome == Outcome::Failure || response.status().is_server_error();
         Self { response, outcome, has_failed, may_have_run: true, is_from_upstream: true }
     }
 
@@ -82,13 +80,6 @@ impl Tried {
 
     pub(crate) fn is_safe_to_resend(&self, request: &Parts) -> bool {
         !self.may_have_run || request.method.is_idempotent()
-    }
-
-    /// Tells the client that the request has been retried already.
-    fn forbidding_retry(self) -> Self {
-        let (mut head, body) = self.response.into_parts();
-        forbid_retry(&mut head);
-        Self { response: Response::from_parts(head, body), ..self }
     }
 
     /// This result, unless it is a 502 or 504 of ours and the `earlier` one has the app's own
@@ -128,7 +119,7 @@ impl Proxy {
     pub(crate) async fn send(
         &self,
         request: &mut Parts,
-        body: &Replay,
+        body: &RequestBody,
         mut reader: Reader,
     ) -> Tried {
         let mut timing = Timing::start(request, self.timeout, self.try_timeout);
@@ -159,33 +150,26 @@ impl Proxy {
                 return tried;
             }
             visited.push(endpoint);
-            let retry = if visited.len() >= self.tries {
-                Err("`tries` is used up")
-            } else if fields::should_retry(tried.response.headers()) == Some(false) {
-                Err("the upstream says not to")
-            } else if !tried.is_safe_to_resend(request) {
-                Err("it may have run, and its method is not idempotent")
-            } else if !timing.start_retry(body) {
-                Err("its time is up")
-            } else if !self.balancer.has_other(&visited, tried.is_from_upstream) {
-                Err("no other upstream is left")
-            } else if !is_free && !self.withdraw_retry() {
-                Err("`retry_budget` is used up")
-            } else {
-                body.reader().ok_or("its body is too large to keep")
+            let failed = FailedTry {
+                is_final: fields::should_retry(tried.response.headers()) == Some(false),
+                is_safe: tried.is_safe_to_resend(request),
+                has_try_left: visited.len() < self.tries
+                    && self.balancer.has_other(&visited, tried.is_from_upstream),
+                has_time_left: timing.start_retry(body),
+                is_replayable: body.is_replayable(),
             };
-            reader = match retry {
-                Ok(from_start) => from_start,
-                Err(reason) => {
-                    tracing::debug!(reason, "the request is not retried");
-                    let was_retried = runs > 1 && tried.outcome == Outcome::Failure;
-                    return if was_retried { tried.forbidding_retry() } else { tried };
+            if let Err(why) = failed.decide(|| is_free || self.withdraw_retry()) {
+                tracing::debug!("the request is not retried: {}", why.describe());
+                if runs > 1 && tried.outcome == Outcome::Failure {
+                    forbid_retry(&mut tried.response);
                 }
+                return tried;
+            }
+            let next = self.balancer.next(&visited, tried.is_from_upstream, body);
+            let Some(next) = next.and_then(|next| Some((next, body.reader()?))) else {
+                return tried;
             };
-            assignment = match self.balancer.next(&visited, tried.is_from_upstream, body) {
-                Some(next) => next,
-                None => return tried,
-            };
+            (assignment, reader) = next;
             earlier = Some(Box::new(tried));
         }
     }
@@ -199,7 +183,7 @@ impl Proxy {
         &self,
         assignment: Assignment,
         request: &mut Parts,
-        body: &Replay,
+        body: &RequestBody,
         reader: Reader,
         timing: &Timing,
     ) -> Tried {
@@ -244,7 +228,7 @@ impl Proxy {
         &self,
         endpoint: &Arc<Endpoint>,
         request: &mut Parts,
-        body: &Replay,
+        body: &RequestBody,
         mut reader: Reader,
         sent: &mut bool,
     ) -> Result<Response<ResponseBody>, Failure> {

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 use tower_weir_client::echoes_deadline;
 use tower_weir_core::{Deadline, deadline, grpc};
 
-use crate::replay::{Progress, Replay};
+use crate::request_body::{Progress, RequestBody};
 use crate::upstream::Failure;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -85,7 +85,7 @@ impl Timing {
     }
 
     /// Starts the clock of another try, unless the request's time is up.
-    pub(super) fn start_retry(&mut self, body: &Replay) -> bool {
+    pub(super) fn start_retry(&mut self, body: &RequestBody) -> bool {
         self.try_started = Instant::now();
         self.try_started < self.deadline(body.progress())
     }
@@ -102,7 +102,7 @@ impl Timing {
     /// `None` if the try ran out of time.
     pub(super) async fn limit<T>(
         &self,
-        body: &Replay,
+        body: &RequestBody,
         mut attempt: Pin<&mut impl Future<Output = T>>,
     ) -> Option<T> {
         let mut timer = pin!(sleep_until(self.deadline(Progress::default())));

@@ -28,8 +28,8 @@ pub(super) struct Decider {
 struct Admitted;
 
 impl Decider {
-    /// Turns the proxy's question into the request that it is about.
-    pub(super) fn read_question(
+    /// Turns the proxy's subrequest into the client's request, which it describes.
+    pub(super) fn restore_request(
         &self,
         request: &mut Parts,
         forwarding: &Forwarding,
@@ -63,7 +63,7 @@ impl Decider {
             uri.transpose().map_err(|()| bad("X-Forwarded-Uri is not a path"))?;
         let host = headers.get_all("x-forwarded-host").iter().next_back().cloned();
 
-        // On a copy, so that a question that makes no sense is answered as itself.
+        // On a copy, so that a subrequest that makes no sense is answered as itself.
         let mut described = request.clone();
         described.method = method.unwrap_or(described.method);
         described.uri = uri.unwrap_or(described.uri);
@@ -85,8 +85,8 @@ pub(super) fn admit() -> Response<ResponseBody> {
 /// Gives a refusal a status that the proxy takes for one.
 pub(crate) fn finish<B>(style: Decide, response: &mut Response<B>) {
     let refusal = response.extensions().get::<Refusal>();
-    let is_bad_question = refusal.is_none() && response.status() == StatusCode::BAD_REQUEST;
-    if is_bad_question || response.extensions().get::<Admitted>().is_some() {
+    let is_malformed = refusal.is_none() && response.status() == StatusCode::BAD_REQUEST;
+    if is_malformed || response.extensions().get::<Admitted>().is_some() {
         return;
     }
     // A rule's fallback may be a 2xx.

@@ -34,7 +34,7 @@ use crate::ResponseBody;
 use crate::body::BadUpload;
 use crate::problem::Problem;
 use crate::proxy::{Forwarding, Proxy, Tried};
-use crate::replay::{Reader, Replay};
+use crate::request_body::{Reader, RequestBody};
 
 struct Route {
     /// Its `name`, or else one made from what it matches.
@@ -109,7 +109,7 @@ impl Route {
         if let Some(edits) = &self.request_headers {
             edits.apply(&mut request.headers);
         }
-        let (body, reader) = Replay::new(body);
+        let (body, reader) = RequestBody::new(body);
         match &self.handler {
             Handler::Proxy(proxy) => {
                 let tried = proxy.send(request, &body, reader).await;
@@ -129,7 +129,7 @@ impl Handler {
     async fn answer(
         &self,
         request: &mut Parts,
-        body: &Replay,
+        body: &RequestBody,
         reader: Reader,
     ) -> Response<ResponseBody> {
         match self {
@@ -150,7 +150,7 @@ impl Fallback {
         &self,
         failed: Tried,
         request: &mut Parts,
-        body: &Replay,
+        body: &RequestBody,
     ) -> Response<ResponseBody> {
         let is_grpc = grpc::flavor(&request.headers).is_some();
         let is_listed = |method: &Method| {

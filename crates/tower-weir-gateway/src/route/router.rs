@@ -78,7 +78,7 @@ impl Router {
         if let Some(route) = index.map(|index| &self.0.routes[index]) {
             if let Handler::Decide(decider) = &route.handler {
                 preparation.decide = Some(decider.style);
-                rejection = rejection.or(decider.read_question(request, &route.forwarding).err());
+                rejection = rejection.or(decider.restore_request(request, &route.forwarding).err());
             } else if rejection.is_none() {
                 rejection = route.limit_body(body).err();
                 preparation.buffer =

@@ -17,7 +17,7 @@ use tower_weir_config::LogFormat;
 use tower_weir_core::callers::RefusalNote;
 use tower_weir_core::{Refusal, grpc};
 
-use crate::extensions::{AnsweredBy, Logged};
+use crate::extensions::{AnsweredBy, RoutingSlot};
 
 /// Lines that may wait for a slow reader. Past this they are dropped: requests never wait.
 const BACKLOG: usize = 16_384;
@@ -34,7 +34,7 @@ pub(super) struct AccessLog {
 struct Line {
     time: SystemTime,
     peer: IpAddr,
-    routing: Logged,
+    routing: RoutingSlot,
     method: Method,
     /// Without the query, which may hold keys.
     path: String,
@@ -73,7 +73,7 @@ impl AccessLog {
     }
 
     pub(super) fn begin(&self, request: &mut Parts, peer: SocketAddr) -> Box<PendingLine> {
-        let routing = Logged::default();
+        let routing = RoutingSlot::default();
         request.extensions.insert(routing.clone());
         let note = RefusalNote::default();
         request.extensions.insert(note.clone());

@@ -16,7 +16,7 @@ use tokio::time::{MissedTickBehavior, interval, timeout};
 use super::affinity::Owner;
 use super::endpoint::Checkout;
 use super::{Endpoint, Received, Upstream};
-use crate::replay::Replay;
+use crate::request_body::RequestBody;
 
 /// Failed checks in a row that eject an endpoint. One alone may be a blip.
 const FAILURES_TO_EJECT: u32 = 2;
@@ -82,14 +82,17 @@ impl HealthCheck {
         let is_grpc = self.path == GRPC_PATH;
         let (request, body) = self.request(is_grpc);
         // A new connection each time, as a server that has stopped listening may keep its old ones.
-        let mut connection = endpoint.open(&request, true).await.map_err(|it| it.to_string())?;
+        let is_private = true;
+        let mut connection =
+            endpoint.open(&request, is_private).await.map_err(|it| it.to_string())?;
         if let Checkout::Http1(connection) = &mut connection {
             connection.owner = Owner::Request;
         }
-        let mut target = endpoint.target(&request, Some(true));
+        let preserve_host = Some(true);
+        let mut target = endpoint.target(&request, preserve_host);
         // A health path is the server's own, and is not below the path in the upstream's URL.
         target.path[0] = "";
-        let received = endpoint.send(connection, &request, target, Replay::new(body).1).await;
+        let received = endpoint.send(connection, &request, target, RequestBody::new(body).1).await;
         let Received::Response(response) = received.map_err(|it| it.to_string())? else {
             return Err("it answered 101".into());
         };

@@ -20,7 +20,7 @@ use super::affinity::{self, Owner};
 use super::dial::Dialer;
 use super::health::Health;
 use super::{Affinity, Failure, Settings, http1, http2};
-use crate::replay::Reader;
+use crate::request_body::Reader;
 use crate::stream::Stream;
 use crate::{ResponseBody, descriptors};
 

@@ -11,7 +11,7 @@ use tower_weir_config::PolicyFile;
 
 use super::{Registry, Upstream, dns};
 use crate::proxy::Proxy;
-use crate::replay::Replay;
+use crate::request_body::RequestBody;
 
 /// Its address, and a count of its requests.
 async fn answering(status: u16) -> (SocketAddr, Arc<AtomicUsize>) {
@@ -35,7 +35,7 @@ fn named(keys: &str) -> (Arc<Upstream>, Proxy) {
 
 async fn get(proxy: &Proxy) -> u16 {
     let (mut head, body) = Request::new(axum::body::Body::empty()).into_parts();
-    let (body, reader) = Replay::new(body);
+    let (body, reader) = RequestBody::new(body);
     proxy.send(&mut head, &body, reader).await.response.status().as_u16()
 }
 

@@ -10,10 +10,11 @@ use http::{HeaderMap, StatusCode};
 use crate::harness::{Scripted, Weir, eventually, serve};
 use crate::retries::between;
 
+const ENDLESS: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+
 #[tokio::test]
 async fn an_upstream_that_is_busy_gets_no_more_while_another_is_idle() {
-    let endless = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
-    let (busy, idle) = (Scripted::new(endless).await, Scripted::answering(200, "idle").await);
+    let (busy, idle) = (Scripted::new(ENDLESS).await, Scripted::answering(200, "idle").await);
     let weir = between(&busy.url, &idle.url, "").await;
     let mut streaming = weir.connect().await;
     streaming.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n").await;
@@ -24,6 +25,22 @@ async fn an_upstream_that_is_busy_gets_no_more_while_another_is_idle() {
     busy.set(Scripted::status(200, "free"));
     drop(streaming);
     eventually("it takes its turns again", async || weir.get("/").await.body == "free").await;
+}
+
+#[tokio::test]
+async fn the_one_idle_upstream_of_three_is_found_every_time() {
+    let (a, b) = (Scripted::new(ENDLESS).await, Scripted::new(ENDLESS).await);
+    let idle = Scripted::answering(200, "idle").await;
+    let weir = Weir::route(&format!("upstream = ['{}', '{}', '{}']", a.url, b.url, idle.url)).await;
+    let mut streams = [weir.connect().await, weir.connect().await];
+    for stream in &mut streams {
+        stream.send("GET / HTTP/1.1\r\nHost: a\r\n\r\n").await;
+        stream.head().await;
+    }
+    let mut client = weir.connect().await;
+    for _ in 0..30 {
+        assert_eq!(client.get("/").await.body, "idle");
+    }
 }
 
 #[tokio::test]

@@ -13,7 +13,7 @@ impl Table for BreakerRule {
         &self.key
     }
 
-    fn second_key(&self) -> &[KeyChoice] {
+    fn tenant_or_caller(&self) -> &[KeyChoice] {
         &self.caller
     }
 

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use http::{request, response};
+use http::{Response, request, response};
 use smallvec::SmallVec;
 use tower_weir_config::{Matcher, PolicyError, PolicyFile, WatchList};
 use tower_weir_core::key::{ClientIp, Key, KeyId};
-use tower_weir_core::{Admission, AnyHandle, Clock, EventKind, Guard, Outcome, Permit};
+use tower_weir_core::{Admission, AnyHandle, Clock, EventKind, Guard, Outcome, Permit, with_parts};
 use tower_weir_rate::{Limits, RateLimitHandle, RateLimitPermit};
 
 use super::{Context, RuleSpec, build_rules, rate};
@@ -119,7 +119,7 @@ impl DryRun {
     pub fn judge(
         &self,
         request: &request::Parts,
-        (response, body_bytes): (&mut response::Parts, u64),
+        (response, body_bytes): (&mut Response<()>, u64),
         can_judge: impl Fn(usize) -> bool,
         mut report: impl FnMut(Verdict),
     ) -> bool {
@@ -141,7 +141,7 @@ impl DryRun {
             let key = rule.key.as_ref().and_then(|key| key.id(request).ok());
             let cost = rule.cost.as_ref().map_or(1, |cost| cost(request));
             let true_cost = match &rule.count_if {
-                Some(is_counted) if !is_counted(response) => 0,
+                Some(is_counted) if !with_parts(response, is_counted) => 0,
                 _ if rule.count_bytes => body_bytes,
                 _ => cost,
             };

@@ -14,7 +14,7 @@ impl Table for BandwidthRule {
         &self.key
     }
 
-    fn second_key(&self) -> &[KeyChoice] {
+    fn tenant_or_caller(&self) -> &[KeyChoice] {
         &[]
     }
 
@@ -45,7 +45,7 @@ impl Table for ConcurrencyRule {
         &self.key
     }
 
-    fn second_key(&self) -> &[KeyChoice] {
+    fn tenant_or_caller(&self) -> &[KeyChoice] {
         &self.tenant
     }
 
@@ -57,18 +57,18 @@ impl Table for ConcurrencyRule {
         let own_keys!(refusing ConcurrencyRule {
             max, queue, wait, key, max_keys, tenant, shared, on_outage,
         }) = Self::clone(table);
+        let key = spec.key("key", &key)?;
+        let is_keyed = key.is_some();
         let builder = given!(
             refusals!(ConcurrencyLayer::builder(max), table),
             queue,
             wait: wait.map(|wait| wait.0),
-            key: spec.key("key", &key)?,
+            key,
             max_keys,
         );
         let builder = match spec.key("tenant", &tenant)? {
             Some(tenant) => builder.tenant(tenant),
-            None if tenant.is_empty() && spec.key("key", &key)?.is_none() => {
-                builder.tenant(spec.context.client.clone())
-            }
+            None if tenant.is_empty() && !is_keyed => builder.tenant(spec.context.client.clone()),
             None => builder.one_tenant(),
         };
         let builder = match spec.sharing(shared, on_outage)? {
@@ -90,7 +90,7 @@ impl Table for ShedRule {
         &self.key
     }
 
-    fn second_key(&self) -> &[KeyChoice] {
+    fn tenant_or_caller(&self) -> &[KeyChoice] {
         &self.tenant
     }
 

@@ -49,7 +49,7 @@ trait Table: RuleTable + Clone + Send + Sync + 'static {
     fn key(&self) -> &[KeyChoice];
 
     /// Its `tenant` or `caller`, if its kind has one.
-    fn second_key(&self) -> &[KeyChoice];
+    fn tenant_or_caller(&self) -> &[KeyChoice];
 
     /// Whether the layer depends on `[redis]`.
     fn is_shared(&self) -> bool {
@@ -58,7 +58,7 @@ trait Table: RuleTable + Clone + Send + Sync + 'static {
 
     /// Whether any of the table's keys is a claim, so that the layer depends on `[jwt]`.
     fn reads_jwt(&self) -> bool {
-        let choices = self.key().iter().chain(self.second_key());
+        let choices = self.key().iter().chain(self.tenant_or_caller());
         choices.flat_map(|choice| &choice.0).any(|part| matches!(part, KeyPart::Jwt(_)))
     }
 

@@ -27,7 +27,7 @@ impl Table for RateRule {
         &self.key
     }
 
-    fn second_key(&self) -> &[KeyChoice] {
+    fn tenant_or_caller(&self) -> &[KeyChoice] {
         &[]
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use http::response;
+use http::Response;
 use tower_weir_core::key::{Key, KeyId};
 use tower_weir_core::{
     Admission, BuildError, Direction, Gauges, Guard, Outcome, Pacers, Permit, Priority, Reporter,
@@ -109,7 +109,7 @@ impl Permit for BandwidthPermit {
         }
     }
 
-    fn on_head(&mut self, _: &mut response::Parts, _: Outcome) -> bool {
+    fn on_head<B>(&mut self, _: &mut Response<B>, _: Outcome) -> bool {
         false
     }
 }

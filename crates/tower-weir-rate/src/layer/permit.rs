@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use http::response::Parts;
-use http::{Extensions, HeaderMap, HeaderName};
+use http::{Extensions, HeaderMap, HeaderName, Response};
 use tower_weir_core::key::KeyId;
-use tower_weir_core::{Nanos, Outcome, Permit, Refusal, Reporter, WantsTrailers};
+use tower_weir_core::{Nanos, Outcome, Permit, Refusal, Reporter, WantsTrailers, with_parts};
 
 use super::ban::Suspect;
 use super::reservation::Offer;
@@ -115,18 +115,18 @@ impl Permit for RateLimitPermit {
         }
     }
 
-    fn on_head(&mut self, head: &mut Parts, _: Outcome) -> bool {
+    fn on_head<B>(&mut self, response: &mut Response<B>, _: Outcome) -> bool {
         let Some(plan) = &self.plan else { return false };
         let Plan { backend, accounting, .. } = &**plan;
         // A request that a layer further in has refused did none of the work that was estimated.
-        let was_refused = |head: &Parts| head.extensions.get::<Refusal>().is_some();
+        let was_refused = response.extensions().get::<Refusal>().is_some();
         let cost = match accounting.true_cost.as_deref() {
-            Some(TrueCost::FromHead(cost)) => cost(head),
+            Some(TrueCost::FromHead(cost)) => with_parts(response, cost),
             // A gRPC call that has no body sends its trailers in the head.
             Some(TrueCost::FromHeader(name) | TrueCost::FromTrailer(name)) => {
-                accounting.cost_in(&head.headers, name).or_else(|| was_refused(head).then_some(0))
+                accounting.cost_in(response.headers(), name).or(was_refused.then_some(0))
             }
-            Some(TrueCost::FromHandler) if was_refused(head) => match &self.offer {
+            Some(TrueCost::FromHandler) if was_refused => match &self.offer {
                 Some(offer) => {
                     offer.take().unwrap_or_default().settle(0);
                     None
@@ -142,7 +142,7 @@ impl Permit for RateLimitPermit {
         }
         if accounting.headers {
             let (standing, limits) = backend.standing(self.key);
-            plan.fields().write(&limits, standing, &mut head.headers);
+            plan.fields().write(&limits, standing, response.headers_mut());
         }
         let awaits_trailer =
             matches!(accounting.true_cost.as_deref(), Some(TrueCost::FromTrailer(_)));

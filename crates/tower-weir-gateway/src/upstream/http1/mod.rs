@@ -25,7 +25,7 @@ pub(super) use self::response::MAX_HEAD;
 use self::response::{Framing, Head};
 use super::{Endpoint, Failure, Received, Target};
 use crate::ResponseBody;
-use crate::replay::Reader;
+use crate::request_body::Reader;
 use crate::stream::Stream;
 
 pub(super) async fn send(

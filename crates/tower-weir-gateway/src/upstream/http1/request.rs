@@ -14,7 +14,7 @@ use tokio::io::AsyncWrite;
 
 use super::response::parse_length;
 use crate::body::BadUpload;
-use crate::replay::Reader;
+use crate::request_body::Reader;
 use crate::stream::Stream;
 use crate::upstream::{Failure, Target};
 

@@ -17,7 +17,7 @@ use tower_weir_core::grpc;
 
 use super::Connection;
 use crate::body::BadUpload;
-use crate::replay::Reader;
+use crate::request_body::Reader;
 use crate::upstream::Failure;
 use crate::{ResponseBody, headers};
 

@@ -32,7 +32,7 @@ use super::endpoint::MAX_IDLE;
 use super::{Failure, Target};
 use crate::ResponseBody;
 use crate::body::BadUpload;
-use crate::replay::Reader;
+use crate::request_body::Reader;
 
 #[derive(Default)]
 pub(super) struct Pool(ThreadLocal<Local>);

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
-use http::{Request, Response, request, response};
+use http::{Request, Response, request};
 use tower_weir_config::{KeyPart, PolicyError, PolicyFile, RateRule};
 use tower_weir_core::key::{self, KeyId, PeerAddr, RouteName};
 use tower_weir_core::{AnyHandle, Clock, Nanos};
@@ -36,7 +36,7 @@ pub(super) struct Judge {
     refused: u64,
     /// Used again for each line, to keep their allocations.
     request: request::Parts,
-    response: response::Parts,
+    response: Response<()>,
 }
 
 /// What one rate limit has done.
@@ -84,7 +84,7 @@ impl Judge {
             lines: Vec::new(),
             refused: 0,
             request: Request::new(()).into_parts().0,
-            response: Response::new(()).into_parts().0,
+            response: Response::new(()),
         })
     }
 
@@ -108,10 +108,10 @@ impl Judge {
         if let Some(route) = route {
             request.extensions.insert(RouteName(route));
         }
-        response.status = status;
-        response.headers.clear();
+        *response.status_mut() = status;
+        response.headers_mut().clear();
         if let Some(code) = grpc_status {
-            response.headers.insert("grpc-status", u16::from(code).into());
+            response.headers_mut().insert("grpc-status", u16::from(code).into());
         }
         let request = &*request;
         let can_judge =

@@ -17,7 +17,7 @@ const MAX_RECORDED: usize = 64 << 10;
 pub(crate) type Reader = tower_weir_client::Reader<Watched>;
 
 #[derive(Clone)]
-pub(crate) struct Replay(tower_weir_client::Replay<Watched>);
+pub(crate) struct RequestBody(tower_weir_client::Replay<Watched>);
 
 /// Tells who is holding the request up.
 #[derive(Clone, Copy, Default)]
@@ -26,7 +26,7 @@ pub(crate) struct Progress {
     pub(crate) last_read: Option<Instant>,
 }
 
-impl Replay {
+impl RequestBody {
     /// The body and its first reader.
     pub(crate) fn new(body: axum::body::Body) -> (Self, Reader) {
         let watched = Watched { body, progress: Progress::default(), failure: None };
@@ -36,6 +36,10 @@ impl Replay {
 
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub(crate) fn is_replayable(&self) -> bool {
+        self.0.is_replayable()
     }
 
     /// The body from its start, unless too much of it has gone by. Earlier readers are cut off.
