@@ -22,6 +22,16 @@ async fn where_the_patience_is_known_nobody_has_to_time_out() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_timeouts_of_a_crowd_add_up() {
+    for addresses in [2, 5, 60, 100_000] {
+        let (layer, app) = warmed(shedder(), &Backend::new(4)).await;
+        let of_crowd = |it| with_header(work(it), "tenant", &(it % addresses).to_string());
+        app.load(1.0, millis(2_000), of_crowd).await;
+        assert_eq!(state(&layer), "shedding", "{addresses}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_caller_that_times_out_on_purpose_gets_nobody_else_refused() {
     for patience_ms in [1, 50, 150, 400] {
         let (_, app) = warmed(shedder(), &Backend::new(4)).await;

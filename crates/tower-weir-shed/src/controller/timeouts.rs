@@ -23,7 +23,8 @@ impl Patience {
 
 /// The share of recent events that were timeouts, for the tenant with the most and for all others.
 ///
-/// That tenant, the suspect, is replaced whenever the others together have as many.
+/// That tenant, the suspect, is replaced whenever the others together have as many. Its timeouts then
+/// join theirs, so that those of a crowd add up.
 #[derive(Debug)]
 pub(super) struct Timeouts {
     suspect: KeyId,
@@ -80,7 +81,7 @@ impl Timeouts {
         if tenant != self.suspect && self.by_suspect <= self.by_others {
             self.suspect = tenant;
             self.suspect_arrivals = 0.0;
-            self.by_suspect = 0.0;
+            self.by_others += std::mem::take(&mut self.by_suspect);
         }
         let share = if tenant == self.suspect { &mut self.by_suspect } else { &mut self.by_others };
         *share += EVENT;

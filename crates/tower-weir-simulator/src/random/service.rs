@@ -94,6 +94,8 @@ pub(super) struct Callers {
     pub(super) saboteur: Option<(f64, f64)>,
     pub(super) favoured: Favoured,
     pub(super) ids: Ids,
+    /// Among how many tenants the other calls are spread, as they are over client addresses.
+    pub(super) crowd: u16,
 }
 
 /// A service and its traffic. Times are seconds.
@@ -262,5 +264,6 @@ fn draw_callers(random: &mut Rng, slowest: f64, patience: f64) -> Callers {
         saboteur: (random.u8(..8) == 0).then_some(saboteur),
         favoured: pick(random, &favoured),
         ids: pick(random, &[Ids::None, Ids::None, Ids::Numbers, Ids::Slugs]),
+        crowd: pick(random, &[1, 8, 60, 20_000]),
     }
 }

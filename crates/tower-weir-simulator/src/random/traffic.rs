@@ -12,6 +12,7 @@ const QUICK: f64 = 0.001;
 /// The share of the usual calls that are favoured, where any are.
 const FAVOURED: f64 = 0.2;
 const SABOTEUR: u16 = 100;
+const FIRST_OF_CROWD: u16 = 1_000;
 
 impl Service {
     /// The same resources and calls each time.
@@ -34,6 +35,12 @@ impl Service {
             }
         }
         calls.sort_by(|a, b| a.at.total_cmp(&b.at));
+        // Tenants are quiet only beside one that is not.
+        if self.callers.favoured != Favoured::QuietTenants {
+            for call in calls.iter_mut().filter(|call| call.tenant != SABOTEUR) {
+                call.tenant = FIRST_OF_CROWD + random.u16(..self.callers.crowd);
+            }
+        }
         Workload { resources: self.resources(), instances: self.instances, calls }
     }
 
