@@ -11,7 +11,7 @@ use tower::{Layer, service_fn};
 use tower_weir::{
     CircuitBreakerLayer, ConcurrencyLayer, Match, Outcome, PolicyLayer, Rate, RateLimitLayer, Reply,
 };
-use tower_weir_tests::{get, status};
+use tower_weir_tests::{from_peer, get, send, status};
 
 use crate::support::{App, table};
 
@@ -57,6 +57,19 @@ async fn an_exemption_is_by_path_or_by_address_and_never_by_respelling() {
         "/open/..%2Fx",
     ] {
         assert_eq!(app.status(path).await, 429, "{path}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shedder_tells_addresses_apart_unless_its_tenant_is_none() {
+    for (tenant, gets_a_place) in [("", true), ("; tenant = 'none'", false)] {
+        let policy = table("load_shed", &format!("max_limit = 1; queue = 3{tenant}"));
+        let hang = service_fn(|_| std::future::pending::<Result<Response<Body>, Infallible>>());
+        let service = policy.parse::<PolicyLayer>().unwrap().layer(hang);
+        let call = |peer| Box::pin(send(&service, from_peer(peer, "/", &[])));
+        let mut greedy = ["192.0.2.1"; 4].map(call);
+        assert!(greedy.iter_mut().all(|call| call.now_or_never().is_none()));
+        assert_eq!(call("192.0.2.2").now_or_never().is_none(), gets_a_place);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use tower_weir_breaker::{CircuitBreakerGuard, CircuitBreakerHandle, CircuitBreakerLayer};
 use tower_weir_config::{BreakerRule, Classify, KeyChoice, KeyPart, StatusPattern};
-use tower_weir_core::{Outcome, Reply, key};
+use tower_weir_core::{Outcome, Reply};
 
 use super::{BuildResult, RuleSpec, Table};
 
@@ -51,11 +51,7 @@ impl Table for BreakerRule {
             max_keys,
             forced: force.map(|state| state.0),
         );
-        let builder = match spec.key("caller", &caller)? {
-            Some(caller) => builder.caller(caller),
-            None if caller.is_empty() => builder.caller(spec.context.client.clone()),
-            None => builder.caller(key::from_fn(|_| Some(()))),
-        };
+        let builder = builder.caller(spec.caller_key("caller", &caller)?);
         // With one path this is the builder's default, which also names the route in events.
         let by_route =
             *key == [KeyChoice(vec![KeyPart::Route])] && table.matching().patterns().len() <= 1;

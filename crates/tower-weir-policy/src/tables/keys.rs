@@ -31,6 +31,20 @@ impl Hash for Text {
 }
 
 impl<T: RuleTable> RuleSpec<'_, T> {
+    /// Who the caller is, by `setting`: the client's address if it is left out, and with `none` the
+    /// same for every request.
+    pub(super) fn caller_key(
+        &self,
+        setting: &str,
+        parts: &[KeyChoice],
+    ) -> Result<Key, PolicyError> {
+        Ok(match self.key(setting, parts)? {
+            Some(key) => key,
+            None if parts.is_empty() => self.context.client.clone().into(),
+            None => key::from_fn(|_| Some(())),
+        })
+    }
+
     /// The key that `setting` describes, unless it is left out or is `none`.
     pub(super) fn key(
         &self,

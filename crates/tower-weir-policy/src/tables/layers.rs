@@ -108,11 +108,10 @@ impl Table for ShedRule {
             move |request: &http::request::Parts| exempt.covers(request)
         });
         let builder = given!(
-            refusals!(LoadShedLayer::builder().tenant(client.clone()), table),
+            refusals!(LoadShedLayer::builder().tenant(spec.caller_key("tenant", &tenant)?), table),
             key: spec.key("key", &key)?,
             count_body,
             health_checks,
-            tenant: spec.key("tenant", &tenant)?,
             min_limit,
             max_limit,
             queue,
