@@ -64,6 +64,16 @@ impl CircuitBreaker {
         self.try_acquire_by(KeyId::of(caller))
     }
 
+    /// For a balancer, which goes on to another server if this fails. That refuses no caller, so it
+    /// is not counted as a refusal.
+    #[doc(hidden)]
+    pub fn try_acquire_or_pass_over(&self) -> Option<BreakerPermit> {
+        let Shared { reporter, forced, .. } = &*self.0.shared;
+        let permit = self.clone().admit(forced, Verb::Any, KeyId::EVERYONE, self.0.now()).ok()?;
+        reporter.record_admitted();
+        Some(permit)
+    }
+
     fn try_acquire_by(&self, caller: KeyId) -> Result<BreakerPermit, Refusal> {
         let now = self.0.now();
         let Shared { reporter, forced, .. } = &*self.0.shared;
@@ -98,17 +108,23 @@ impl CircuitBreaker {
 
     /// Refuses every call until [`unforce`](Self::unforce).
     pub fn force_open(&self) {
-        self.0.force(Some(BreakerState::Open));
+        self.0.force(Some(BreakerState::Open), None);
+    }
+
+    /// The same, with the cause that events and alerts are to give.
+    #[doc(hidden)]
+    pub fn force_open_because(&self, cause: &'static str) {
+        self.0.force(Some(BreakerState::Open), Some(cause));
     }
 
     /// Admits every call, and counts none, until [`unforce`](Self::unforce).
     pub fn force_closed(&self) {
-        self.0.force(Some(BreakerState::Closed));
+        self.0.force(Some(BreakerState::Closed), None);
     }
 
     /// Returns to the state that its calls have earned.
     pub fn unforce(&self) {
-        self.0.force(None);
+        self.0.force(None, None);
     }
 
     /// Closes for every caller, and forgets what it has counted.

@@ -174,12 +174,12 @@ impl Route {
         self.announce(transition);
     }
 
-    pub(crate) fn force(&self, state: Option<BreakerState>) {
+    pub(crate) fn force(&self, state: Option<BreakerState>, cause: Option<&'static str>) {
         // Under the lock, so that each transition starts from the state in which the last ended.
         let locked = self.locked.lock();
         let transition = self.forced.set(state, locked.state);
         drop(locked);
-        self.announce(Some(transition));
+        self.announce(Some(Transition { cause: cause.unwrap_or(transition.cause), ..transition }));
     }
 
     /// What would be lost by dropping it. It runs under the table's lock, so it announces nothing.

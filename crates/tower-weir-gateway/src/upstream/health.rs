@@ -72,7 +72,6 @@ struct State {
     last: Option<Observation>,
     /// Whether the breaker was open or half-open when last seen.
     is_ejected: bool,
-    next_probe: Option<Instant>,
     slow_start_began: Option<Instant>,
     /// When the first request began that has been given up since the last response.
     unanswered_since: Option<Instant>,
@@ -85,17 +84,11 @@ impl Health {
 
     /// A permit for one try, unless the endpoint is ejected and no probe is due.
     pub(crate) fn try_acquire(&self) -> Option<BreakerPermit> {
-        // The breaker counts each refusal, and passing an endpoint over refuses no client.
-        if self.state.lock().next_probe.is_some_and(|due| Instant::now() < due) {
-            return None;
+        let permit = self.breaker.try_acquire_or_pass_over();
+        if permit.is_none() {
+            self.state.lock().is_ejected = true;
         }
-        let permit = self.breaker.try_acquire();
-        if let Err(refusal) = &permit {
-            let mut state = self.state.lock();
-            state.is_ejected = true;
-            state.next_probe = refusal.retry_after().map(|wait| Instant::now() + wait);
-        }
-        permit.ok()
+        permit
     }
 
     pub(crate) fn is_ejected(&self) -> bool {
@@ -174,7 +167,7 @@ impl Health {
 
     /// Ejects it until [`Self::reset`], with no probes by real requests.
     pub(super) fn eject(&self) {
-        self.breaker.force_open();
+        self.breaker.force_open_because("it fails its health check");
         self.follow_breaker();
     }
 

@@ -117,6 +117,7 @@ async fn a_failing_health_check_ejects_an_upstream_with_no_request_lost() {
         for _ in 0..20 {
             assert_eq!(weir.ask("POST /", "", "x").await.body, "b");
         }
+        weir.says("it fails its health check").await;
         a_is_well.store(true, SeqCst);
         eventually("it is back", async || weir.get("/").await.body == "a").await;
     }
