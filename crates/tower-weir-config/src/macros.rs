@@ -78,7 +78,7 @@ macro_rules! from_text {
     ($name:ident, $example:literal) => {
         from_text!($name, $example, { "type": "string", "description": $example });
     };
-    ($name:ident, $example:literal, $schema:tt) => {
+    ($name:ident, $example:expr, $schema:tt) => {
         impl<'de> serde::Deserialize<'de> for $name {
             fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
                 input.deserialize_any($crate::value::FromStrVisitor::expecting($example))
@@ -141,6 +141,6 @@ macro_rules! words {
             }
         }
 
-        from_text!($name, "a word in quotes", { "enum": [$($word),*] });
+        from_text!($name, concat!("one of these words, in quotes:" $(, " \"", $word, "\"")*), { "enum": [$($word),*] });
     };
 }
