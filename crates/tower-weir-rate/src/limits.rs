@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use tower_weir_core::BuildError;
 
-use crate::{Limit, Rate};
+use crate::{Algorithm, Limit, Rate};
 
 const MAX_LIMITS: usize = 16;
 
@@ -43,6 +43,12 @@ impl Limits {
             return Err(BuildError::new("limits", problem));
         }
         self.iter().try_for_each(Limit::check)
+    }
+
+    /// Whether customers are billed by these, which a calendar month is taken to mean.
+    #[inline]
+    pub(crate) fn is_billed(&self) -> bool {
+        self.iter().any(|limit| matches!(limit.algorithm(), Algorithm::CalendarMonth { .. }))
     }
 
     fn from_slice(limits: &[Limit]) -> Self {

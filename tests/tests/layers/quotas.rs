@@ -304,6 +304,21 @@ async fn an_estimate_is_refunded_once_if_an_inner_layer_refuses() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_month_is_not_billed_for_what_an_inner_layer_refuses() {
+    let minute = || by_key(Rate::per_minute(9));
+    let [plain, changed, own] =
+        [minute(), minute(), minute().limit_from(brought)].map(|layer| layer.build().unwrap());
+    let monthly = by_key(Limit::calendar_month(9)).build().unwrap();
+    changed.handle().set_limit(Limit::calendar_month(9)).unwrap();
+    for (layer, kept) in [(plain, 2), (monthly, 1), (changed, 1), (own, 1)] {
+        assert_eq!(status(&layer.layer(handler()), from("ann", "9/month")).await, 200);
+        let full = (layer.clone(), ConcurrencyLayer::new(0)).layer(handler());
+        assert_eq!(status(&full, from("ann", "9/month")).await, 503);
+        assert_eq!(used(&layer, "ann").await, [(kept, 9)]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_cost_in_a_header_or_a_trailer_is_rounded_up_or_reported() {
     let echo = service_fn(|request: Request<Body>| async move {
         let cost = HeaderMap::from_iter([(COST, request.headers()[COST].clone())]);

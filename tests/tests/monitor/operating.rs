@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::mpsc::unbounded_channel;
 use tower::Layer;
-use tower_weir::{Monitor, PolicyLayer};
+use tower_weir::{Monitor, PolicyLayer, Rate, RateLimitLayer, key};
 use tower_weir_tests::{admitted, get, handler, send, serve, status, text};
 
 use crate::browser::Browser;
@@ -87,6 +87,24 @@ async fn callers_are_ranked_and_shown_only_as_far_as_is_allowed() {
     // Another instance with the same token gives the same fingerprint.
     let looked_up = App::new().act("usage", json!({ "rule": "api", "key": "secret" })).await;
     assert_eq!(looked_up["fingerprint"], guest["rules"][0]["refused"][0]["fingerprint"]);
+}
+
+#[tokio::test]
+async fn a_key_of_the_apps_own_type_is_read_as_that_of_other_callers() {
+    let id = key::from_fn(|request| request.uri.query()?.parse::<u64>().ok());
+    let layer = RateLimitLayer::builder(Rate::per_day(9)).name("api").key(id).build().unwrap();
+    let monitor = Monitor::new();
+    monitor.watch(&layer);
+    monitor.set_admin_token(TOKEN).unwrap();
+    let service = layer.layer(handler());
+    let block = async |key| {
+        call(&monitor, "block", ADMIN, json!({ "rule": "api", "key": key, "for": "1h" })).await.0
+    };
+
+    assert_eq!(block("7").await, 404, "nothing shows whether it is a number");
+    assert_eq!(status(&service, get("/?8", &[])).await, 200);
+    assert_eq!([block("7").await, block("seven").await], [200, 404]);
+    assert_eq!(status(&service, get("/?7", &[])).await, 429);
 }
 
 #[tokio::test]

@@ -3,9 +3,10 @@
 use axum::body::Body;
 use http::Request;
 use serde_json::{Value, json};
+use tokio::time::sleep;
 use tower::Layer;
 use tower_weir::{PolicyLayer, Reason, Refusal};
-use tower_weir_tests::{get, handler, send, text};
+use tower_weir_tests::{get, handler, millis, seconds, send, text};
 
 use crate::support::{RedisServer, eventually};
 
@@ -87,6 +88,40 @@ async fn a_ban_holds_on_every_instance_and_outlasts_the_loss_of_redis_data() {
     eventually("the second hears", async || blocks(&second).await == 1).await;
     assert!(is_blocked(&second, "ann").await);
     assert!(!is_blocked(&second, "bob").await);
+}
+
+#[tokio::test]
+async fn a_key_whose_ban_was_lifted_starts_afresh_on_every_instance() {
+    let server = RedisServer::start("");
+    let (first, second) = (started(&server, "").await, started(&server, "").await);
+    // One request passes, and three are strikes.
+    for _ in 0..4 {
+        assert!(!is_blocked(&second, "ann").await);
+    }
+    eventually("the first bans it", async || is_blocked(&first, "ann").await).await;
+    eventually("the second hears", async || blocks(&second).await == 1).await;
+    act(&first, "unblock", "ann").await;
+    eventually("it is lifted", async || blocks(&second).await == 0).await;
+
+    // An instance trusts what it has heard for a second.
+    sleep(seconds(1)).await;
+    for _ in 0..3 {
+        assert!(!is_blocked(&second, "ann").await);
+        sleep(millis(100)).await;
+    }
+    eventually("it is banned again", async || is_blocked(&second, "ann").await).await;
+}
+
+#[tokio::test]
+async fn a_reset_in_an_outage_is_pending_and_holds_here() {
+    let mut server = RedisServer::start("");
+    let policy = started(&server, "").await;
+    let status =
+        async || send(&policy.layer(handler()), get("/", &[("x-user", "ann")])).await.status();
+    assert_eq!([status().await, status().await], [200, 429]);
+    server.kill();
+    assert_eq!(act(&policy, "reset", "ann").await["pending"], true);
+    assert_eq!(status().await, 200);
 }
 
 #[tokio::test]

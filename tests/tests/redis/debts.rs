@@ -48,6 +48,25 @@ async fn a_quota_is_not_handed_out_again() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_used_up_share_means_a_short_wait_and_a_used_up_quota_a_long_one() {
+    let (store, layers) = in_memory(Limit::sliding_window(Rate::per_day(10)));
+    advance(Duration::from_secs(11)).await;
+    assert_eq!(admitted(&layers, "ann", 1).await, 2);
+    assert_eq!(admitted(&layers[..1], "bob", 10).await, 10);
+    store.set_reachable(false);
+    assert!(admitted(&layers[..1], "ann", 10).await < 8);
+
+    let waits = async |user| {
+        let response = send(&layers[0], &[("x-user", user)]).await;
+        let field = |name| response.headers()[name].to_str().unwrap().to_owned();
+        let reset = field("ratelimit").rsplit('=').next().unwrap().to_owned();
+        [field("retry-after"), reset].map(|seconds| seconds.parse::<u64>().unwrap())
+    };
+    assert_eq!(waits("ann").await, [1, 1]);
+    assert!(waits("bob").await.iter().all(|&seconds| seconds >= 86_400));
+}
+
 #[tokio::test]
 async fn what_is_settled_or_reset_in_an_outage_reaches_redis_afterwards() {
     let mut server = RedisServer::start("");

@@ -31,13 +31,15 @@ struct Summary {
 struct Counter {
     count: u64,
     key: Option<KeyRecord>,
+    last_seen: Nanos,
 }
 
 impl Summary {
-    fn add(&mut self, id: KeyId, key: KeyRecord, weight: u64) {
+    fn add(&mut self, id: KeyId, key: KeyRecord, weight: u64, now: Nanos) {
         self.total += weight;
         let counter = self.counters.entry(id).or_default();
         counter.count += weight;
+        counter.last_seen = now;
         let is_heavy = counter.count.saturating_mul(LONG_VALUE_ONE_IN) >= self.total;
         if counter.key.is_none() && (is_heavy || key.as_bytes().len() <= MAX_SHORT_VALUE) {
             counter.key = Some(key);
@@ -68,7 +70,7 @@ pub(super) struct HeavyHitters {
 impl HeavyHitters {
     pub(super) fn add(&mut self, id: KeyId, key: KeyRecord, weight: u64, now: Nanos) {
         self.expire(now);
-        self.current.add(id, key, weight);
+        self.current.add(id, key, weight, now);
     }
 
     /// Forgets the periods that are over, and frees their memory.
@@ -83,6 +85,12 @@ impl HeavyHitters {
 
     pub(super) fn total(&self) -> u64 {
         self.current.total + self.previous.total
+    }
+
+    /// Whether the key has come since this time.
+    pub(super) fn has_come_since(&self, id: KeyId, since: Nanos) -> bool {
+        let counter = self.current.counters.get(&id).or_else(|| self.previous.counters.get(&id));
+        counter.is_some_and(|counter| counter.last_seen >= since)
     }
 
     /// At most `limit` keys with their counts, the largest first.
@@ -138,6 +146,10 @@ mod tests {
         hitters.add(KeyId::of("ann"), record("ann"), 3, 0);
         hitters.expire(2 * PERIOD - 1);
         assert_eq!(hitters.top(1), [(record("ann"), 3)]);
+        assert_eq!(
+            [0, 1].map(|since| hitters.has_come_since(KeyId::of("ann"), since)),
+            [true, false]
+        );
         hitters.expire(2 * PERIOD);
         assert_eq!((hitters.total(), hitters.previous.counters.capacity()), (0, 0));
     }

@@ -79,6 +79,12 @@ impl KeyRecord {
         &self.calls
     }
 
+    /// Whether both made the same calls, with numbers of the same widths, as values of one type do.
+    pub(crate) fn has_type_of(&self, other: &Self) -> bool {
+        let shape = |(tag, bytes): (Tag, &[u8])| (tag, (tag == Tag::Number).then_some(bytes.len()));
+        self.calls().map(shape).eq(other.calls().map(shape))
+    }
+
     /// Whether the request lacked the key, or a part of it. All such requests look alike.
     pub fn is_missing(&self) -> bool {
         self.is_missing
@@ -219,6 +225,18 @@ impl Key {
                 record.is_missing = !self.write_value(request, &mut record).ok()?;
                 Some(record)
             }
+        }
+    }
+
+    /// Whether some part of it is a value of the app's own type.
+    pub(crate) fn has_custom_part(&self) -> bool {
+        match &self.0 {
+            Extractor::Custom(_) => true,
+            Extractor::Both(pair) | Extractor::Either(pair) => {
+                pair.iter().any(Self::has_custom_part)
+            }
+            Extractor::WithClient(pair) => pair.0.has_custom_part(),
+            _ => false,
         }
     }
 

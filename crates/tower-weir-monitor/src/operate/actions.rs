@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::{HeaderMap, StatusCode};
 use serde_json::{Value, json};
-use tower_weir_core::callers::{BlockError, Callers, Fingerprint};
+use tower_weir_core::callers::{BlockError, Callers, Fingerprint, ResolveError};
 use tower_weir_core::key::KeyRecord;
 use tower_weir_core::{BreakerState, EventKind, LayerKind, whole_seconds};
 
@@ -93,15 +93,23 @@ impl Api {
             access.require_admin()?;
         }
         let (handle, text) = (rule.handle.clone(), text.to_owned());
-        let resolve = move |_: &_| handle.reporter().callers().resolve(handle.key()?, &text);
-        self.off_runtime(resolve).await?.ok_or_else(|| match is_fingerprint {
-            true => ApiError::new(
+        let resolve = move |_: &_| {
+            let key = handle.key().ok_or(ResolveError::NotAValue)?;
+            handle.reporter().callers().resolve(key, &text)
+        };
+        self.off_runtime(resolve).await?.map_err(|error| match error {
+            ResolveError::UnknownFingerprint => ApiError::new(
                 StatusCode::NOT_FOUND,
                 "this instance has not seen that fingerprint lately: give the key's value",
             ),
-            false => ApiError::bad_request(
+            ResolveError::NotAValue => ApiError::bad_request(
                 "that cannot be a value of the rule's key: give an address for `client-ip`, and put \
                  commas between the parts of a combined key",
+            ),
+            ResolveError::UnknownType => ApiError::new(
+                StatusCode::NOT_FOUND,
+                "this instance has seen no key of that form lately, so it cannot tell how the app \
+                 holds it: ask an instance that the caller has reached",
             ),
         })
     }
@@ -160,9 +168,12 @@ async fn usage(rule: &NamedRule, key: &KeyRecord, access: Access) -> Result<Valu
 async fn reset(rule: &NamedRule, key: &KeyRecord) -> Result<Value, ApiError> {
     let reporter = rule.handle.reporter();
     if let Some(pending) = rule.handle.operable().reset(key) {
-        // Announced first: if the store is away, the reset is sent when it is back.
         reporter.emit(EventKind::KeyReset { key: reporter.callers().fingerprint(key) });
-        pending.await?;
+        if pending.await.is_err() {
+            // It holds on this instance, and is sent to the store when that is back.
+            let caller = caller_json(&rule.handle, key, Access::Admin);
+            return Ok(merged(caller, json!({ "pending": true })));
+        }
     }
     usage(rule, key, Access::Admin).await
 }

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use http::HeaderMap;
 use ring::digest::{SHA256, digest};
@@ -12,6 +12,7 @@ use tower_weir_core::key::KeyRecord;
 use tower_weir_core::{AnyHandle, whole_seconds};
 
 use super::{Access, Api, ApiError, NamedRule, caller_json, merged, shown_value};
+use crate::history::RECENT_SECONDS;
 use crate::{HOST, Monitor};
 
 const MAX_RULES: usize = 50;
@@ -86,7 +87,8 @@ fn block_json(rule: &AnyHandle, block: &Block, access: Access) -> Value {
 /// What an alert adds to its summary. It goes to third parties, so it shows what a guest may see.
 pub(crate) fn most_refused(rule: &AnyHandle) -> String {
     let callers = rule.reporter().callers();
-    let Ranking { total, top, .. } = callers.refused_most(CALLERS_IN_ALERTS);
+    let span = Duration::from_secs(RECENT_SECONDS as u64);
+    let Ranking { total, top, .. } = callers.still_refused_most(CALLERS_IN_ALERTS, span);
     let named = top.iter().map(|(key, count)| {
         let name = match shown_value(rule, key, Access::Guest) {
             _ if key.is_missing() => "requests with no key".into(),

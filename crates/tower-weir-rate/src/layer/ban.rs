@@ -86,14 +86,31 @@ impl Strikes {
         Arc::new(Self { counts, key, duration: ban.duration, counts_responses, reporter })
     }
 
-    fn add(&self, key: &KeyRecord) {
+    fn add(self: &Arc<Self>, key: &KeyRecord) {
         let id = self.counts.key_of(key);
         self.counts.charge(id, 1);
         if self.counts.standing(id).0.remaining > 0 {
             return;
         }
+        // Since this instance last heard, another may have banned the key and cleared its strikes.
+        #[cfg(feature = "shared")]
+        if self.counts.as_shared().is_some_and(|counts| !counts.has_fresh_counts(id.to_bits()))
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            let (strikes, key) = (self.clone(), key.clone());
+            runtime.spawn(async move {
+                if strikes.counts.fetch(id).await.is_none_or(|standing| standing.remaining == 0) {
+                    strikes.ban(&key);
+                }
+            });
+            return;
+        }
+        self.ban(key);
+    }
+
+    fn ban(&self, key: &KeyRecord) {
         // So that a key whose ban has ended, or was lifted, starts afresh.
-        self.counts.reset(id);
+        self.counts.reset(self.counts.key_of(key));
         if self.reporter.callers().block(key, self.duration, true) == Err(BlockError::Full) {
             let layer = self.reporter.name();
             tracing::debug!(target: "tower_weir", layer, "not banned: too many keys are already");

@@ -125,9 +125,15 @@ impl RateLimitGuard {
     /// The permit leaves the plan out if it can, since every thread would write to its reference
     /// count.
     #[inline]
-    pub(super) fn permit(&self, plan: &Arc<Plan>, key: KeyId, receipt: Receipt) -> RateLimitPermit {
-        let needs_plan = self.follows_response || plan.name.is_some();
-        RateLimitPermit::new(key, receipt, needs_plan.then(|| plan.clone()))
+    pub(super) fn permit(
+        &self,
+        plan: &Arc<Plan>,
+        acquire: Acquire<'_>,
+        receipt: Receipt,
+    ) -> RateLimitPermit {
+        let is_billed = acquire.limits.map_or_else(|| plan.is_billed(), Limits::is_billed);
+        let needs_plan = self.follows_response || plan.name.is_some() || is_billed;
+        RateLimitPermit::new(acquire.key, receipt, needs_plan.then(|| plan.clone()))
     }
 
     #[cold]
@@ -142,7 +148,7 @@ impl RateLimitGuard {
                 if would_wait {
                     self.reporter.record_delayed();
                 }
-                Admission::Admit(self.permit(plan, acquire.key, receipt))
+                Admission::Admit(self.permit(plan, acquire, receipt))
             }
             Err(refusal) => Admission::Refuse(plan.refuse(acquire.key, acquire.cost, refusal)),
         }
@@ -189,7 +195,9 @@ impl RateLimitGuard {
 impl Plan {
     /// Adds to a refusal what the key has left, and which limits it is over.
     pub(super) fn refuse(&self, key: KeyId, cost: u64, refusal: Refusal) -> RefusalResponse {
-        let (standing, limits) = self.backend.standing(key);
+        let (mut standing, limits) = self.backend.standing(key);
+        // In an outage the standing is this instance's share, and the refusal has the better guess.
+        standing.more_in = standing.more_in.min(refusal.retry_after().unwrap_or(Duration::MAX));
         tracing::debug!(
             target: "tower_weir",
             layer = self.accounting.reporter.name(),
@@ -240,7 +248,7 @@ impl RateLimitGuard {
         }
         match limiter.try_acquire(acquire) {
             Attempt::Charged(at) => {
-                Admission::Admit(self.permit(plan, key, Receipt { cost: acquire.cost, at }))
+                Admission::Admit(self.permit(plan, acquire, Receipt { cost: acquire.cost, at }))
             }
             attempt => self.hold_back(plan, limiter, acquire, attempt, request),
         }

@@ -28,10 +28,12 @@ impl Operable for RateLimitGuard {
         Some(Box::pin(async move {
             let mut backends: Vec<_> = self.plans.iter().map(|plan| &plan.backend).collect();
             backends.extend(self.strikes.as_ref().map(|strikes| &strikes.counts));
+            // Each is reset, even if the store cannot confirm it yet.
+            let mut confirmed = Ok(());
             for backend in backends {
-                backend.reset_and_confirm(backend.key_of(key)).await?;
+                confirmed = confirmed.and(backend.reset_and_confirm(backend.key_of(key)).await);
             }
-            Ok(())
+            confirmed
         }))
     }
 }

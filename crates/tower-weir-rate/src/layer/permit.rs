@@ -133,6 +133,8 @@ impl Permit for RateLimitPermit {
                 }
                 None => Some(0),
             },
+            // Other limits keep the charge, since they also protect the layers further in.
+            None if was_refused && backend.standing(self.key).1.is_billed() => Some(0),
             Some(TrueCost::FromHandler | TrueCost::BodyBytes) | None => None,
         };
         if let Some(cost) = cost {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::hash::Hash;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use tower_weir_core::key::KeyId;
@@ -37,6 +38,8 @@ pub struct Plan {
     pub(super) backend: Backend,
     pub(super) accounting: Arc<Accounting>,
     pub(super) exceeded: Exceeded,
+    /// [`Limits::is_billed`] of its limits, which spares a request a look at them.
+    is_billed: AtomicBool,
     policy_cache: PolicyCache,
 }
 
@@ -44,11 +47,17 @@ impl Plan {
     pub(super) fn new(name: Option<&str>, backend: Backend, accounting: Arc<Accounting>) -> Self {
         Self {
             name: name.map(Into::into),
+            is_billed: backend.limits().is_billed().into(),
             backend,
             accounting,
             exceeded: Exceeded::default(),
             policy_cache: PolicyCache::default(),
         }
+    }
+
+    #[inline]
+    pub(super) fn is_billed(&self) -> bool {
+        self.is_billed.load(Relaxed)
     }
 
     pub(super) fn fields(&self) -> FieldWriter<'_> {
@@ -78,7 +87,9 @@ impl Plan {
 
     /// Changes the limits, keeping what has been counted.
     pub fn set_limit(&self, limits: impl Into<Limits>) -> Result<(), BuildError> {
-        self.backend.set_limits(limits.into())
+        self.backend.set_limits(limits.into())?;
+        self.is_billed.store(self.limits().is_billed(), Relaxed);
+        Ok(())
     }
 
     /// What a key has left in this plan. A shared limit tells what this instance last heard.

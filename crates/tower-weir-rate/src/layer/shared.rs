@@ -32,7 +32,7 @@ impl RateLimitGuard {
         let acquire = self.acquire_for(request, key, limits);
         let cost = acquire.cost;
         match shared.acquire(acquire, || request.time_left()) {
-            Verdict::Now(Ok(receipt)) => Admission::Admit(self.permit(plan, key, receipt)),
+            Verdict::Now(Ok(receipt)) => Admission::Admit(self.permit(plan, acquire, receipt)),
             Verdict::Now(Err(refusal)) => Admission::Refuse(refuse(plan, key, cost, refusal)),
             later @ Verdict::Later(_) => {
                 let plan = plan.clone();

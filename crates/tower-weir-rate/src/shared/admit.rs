@@ -120,6 +120,11 @@ impl SharedLimiter {
         })
     }
 
+    /// Whether what this instance has of the key's counts is recent enough to act on.
+    pub(crate) fn has_fresh_counts(&self, key: u64) -> bool {
+        self.with_known_key(key, |state, now| self.is_fresh(state, now)) == Some(true)
+    }
+
     fn is_fresh(&self, state: &KeyState, now: Nanos) -> bool {
         let has_refunds = self.settings.sharing.is_leased || self.settings.settles;
         let ttl = if has_refunds { CACHE_TTL_AMID_REFUNDS } else { CACHE_TTL };
@@ -143,7 +148,11 @@ impl SharedLimiter {
                 }
             };
             if wait > max_wait {
-                return Err(refusal_for(Some(wait)));
+                // The store may be back at any moment, with more left than this share. Only counts
+                // that it gave itself justify a longer wait.
+                let known = state.wait_for(now, cost).filter(|_| !state.cached.is_estimate);
+                let longest = known.unwrap_or(0).max(nanos(RETRY_WITHOUT_STORE));
+                return Err(refusal_for(Some(wait.min(longest))));
             }
             let turn = state.cached.time(now).saturating_add(wait);
             state.charge_share(turn, cost, owed, instances);
