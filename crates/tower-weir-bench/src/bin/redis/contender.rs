@@ -16,6 +16,8 @@ use tower_weir::rate_limit::{RateLimit, RateLimitHandle};
 use tower_weir::{Limit, OnOutage, RateLimitLayer, RedisStore};
 use tower_weir_core::Admission;
 
+use crate::load::Limiter;
+
 /// A token bucket in as few commands as there can be.
 static USUAL: LazyLock<Script> = LazyLock::new(|| {
     Script::new(
@@ -78,8 +80,10 @@ impl Contender {
         let app: App = service_fn(|_| ready(Ok(Response::default())));
         Self::Ours(layer.layer(app))
     }
+}
 
-    pub(crate) async fn admits(&mut self, key: u64) -> bool {
+impl Limiter for Contender {
+    async fn admits(&mut self, key: u64) -> bool {
         match self {
             Self::Usual(connection) => {
                 let mut call = USUAL.key(format!("rate:api:{key}"));

@@ -8,14 +8,17 @@ use tokio::task::JoinSet;
 use tower_weir_testkit::process::cpu_time;
 use tower_weir_testkit::redis_server::RedisServer;
 
-use crate::contender::Contender;
-
 const WARM_UP: Duration = Duration::from_millis(400);
 const RUN: Duration = Duration::from_millis(300);
 /// By then new instances have settled into their steady heartbeat.
 const SETTLING: Duration = Duration::from_secs(2);
 /// One interval between an idle instance's heartbeats.
 const IDLE_RUN: Duration = Duration::from_secs(11);
+
+/// One instance of a limiter. Each request in flight has a clone.
+pub(crate) trait Limiter: Clone + Send + 'static {
+    fn admits(&mut self, key: u64) -> impl Future<Output = bool> + Send;
+}
 
 #[derive(Clone, Copy)]
 pub(crate) struct Load {
@@ -35,7 +38,7 @@ impl Load {
         Self { in_flight, keys }
     }
 
-    pub(crate) async fn run(self, instances: &[Contender], servers: &[RedisServer]) -> Measured {
+    pub(crate) async fn run(self, instances: &[impl Limiter], servers: &[RedisServer]) -> Measured {
         let is_idle = self.in_flight == 0;
         servers.iter().for_each(|server| server.query("FLUSHALL"));
         self.decisions(instances, if is_idle { SETTLING } else { WARM_UP }).await;
@@ -55,7 +58,7 @@ impl Load {
         }
     }
 
-    async fn decisions(self, instances: &[Contender], time: Duration) -> f64 {
+    async fn decisions(self, instances: &[impl Limiter], time: Duration) -> f64 {
         let (stop, total) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicU64::new(0)));
         let mut callers = JoinSet::new();
         for mut instance in instances.iter().cycle().take(self.in_flight).cloned() {
