@@ -11,8 +11,8 @@ use tokio::time::sleep;
 use tonic::{Request, Response, Status};
 use tower_weir_examples::stock::{Item, Level, Stock, Warehouse};
 
-const CONNECTIONS: u32 = 10;
-const QUERY_MILLIS: u32 = 50;
+const CONNECTIONS: u32 = 6;
+const QUERY_MILLIS: u32 = 60;
 /// Queries a second.
 pub(crate) const CAPACITY: u32 = CONNECTIONS * 1_000 / QUERY_MILLIS;
 

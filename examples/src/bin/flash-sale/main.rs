@@ -1,13 +1,16 @@
-//! A flash sale at a small shop, first unprotected and then behind three layers.
+//! A flash sale at a small shop, three times over: unprotected, behind three layers, and with a
+//! `ClientLayer` in place of its storefront's retry loop.
 //!
 //! Run `cargo run --release -p tower-weir-examples --bin flash-sale`. With `-- --keep-running` the
 //! sale then repeats until Ctrl-C, so that you can watch it on the admin page.
 
 mod backends;
+mod cache;
 mod crowd;
 mod results;
 mod script;
 mod shop;
+mod storefront;
 
 use std::time::Duration;
 
@@ -17,8 +20,9 @@ use tower_weir::{
 };
 
 use crate::shop::Shop;
+use crate::storefront::Storefront;
 
-/// All that differs between the two runs. Nothing here knows the shop's capacity.
+/// All that protects the shop. Nothing here knows the shop's capacity.
 fn protect(shop: Router) -> Result<Router, BuildError> {
     // The crowd arrives through a load balancer on this host.
     let per_address = RateLimitLayer::builder(Rate::per_second(2))
@@ -27,9 +31,9 @@ fn protect(shop: Router) -> Result<Router, BuildError> {
         .build()?;
     let overload = LoadShedLayer::builder()
         .name("overload")
-        .priority(|request| match request.uri.path() {
-            "/checkout" => Priority::Critical,
-            _ => Priority::Normal,
+        .priority(|request| match request.uri.path().starts_with("/checkout/") {
+            true => Priority::Critical,
+            false => Priority::Normal,
         })
         .build()?;
     // One breaker for each route: browsing goes on while checkouts fail.
@@ -56,19 +60,28 @@ async fn main() -> Result<(), BoxError> {
     };
     script::introduce();
 
-    println!("\nUnprotected");
-    let unprotected = crowd::visit(&Shop::open(Ok).await?).await?;
+    println!("\nUnprotected, and the storefront retries in a loop");
+    let unprotected = crowd::visit(&Shop::open(Ok).await?, &Storefront::RetryLoop).await?;
 
     let shop = Shop::open(protect).await?;
-    println!("\nProtected (admin page: {}/weir)", shop.url);
-    let protected = crowd::visit(&shop).await?;
+    println!("\nProtected, with the same loop (admin page: {}/weir)", shop.url);
+    let protected = crowd::visit(&shop, &Storefront::RetryLoop).await?;
 
-    results::compare(&unprotected, &protected);
+    let shop = Shop::open(protect).await?;
+    let storefront = Storefront::layered()?;
+    println!("\nProtected, with a ClientLayer instead (admin page: {}/weir)", shop.url);
+    let layered = crowd::visit(&shop, &storefront).await?;
+
+    results::compare(&[
+        ("unprotected", unprotected),
+        ("protected", protected),
+        ("+ ClientLayer", layered),
+    ]);
     if !keep_running {
         return Ok(());
     }
     loop {
         println!("\nOnce more, until Ctrl-C (admin page: {}/weir)", shop.url);
-        crowd::visit(&shop).await?;
+        crowd::visit(&shop, &storefront).await?;
     }
 }

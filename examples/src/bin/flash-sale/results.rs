@@ -1,4 +1,4 @@
-//! What became of each request, and the table that sums them up.
+//! What became of each visit, and the table that sums them up.
 
 use std::time::Duration;
 
@@ -17,14 +17,18 @@ pub(crate) struct Visit {
     pub(crate) visitor: Visitor,
     pub(crate) act: &'static Act,
     pub(crate) ending: Ending,
-    /// From when the request was due to be sent.
+    /// From when the visitor was due to arrive.
     pub(crate) waited: Duration,
+    /// The requests that went to the shop.
+    pub(crate) tries: u32,
+    /// Whether the answer came from the cache.
+    pub(crate) is_hit: bool,
 }
 
-/// A title, the requests that it is about, and its figure.
+/// A title, the visits that it is about, and its figure.
 type Row = (&'static str, fn(&Visit) -> bool, fn(&[&Visit]) -> String);
 
-const ROWS: [Row; 7] = [
+const ROWS: [Row; 12] = [
     ("orders completed in time", |it| it.visitor == Visitor::Buyer, served),
     (
         "checkouts served while payments work",
@@ -32,32 +36,47 @@ const ROWS: [Row; 7] = [
         |all| share(all, Ending::Served),
     ),
     (
-        "ordinary shoppers served",
-        |it| it.visitor == Visitor::Shopper,
+        "median wait to hear that payments are down",
+        |it| it.visitor == Visitor::Buyer && !it.act.payments_work,
+        |all| wait(all, 50),
+    ),
+    ("shoppers served", |it| it.visitor == Visitor::Shopper, |all| share(all, Ending::Served)),
+    ("  how many from the cache", |it| it.visitor == Visitor::Shopper && it.is_hit, served),
+    ("  how many from the database", |it| it.visitor == Visitor::Shopper && !it.is_hit, served),
+    ("bots served", |it| it.visitor == Visitor::Bot, |all| share(all, Ending::Served)),
+    (
+        "parcel tracking served",
+        |it| it.visitor == Visitor::Recipient,
         |all| share(all, Ending::Served),
     ),
-    ("bots served", |it| it.visitor == Visitor::Bot, |all| share(all, Ending::Served)),
+    ("  its p99 wait", |it| it.visitor == Visitor::Recipient, |all| wait(all, 99)),
     (
         "people who gave up waiting",
         |it| it.visitor != Visitor::Bot,
         |all| share(all, Ending::GaveUp),
     ),
-    ("p99 wait, refusals left out", |it| it.ending != Ending::Refused, |all| wait(all, 99)),
     (
-        "median wait to hear that payments are down",
-        |it| it.visitor == Visitor::Buyer && !it.act.payments_work,
-        |all| wait(all, 50),
+        "p99 wait of those who were served",
+        |it| it.visitor != Visitor::Bot && it.ending == Ending::Served,
+        |all| wait(all, 99),
     ),
+    ("requests to the shop for each person", |it| it.visitor != Visitor::Bot, mean_tries),
 ];
 
-pub(crate) fn compare(unprotected: &[Visit], protected: &[Visit]) {
-    println!("\n{:44} {:>12} {:>12}", "During the sale", "unprotected", "protected");
-    for (title, is_about, figure) in ROWS {
-        let [before, after] = [unprotected, protected].map(|visits| {
-            figure(&visits.iter().filter(|it| it.act.is_sale() && is_about(it)).collect::<Vec<_>>())
-        });
-        println!("  {title:42} {before:>12} {after:>12}");
+/// Prints a column for each run, under its title.
+pub(crate) fn compare(runs: &[(&str, Vec<Visit>)]) {
+    print!("\n{:44}", "During the sale");
+    for (title, _) in runs {
+        print!("{title:>14}");
     }
+    for (title, is_about, figure) in ROWS {
+        print!("\n  {title:42}");
+        for (_, visits) in runs {
+            let visits = visits.iter().filter(|it| it.act.is_sale() && is_about(it));
+            print!("{:>14}", figure(&Vec::from_iter(visits)));
+        }
+    }
+    println!();
 }
 
 fn count(visits: &[&Visit], ending: Ending) -> usize {
@@ -70,6 +89,11 @@ fn served(visits: &[&Visit]) -> String {
 
 fn share(visits: &[&Visit], ending: Ending) -> String {
     format!("{:.1}%", 100.0 * count(visits, ending) as f64 / visits.len() as f64)
+}
+
+fn mean_tries(visits: &[&Visit]) -> String {
+    let tries: u32 = visits.iter().map(|visit| visit.tries).sum();
+    format!("{:.2}", f64::from(tries) / visits.len() as f64)
 }
 
 fn wait(visits: &[&Visit], percentile: usize) -> String {

@@ -6,43 +6,71 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use axum::body::Body;
-use axum::extract::State;
+use axum::extract::{Path, State};
 use axum::http::{Request, StatusCode};
+use axum::response::IntoResponse;
 use axum::routing::{get, post};
 use axum::serve::ListenerExt;
 use axum::{BoxError, Router};
 use hyper_util::client::legacy::{Client, connect::HttpConnector};
 use hyper_util::rt::TokioExecutor;
 use tokio::net::TcpListener;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tonic::transport::{Channel, Server, server::TcpIncoming};
 use tower_weir::BuildError;
 use tower_weir_examples::stock::{Item, StockClient, StockServer};
 
 use crate::backends::{Database, payments};
+use crate::cache::Cache;
 
 const PAYMENT_TIMEOUT: Duration = Duration::from_millis(300);
+const PARCEL_LOOKUP: Duration = Duration::from_millis(30);
 
 #[derive(Clone)]
 struct Backends {
     stock: StockClient<Channel>,
+    cache: Cache,
     http: Client<HttpConnector, Body>,
     charge_url: String,
 }
 
-async fn item(State(mut backends): State<Backends>) -> Result<String, StatusCode> {
-    let level = backends.stock.check(Item { name: "kettle".into() }).await;
-    Ok(format!("{} left", level.or(Err(StatusCode::BAD_GATEWAY))?.get_ref().left))
+impl Backends {
+    async fn stock_of(&mut self, item: u32) -> Result<u32, StatusCode> {
+        let level = self.stock.check(Item { name: item.to_string() }).await;
+        Ok(level.or(Err(StatusCode::BAD_GATEWAY))?.get_ref().left)
+    }
 }
 
-async fn checkout(State(backends): State<Backends>) -> Result<&'static str, StatusCode> {
-    item(State(backends.clone())).await?;
+async fn item(
+    State(mut backends): State<Backends>,
+    Path(item): Path<u32>,
+) -> Result<impl IntoResponse, StatusCode> {
+    if let Some(left) = backends.cache.get(item) {
+        return Ok(([("x-cache", "hit")], format!("{left} left")));
+    }
+    let left = backends.stock_of(item).await?;
+    backends.cache.insert(item, left);
+    Ok(([("x-cache", "miss")], format!("{left} left")))
+}
+
+/// A sale needs the true level, so this never uses the cache.
+async fn checkout(
+    State(mut backends): State<Backends>,
+    Path(item): Path<u32>,
+) -> Result<&'static str, StatusCode> {
+    backends.stock_of(item).await?;
     let charge = Request::post(backends.charge_url).body(Body::empty()).expect("the URL is valid");
     match timeout(PAYMENT_TIMEOUT, backends.http.request(charge)).await {
         Ok(Ok(paid)) if paid.status().is_success() => Ok("Thank you"),
         Ok(_) => Err(StatusCode::BAD_GATEWAY),
         Err(_) => Err(StatusCode::GATEWAY_TIMEOUT),
     }
+}
+
+/// It needs neither the stock service nor payments, so the sale is no reason to refuse it.
+async fn parcel() -> &'static str {
+    sleep(PARCEL_LOOKUP).await;
+    "On its way"
 }
 
 /// A shop and its backends, each on a loopback port.
@@ -64,10 +92,14 @@ impl Shop {
         let payments_work = Arc::new(AtomicBool::new(true));
         let backends = Backends {
             stock: StockClient::connect(stock_url).await?,
+            cache: Cache::default(),
             http: Client::builder(TokioExecutor::new()).build_http(),
             charge_url: serve(payments(payments_work.clone())).await? + "/charge",
         };
-        let routes = Router::new().route("/item", get(item)).route("/checkout", post(checkout));
+        let routes = Router::new()
+            .route("/items/{item}", get(item))
+            .route("/checkout/{item}", post(checkout))
+            .route("/parcels/{parcel}", get(parcel));
         Ok(Self { url: serve(protect(routes.with_state(backends))?).await?, payments_work })
     }
 }
