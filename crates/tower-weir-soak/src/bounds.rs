@@ -1,12 +1,14 @@
 //! Holding what clients saw against the limits. Each uses only times that a stall cannot falsify.
 
 use std::ops::Range;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::limits::Limit;
 
 /// Longer runs of admissions are checked only as part of the whole.
 const MAX_RUN_LENGTH: usize = 500;
+/// A shared slot is safe for this long. After that it needs a renewal, which a stall can delay.
+const SLOT_LEASE: Duration = Duration::from_secs(24);
 
 /// The span of time whose admissions came closest to their bound, or passed it furthest.
 #[derive(Default)]
@@ -49,8 +51,34 @@ pub(crate) fn fullest_span(
     fullest
 }
 
-pub(crate) fn most_at_once(spans: &[Range<u64>]) -> usize {
-    let mut steps: Vec<_> = spans.iter().flat_map(|it| [(it.start, 1), (it.end, -1)]).collect();
+/// A stream that arrived whole.
+#[derive(Clone)]
+pub(crate) struct Stream {
+    /// From the sending of the request to the response's head.
+    pub(crate) admission: Range<Instant>,
+    /// When the request was sent, in Unix microseconds.
+    pub(crate) sent: u64,
+    /// From the writing of its first line to that of its last, likewise.
+    pub(crate) lines: Range<u64>,
+}
+
+/// A Redis that has lost its data gives out slots before it hears which are held. So streams are
+/// held against each other only if they were surely admitted between the same two losses.
+pub(crate) fn most_in_shared_slots(streams: &[Stream], data_losses: &[Range<Instant>]) -> usize {
+    let mut between_losses = vec![Vec::new(); data_losses.len() + 1];
+    for Stream { admission, sent, lines } in streams {
+        let before = data_losses.partition_point(|loss| loss.end <= admission.start);
+        if data_losses.get(before).is_none_or(|next| admission.end < next.start) {
+            let lease_end = sent + SLOT_LEASE.as_micros() as u64;
+            between_losses[before].push(lines.start..lines.end.min(lease_end));
+        }
+    }
+    between_losses.into_iter().map(most_at_once).max().unwrap_or(0)
+}
+
+pub(crate) fn most_at_once(spans: impl IntoIterator<Item = Range<u64>>) -> usize {
+    let spans = spans.into_iter().filter(|span| !span.is_empty());
+    let mut steps: Vec<_> = spans.flat_map(|it| [(it.start, 1), (it.end, -1)]).collect();
     steps.sort_unstable();
     let open = steps.iter().scan(0, |open, (_, step)| {
         *open += step;
@@ -61,8 +89,6 @@ pub(crate) fn most_at_once(spans: &[Range<u64>]) -> usize {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::limits::BUCKET;
 
@@ -85,7 +111,23 @@ mod tests {
 
     #[test]
     fn spans_that_only_touch_are_not_open_at_once() {
-        assert_eq!(most_at_once(&[0..5, 5..9]), 1);
-        assert_eq!(most_at_once(&[0..5, 4..9, 1..8, 9..10]), 3);
+        assert_eq!(most_at_once([0..5, 5..9]), 1);
+        assert_eq!(most_at_once([0..5, 4..9, 1..8, 9..10]), 3);
+    }
+
+    #[test]
+    fn a_shared_slot_may_be_given_twice_only_after_a_loss_of_data_or_of_its_lease() {
+        let start = Instant::now();
+        let at = |seconds| start + Duration::from_secs(seconds);
+        let stream = |from: u64, to: u64| Stream {
+            admission: at(from)..at(from + 1),
+            sent: from * 1_000_000,
+            lines: (from + 1) * 1_000_000..to * 1_000_000,
+        };
+        let overlapping = [stream(0, 20), stream(10, 20)];
+        assert_eq!(most_in_shared_slots(&overlapping, &[]), 2);
+        assert_eq!(most_in_shared_slots(&overlapping, &[at(15)..at(16), at(30)..at(31)]), 2);
+        assert_eq!(most_in_shared_slots(&overlapping, &[at(5)..at(6), at(30)..at(31)]), 1);
+        assert_eq!(most_in_shared_slots(&[stream(0, 60), stream(30, 60)], &[]), 1);
     }
 }

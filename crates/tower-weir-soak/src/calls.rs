@@ -19,7 +19,10 @@ use tonic::Code;
 use tonic::transport::{Channel, Endpoint};
 use tower_weir_examples::stock::{Item, StockClient};
 
-use crate::limits::{LIMITS, STREAMS};
+use crate::bounds::Stream;
+use crate::limits::{LIMITS, Pool, STREAMS};
+use crate::retries::RetryingClient;
+use crate::upstream::unix_micros;
 
 /// Why a call was not served.
 #[derive(Debug)]
@@ -40,11 +43,11 @@ impl<E: std::error::Error> From<E> for Miss {
 
 pub(crate) type Outcome = Result<(), Miss>;
 
-fn expect(holds: bool, or_else: &str) -> Outcome {
+pub(crate) fn expect(holds: bool, or_else: &str) -> Outcome {
     holds.then_some(()).ok_or_else(|| Miss::Wrong(or_else.into()))
 }
 
-type Http = legacy::Client<HttpConnector, Body>;
+pub(crate) type Http = legacy::Client<HttpConnector, Body>;
 
 /// The clients of one gateway, and what they have seen of its limits.
 pub(crate) struct Clients {
@@ -54,10 +57,11 @@ pub(crate) struct Clients {
     /// The same for routes with no upstream, whose connections nothing may break.
     steady: [Http; 2],
     stock: StockClient<Channel>,
+    pub(crate) retrying: RetryingClient,
     /// For each of [`LIMITS`], from the sending to the answer.
     pub(crate) admissions: [Mutex<Vec<Range<Instant>>>; LIMITS.len()],
-    /// From the writing of a stream's first line to that of the last that arrived.
-    pub(crate) streams: Mutex<Vec<Range<u64>>>,
+    /// For each [`Pool`].
+    streams: [Mutex<Vec<Stream>>; 2],
 }
 
 impl Clients {
@@ -69,8 +73,9 @@ impl Clients {
             http: [false, true].map(&mut http),
             steady: [false, true].map(http),
             stock: StockClient::new(Endpoint::new(format!("http://{address}"))?.connect_lazy()),
+            retrying: RetryingClient::new(address)?,
             admissions: Default::default(),
-            streams: Mutex::default(),
+            streams: Default::default(),
         })
     }
 
@@ -122,25 +127,34 @@ impl Clients {
         expect(body.collect().await?.to_bytes().len() == size, "a cut download ended as if whole")
     }
 
-    async fn open_stream(&self, lines: usize) -> Result<Incoming, Miss> {
-        self.send(Method::GET, &format!("/ticks/{lines}"), Body::empty()).await
+    async fn open_stream(&self, pool: Pool, lines: usize) -> Result<Incoming, Miss> {
+        self.send(Method::GET, &format!("{}/{lines}", pool.path()), Body::empty()).await
     }
 
-    pub(crate) async fn stream(&self) -> Outcome {
+    pub(crate) async fn stream(&self, pool: Pool) -> Outcome {
         let lines = fastrand::usize(2..30);
-        let (mut body, mut text) = (self.open_stream(lines).await?, String::new());
+        let sent = unix_micros();
+        let asked = Instant::now();
+        let mut body = self.open_stream(pool, lines).await?;
+        let admission = asked..Instant::now();
+        let mut text = String::new();
         while let Some(frame) = body.frame().await {
             text += str::from_utf8(&frame?.into_data().unwrap_or_default())?;
         }
         let times: Vec<u64> = text.lines().filter_map(|line| line.parse().ok()).collect();
         expect(times.len() == lines, "a cut stream ended as if whole")?;
-        self.streams.lock().push(times[0]..times[lines - 1]);
+        let stream = Stream { admission, sent, lines: times[0]..times[lines - 1] };
+        self.streams[pool as usize].lock().push(stream);
         Ok(())
     }
 
+    pub(crate) fn streams(&self, pool: Pool) -> Vec<Stream> {
+        self.streams[pool as usize].lock().clone()
+    }
+
     /// Whether as many streams as the limit allows can be open at once.
-    pub(crate) async fn fills_every_slot(&self) -> bool {
-        let endless = (0..STREAMS).map(|_| self.open_stream(usize::MAX));
+    pub(crate) async fn fills_every_slot(&self, pool: Pool) -> bool {
+        let endless = (0..STREAMS).map(|_| self.open_stream(pool, usize::MAX));
         futures_util::future::try_join_all(endless).await.is_ok()
     }
 
@@ -192,7 +206,7 @@ impl Clients {
     }
 }
 
-fn either<T>(pair: &[T; 2]) -> &T {
+pub(crate) fn either<T>(pair: &[T; 2]) -> &T {
     &pair[fastrand::usize(..2)]
 }
 
@@ -207,7 +221,7 @@ fn grpc_request() -> tonic::Request<Item> {
     request
 }
 
-fn judge(status: StatusCode) -> Outcome {
+pub(crate) fn judge(status: StatusCode) -> Outcome {
     match status.as_u16() {
         101 | 200 => Ok(()),
         429 | 503 => Err(Miss::Refused),

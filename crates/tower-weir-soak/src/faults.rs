@@ -1,5 +1,6 @@
 //! What goes wrong, and when. Redis, the upstreams and the policy each have their own timetable.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -52,8 +53,10 @@ impl Harm {
     }
 }
 
+/// Counts each kill in `kills` as it happens.
 pub(crate) async fn harm_redis(
     redis: &mut RedisServer,
+    kills: &Cell<u64>,
     mut time: Timetable,
 ) -> Result<Harm, BoxError> {
     let mut harm = Harm::default();
@@ -63,6 +66,7 @@ pub(crate) async fn harm_redis(
             continue;
         }
         let killed = Instant::now();
+        kills.set(kills.get() + 1);
         redis.kill();
         time.pause(0..6_000).await;
         redis.restart();
@@ -86,9 +90,7 @@ pub(crate) async fn harm_upstreams(
         let killed = Instant::now();
         victims.iter_mut().for_each(|victim| victim.process.end());
         time.pause(0..4_000).await;
-        for victim in victims {
-            *victim = Upstream::start_at(victim.address)?;
-        }
+        victims.iter_mut().try_for_each(Upstream::restart)?;
         harm.deaths.push(killed..Instant::now());
     }
     Ok(harm)

@@ -1,7 +1,25 @@
 //! The limits that the soak holds the gateways to.
 
-/// Streams that one gateway lets be open at once.
+/// Streams that may be open at once in each [`Pool`].
 pub(crate) const STREAMS: usize = 4;
+
+/// A concurrency limit on streams.
+#[derive(Clone, Copy)]
+pub(crate) enum Pool {
+    /// Each gateway has slots of its own.
+    Local,
+    /// The gateways share the slots through Redis, and refuse while it is away.
+    Shared,
+}
+
+impl Pool {
+    pub(crate) fn path(self) -> &'static str {
+        match self {
+            Self::Local => "/ticks",
+            Self::Shared => "/shared/ticks",
+        }
+    }
+}
 
 /// A rate limit on `/limited/{name}`. In `t` seconds both gateways together may admit
 /// `bursts * burst + per_second * t`, and a burst more each time that Redis loses its data.

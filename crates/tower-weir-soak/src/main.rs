@@ -6,12 +6,14 @@
 
 mod bounds;
 mod calls;
+mod drills;
 mod faults;
 mod gateway;
 mod limits;
 mod patience;
 mod policy;
 mod report;
+mod retries;
 mod run;
 mod traffic;
 mod upstream;
@@ -39,15 +41,18 @@ struct Options {
     #[arg(long)]
     seed: Option<u64>,
     /// How the soak starts its own upstreams
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, requires = "journal")]
     upstream: Option<SocketAddr>,
+    /// Where such an upstream notes the POSTs that it runs
+    #[arg(long, hide = true)]
+    journal: Option<PathBuf>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<ExitCode, BoxError> {
     let options = Options::parse();
-    if let Some(address) = options.upstream {
-        upstream::serve(address).await?;
+    if let Some((address, journal)) = options.upstream.zip(options.journal) {
+        upstream::serve(address, &journal).await?;
         return Ok(ExitCode::SUCCESS);
     }
     let weir = options.weir.unwrap_or(env::current_exe()?.with_file_name("weir"));

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use crate::drills::{BAN_AFTER, ESTIMATE, QUOTA, REDIS_TIMEOUT};
+use crate::gateway::ADMIN_TOKEN;
 use crate::limits::{LIMITS, Limit, STREAMS};
 use crate::upstream::Upstream;
 
@@ -17,7 +19,12 @@ impl Policy {
     pub(crate) fn write(folder: &Path, redis: &str, upstreams: &[Upstream]) -> io::Result<Self> {
         let urls: Vec<_> = upstreams.iter().map(|it| format!("http://{}", it.address)).collect();
         let template = include_str!("policy.toml")
-            .replace("$REDIS", redis)
+            .replace("$ADMIN_TOKEN", ADMIN_TOKEN)
+            .replace("$REDIS_URL", redis)
+            .replace("$REDIS_TIMEOUT", &format!("{REDIS_TIMEOUT:?}"))
+            .replace("$BAN_AFTER", &BAN_AFTER.to_string())
+            .replace("$ESTIMATE", &ESTIMATE.to_string())
+            .replace("$QUOTA", QUOTA)
             .replace("$UPSTREAMS", &format!("{urls:?}"))
             .replace("$STREAMS", &STREAMS.to_string())
             + &LIMITS.each_ref().map(table).concat();

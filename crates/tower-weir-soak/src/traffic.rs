@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::http::Method;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
@@ -12,7 +13,7 @@ use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 
 use crate::calls::{Clients, Miss, Outcome};
-use crate::limits::LIMITS;
+use crate::limits::{LIMITS, Pool};
 use crate::patience::{eventually, unless_hung};
 use crate::report::Report;
 
@@ -25,11 +26,13 @@ enum Call {
     Limited(usize),
     Echo(&'static str),
     Download,
-    Stream,
+    Stream(Pool),
     Grpc,
     GrpcStream,
     Tunnel,
     BreakOff,
+    RetriedPut,
+    RetriedPost,
 }
 
 impl Call {
@@ -42,11 +45,14 @@ impl Call {
             (Self::Echo("http1"), 12),
             (Self::Echo("http2"), 6),
             (Self::Download, 1),
-            (Self::Stream, 7),
+            (Self::Stream(Pool::Local), 7),
+            (Self::Stream(Pool::Shared), 5),
             (Self::Grpc, 8),
             (Self::GrpcStream, 2),
             (Self::Tunnel, 2),
             (Self::BreakOff, 3),
+            (Self::RetriedPut, 16),
+            (Self::RetriedPost, 4),
         ])
     }
 
@@ -56,11 +62,13 @@ impl Call {
             Self::Limited(limit) => clients.limited(limit).await,
             Self::Echo(protocol) => clients.echo(protocol).await,
             Self::Download => clients.download().await,
-            Self::Stream => clients.stream().await,
+            Self::Stream(pool) => clients.stream(pool).await,
             Self::Grpc => clients.grpc_call().await,
             Self::GrpcStream => clients.grpc_stream().await,
             Self::Tunnel => clients.tunnel().await,
             Self::BreakOff => clients.break_off().await,
+            Self::RetriedPut => clients.retrying.call(Method::PUT).await,
+            Self::RetriedPost => clients.retrying.call(Method::POST).await,
         }
     }
 
@@ -82,11 +90,14 @@ impl fmt::Display for Call {
             Self::Limited(limit) => f.pad(LIMITS[*limit].name),
             Self::Echo(protocol) => f.pad(&format!("echo from {protocol}")),
             Self::Download => f.pad("paced download"),
-            Self::Stream => f.pad("stream"),
+            Self::Stream(Pool::Local) => f.pad("stream"),
+            Self::Stream(Pool::Shared) => f.pad("stream in shared slot"),
             Self::Grpc => f.pad("gRPC call"),
             Self::GrpcStream => f.pad("gRPC stream"),
             Self::Tunnel => f.pad("tunnel"),
             Self::BreakOff => f.pad("half a request"),
+            Self::RetriedPut => f.pad("PUT with retries"),
+            Self::RetriedPost => f.pad("POST with retries"),
         }
     }
 }
