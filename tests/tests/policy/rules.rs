@@ -67,9 +67,9 @@ async fn a_shedder_tells_addresses_apart_unless_its_tenant_is_none() {
         let hang = service_fn(|_| std::future::pending::<Result<Response<Body>, Infallible>>());
         let service = policy.parse::<PolicyLayer>().unwrap().layer(hang);
         let call = |peer| Box::pin(send(&service, from_peer(peer, "/", &[])));
-        let mut greedy = ["192.0.2.1"; 4].map(call);
+        let mut greedy = ["192.0.2.1:1"; 4].map(call);
         assert!(greedy.iter_mut().all(|call| call.now_or_never().is_none()));
-        assert_eq!(call("192.0.2.2").now_or_never().is_none(), gets_a_place);
+        assert_eq!(call("192.0.2.2:1").now_or_never().is_none(), gets_a_place);
     }
 }
 

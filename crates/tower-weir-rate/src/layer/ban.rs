@@ -94,7 +94,7 @@ impl Strikes {
         }
         // Since this instance last heard, another may have banned the key and cleared its strikes.
         #[cfg(feature = "shared")]
-        if self.counts.as_shared().is_some_and(|counts| !counts.has_fresh_counts(id.to_bits()))
+        if self.counts.as_shared().is_some_and(|counts| counts.has_stale_counts(id.to_bits()))
             && let Ok(runtime) = tokio::runtime::Handle::try_current()
         {
             let (strikes, key) = (self.clone(), key.clone());

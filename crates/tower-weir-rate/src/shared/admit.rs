@@ -120,9 +120,10 @@ impl SharedLimiter {
         })
     }
 
-    /// Whether what this instance has of the key's counts is recent enough to act on.
-    pub(crate) fn has_fresh_counts(&self, key: u64) -> bool {
-        self.with_known_key(key, |state, now| self.is_fresh(state, now)) == Some(true)
+    /// Whether this instance's copy of the key's counts is too old to act on.
+    pub(crate) fn has_stale_counts(&self, key: u64) -> bool {
+        let age = self.with_known_key(key, |state, now| now.saturating_sub(state.cached.received));
+        age.is_some_and(|age| age >= CACHE_TTL)
     }
 
     fn is_fresh(&self, state: &KeyState, now: Nanos) -> bool {
