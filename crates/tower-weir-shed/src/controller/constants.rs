@@ -14,6 +14,8 @@ pub(crate) const MIN_BASELINE: f64 = 0.001;
 pub(crate) const QUICK: f64 = 0.25;
 /// The answers in a mean latency: enough to tell `SLOW` from chance when latencies vary widely.
 pub(crate) const SAMPLES: f64 = 32.0;
+/// The answers in a mean that is needed soon, and the most that one answer takes off a window.
+pub(crate) const FEW_SAMPLES: f64 = 8.0;
 /// The baselines in a mean rate: long enough to smooth a burst, and short enough to see a surge.
 pub(crate) const RATE_MEMORY: f64 = 8.0;
 /// How far the baseline may rise, and the peak fall, in a round trip. A change over minutes is
@@ -41,8 +43,8 @@ pub(crate) const MIN_WORK: f64 = 0.005;
 // Holding
 
 /// The window before anything is known. It is small, so that the first answers show the unloaded
-/// latency. It is also the size of a small sample, and the most that one answer takes off a window.
-pub(crate) const INITIAL_WINDOW: f64 = 8.0;
+/// latency even on a few cores, but it holds the six requests that a browser sends at once.
+pub(crate) const INITIAL_WINDOW: f64 = 6.0;
 /// The window of a healthy route, in peaks. A dependency may slow this much before anyone is held,
 /// and an overload makes the service no slower than this, so a longer latency is an outlier.
 pub(crate) const HEADROOM: f64 = 5.0;

@@ -133,7 +133,7 @@ impl Estimator {
 
     pub(super) fn on_start(&mut self, now: f64) {
         self.starts = self.starts.saturating_add(1);
-        if f64::from(self.starts) <= INITIAL_WINDOW {
+        if f64::from(self.starts) <= FEW_SAMPLES {
             self.first_until = now;
         }
     }
@@ -190,7 +190,7 @@ impl Estimator {
 
     /// Few requests start while a window fills, so this mean has a short memory.
     pub(super) fn on_uncrowded(&mut self, sample: Sample) {
-        let memory = (INITIAL_WINDOW / 2.0 + self.peak).min(SAMPLES);
+        let memory = (FEW_SAMPLES / 2.0 + self.peak).min(SAMPLES);
         self.uncrowded.add(sample.latency, sample.weight, memory);
     }
 
@@ -206,7 +206,7 @@ impl Estimator {
 
     /// Lets the next probes move the baseline quickly. The overload may be that requests cost more.
     pub(super) fn doubt_baseline(&mut self) {
-        self.baseline.weight = INITIAL_WINDOW / 2.0;
+        self.baseline.weight = FEW_SAMPLES / 2.0;
     }
 
     /// Learns the baseline from a request that ran during a probe. Returns the factor by which it moved.

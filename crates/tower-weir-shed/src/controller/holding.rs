@@ -43,7 +43,7 @@ impl Holding {
         let max_change = if estimator.recent() > acceptable { 0.0 } else { FAST_GROWTH * credit };
         // At half of what is acceptable, this comes to `FAST_GROWTH`.
         let change = 2.0 * FAST_GROWTH * (sample.weight - sample.latency / acceptable);
-        let change = change.clamp(-INITIAL_WINDOW, max_change);
+        let change = change.clamp(-FEW_SAMPLES, max_change);
         self.growth = (self.growth + change).max(0.0) + SLOW_GROWTH * sample.weight;
     }
 
