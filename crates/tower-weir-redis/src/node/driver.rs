@@ -93,7 +93,14 @@ impl<'a> Driver<'a> {
             }
             tokio::select! {
                 biased;
-                Some(replies) = self.replies.next() => self.on_replies(replies?)?,
+                Some(replies) = self.replies.next() => {
+                    self.on_replies(replies?)?;
+                    // The callers that this woke may ask again at once. Sending for them before the
+                    // next reply is read gives Redis work for the meantime.
+                    if !self.is_idle() {
+                        self.queue_deadline.get_or_insert(self.silent_since + self.router.config.timeout);
+                    }
+                }
                 () = &mut timer, if deadline.is_some() => self.on_timer()?,
                 deadline = self.node.queue.arrival() => self.queue_deadline = Some(deadline),
             }
