@@ -8,6 +8,7 @@ mod fingerprint;
 mod frequent;
 mod note;
 mod operate;
+mod resolve;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -20,6 +21,7 @@ pub use self::fingerprint::Fingerprint;
 use self::frequent::HeavyHitters;
 pub use self::note::{NotedRefusal, RefusalNote};
 pub use self::operate::{KeyUsage, LimitUsage, Operable, Pending};
+pub use self::resolve::ResolveError;
 use crate::key::{Key, KeyId, KeyRecord};
 use crate::report::Switch;
 use crate::{EventKind, Reason, Refusal, RefusalResponse, Reporter, RequestHead};
@@ -52,17 +54,6 @@ pub struct Ranking {
     pub total: u64,
     /// Keys and their counts, the largest first.
     pub top: Vec<(KeyRecord, u64)>,
-}
-
-/// Why an operator's text stands for no key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ResolveError {
-    /// It is the fingerprint of a key that is in none of the rule's lists.
-    UnknownFingerprint,
-    /// The rule's key can have no such value.
-    NotAValue,
-    /// The key is of the app's own type, and no listed key has a type that the text could be read as.
-    UnknownType,
 }
 
 /// Why a key was not blocked.
@@ -220,35 +211,6 @@ impl Callers<'_> {
         if self.state().blocks.get().is_some_and(|it| it.read().is_sweep_due(self.now())) {
             self.expire_blocks();
         }
-    }
-
-    /// The value that an operator means by `text`: a fingerprint, or the value itself.
-    ///
-    /// A fingerprint is known only while its key is in one of the rule's lists.
-    pub fn resolve(self, key: &Key, text: &str) -> Result<KeyRecord, ResolveError> {
-        let rankings = [self.refused_most(usize::MAX), self.busiest(usize::MAX)];
-        let counted = rankings.into_iter().flat_map(|it| it.top).map(|(key, _)| key);
-        let mut known: Vec<_> = self.blocks().into_iter().filter_map(|it| it.key).collect();
-        known.extend(counted);
-        if let Some(wanted) = Fingerprint::parse(text) {
-            let found = known.into_iter().find(|key| self.fingerprint(key) == wanted);
-            return found.ok_or(ResolveError::UnknownFingerprint);
-        }
-        let readings = key.readings(text);
-        let is_likeliest = |key: &&KeyRecord| key.is_address() || known.contains(key);
-        // A value whose type is the app's own can be found only by how it is shown.
-        let by_text = || known.iter().find(|key| key.to_text() == text);
-        if let Some(listed) = readings.iter().find(is_likeliest).or_else(by_text) {
-            return Ok(listed.clone());
-        }
-        let first = readings.first().ok_or(ResolveError::NotAValue)?;
-        known.retain(|key| !key.is_missing());
-        if !key.has_custom_part() || (known.is_empty() && readings.len() == 1) {
-            return Ok(first.clone());
-        }
-        // `7` and `"7"` are different keys, and only other callers' keys tell which the app uses.
-        let is_of_known_type = |reading: &KeyRecord| known.iter().any(|it| it.has_type_of(reading));
-        readings.into_iter().find(is_of_known_type).ok_or(ResolveError::UnknownType)
     }
 }
 
