@@ -114,10 +114,10 @@ fn admissions(bench: &Bench) {
         ("little-loadshedder", shedder().layer(Bare)),
         [Some(3.0), Some(3.0)],
     );
-    all_four(bench, "all four", Some(4.0));
+    all_four(bench, "all four", [Some(4.0), Some(5.0)]);
 }
 
-fn all_four(bench: &Bench, case: &str, target: Option<f64>) {
+fn all_four(bench: &Bench, case: &str, targets: [Option<f64>; 2]) {
     let ours = (
         rate_limit(GENEROUS, false),
         ConcurrencyLayer::new(512),
@@ -131,7 +131,7 @@ fn all_four(bench: &Bench, case: &str, target: Option<f64>) {
         .layer(shedder())
         .layer(breaker())
         .layer(governor!(GENEROUS));
-    bench.compare((case, ours.layer(Bare)), ("the four above", theirs.service(Bare)), [target; 2]);
+    bench.compare((case, ours.layer(Bare)), ("the four above", theirs.service(Bare)), targets);
 }
 
 /// tower's and tower-resilience's refusals are errors, so they are timed beside ours as errors.
@@ -168,5 +168,5 @@ fn main() {
         ("tower-resilience", breaker().layer(Bare)),
         [None; 2],
     );
-    all_four(&bench, "all four by route", None);
+    all_four(&bench, "all four by route", [None, None]);
 }
