@@ -1,6 +1,5 @@
 //! Active health checks: asking each endpoint at intervals whether it is well.
 
-use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -18,8 +17,6 @@ use super::endpoint::Checkout;
 use super::{Endpoint, Received, Upstream};
 use crate::request_body::RequestBody;
 
-/// Failed checks in a row that eject an endpoint. One alone may be a blip.
-const FAILURES_TO_EJECT: u32 = 2;
 /// A check may take as long as the interval, and at least this long.
 const MIN_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -36,46 +33,58 @@ pub(super) struct HealthCheck {
     pub(super) headers: Vec<(HeaderName, HeaderValue)>,
 }
 
+/// What the checks of one endpoint have found so far.
+#[derive(Clone, Copy, Default)]
+pub(super) enum CheckState {
+    #[default]
+    Unchecked,
+    Passing,
+    /// The last check failed. One failure alone may be a blip, so the endpoint is still in use.
+    Failing,
+    Ejected,
+    /// DNS no longer lists the endpoint. A check that was under way must not eject it, since no
+    /// later one would bring it back, and its breaker is used again if the address returns.
+    Retired,
+}
+
 impl HealthCheck {
     /// Runs until the upstream is dropped.
     pub(super) async fn run(self, upstream: Weak<Upstream>) {
         let mut ticks = interval(self.every);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        // For each endpoint's addresses, its failed checks in a row.
-        let mut failures = HashMap::new();
         loop {
             ticks.tick().await;
             let Some(upstream) = upstream.upgrade() else { return };
             upstream.resolve().await;
-            let checks = upstream.endpoints().into_iter().map(async |endpoint| {
-                let addresses = endpoint.addresses().to_vec();
-                let count = self.update(&endpoint, failures.get(&addresses).copied()).await;
-                (addresses, count)
-            });
-            failures = join_all(checks).await.into_iter().collect();
+            join_all(upstream.endpoints().iter().map(|endpoint| self.check(endpoint))).await;
         }
     }
 
-    /// Checks one endpoint, and returns its new count of failures in a row.
-    async fn update(&self, endpoint: &Arc<Endpoint>, failures: Option<u32>) -> u32 {
+    /// Checks one endpoint, and ejects it or brings it back.
+    pub(super) async fn check(&self, endpoint: &Arc<Endpoint>) {
         let result = timeout(self.every.max(MIN_TIMEOUT), self.ask(endpoint)).await;
-        let was_ejected = failures >= Some(FAILURES_TO_EJECT);
-        let Err(problem) = result.unwrap_or_else(|_| Err("it did not answer in time".into()))
-        else {
-            if was_ejected {
+        let result = result.unwrap_or_else(|_| Err("it did not answer in time".into()));
+        if let Err(problem) = &result {
+            tracing::debug!(%endpoint, %problem, "a health check failed");
+        }
+        let mut state = endpoint.check_state.lock();
+        *state = match (*state, result) {
+            (CheckState::Retired, _) => CheckState::Retired,
+            (CheckState::Ejected, Ok(())) => {
                 tracing::info!("{endpoint} passes its health check again");
                 endpoint.health.reset();
+                CheckState::Passing
             }
-            return 0;
+            (_, Ok(())) => CheckState::Passing,
+            (CheckState::Passing, Err(_)) => CheckState::Failing,
+            // One that has never passed gets no benefit of the doubt.
+            (CheckState::Unchecked | CheckState::Failing, Err(problem)) => {
+                endpoint.health.eject();
+                tracing::warn!("{endpoint} fails its health check and is ejected: {problem}");
+                CheckState::Ejected
+            }
+            (CheckState::Ejected, Err(_)) => CheckState::Ejected,
         };
-        tracing::debug!(%endpoint, %problem, "a health check failed");
-        // One that has never passed gets no benefit of the doubt.
-        let failures = failures.map_or(FAILURES_TO_EJECT, |earlier| earlier.saturating_add(1));
-        if failures == FAILURES_TO_EJECT {
-            endpoint.health.eject();
-            tracing::warn!("{endpoint} fails its health check and is ejected: {problem}");
-        }
-        failures
     }
 
     async fn ask(&self, endpoint: &Arc<Endpoint>) -> Result<(), BoxError> {

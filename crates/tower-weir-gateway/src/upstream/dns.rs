@@ -52,7 +52,7 @@ pub(super) fn update(upstream: &Upstream, addresses: Vec<SocketAddr>) {
         endpoints.push(endpoint);
     }
     for gone in old {
-        gone.health.reset();
+        gone.retire();
     }
     upstream.version.fetch_add(1, Ordering::Release);
 }

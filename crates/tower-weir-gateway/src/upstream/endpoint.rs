@@ -17,6 +17,7 @@ use tower_weir_config::Protocol;
 use tower_weir_core::grpc;
 
 use super::affinity::{self, Owner};
+use super::check::CheckState;
 use super::dial::Dialer;
 use super::health::Health;
 use super::{Affinity, Failure, Settings, http1, http2};
@@ -32,6 +33,7 @@ pub(crate) struct Endpoint {
     /// The upstream's URL, and the address if that has a name.
     name: Arc<str>,
     pub(crate) health: Health,
+    pub(super) check_state: Mutex<CheckState>,
     in_flight: AtomicUsize,
     dialer: Dialer,
     http1: http1::Pool,
@@ -67,12 +69,19 @@ impl Endpoint {
         Arc::new(Self {
             health: Health::new(settings.breakers.handle().breaker(&name), settings.slow_start),
             name,
+            check_state: Mutex::default(),
             in_flight: AtomicUsize::new(0),
             dialer: Dialer::new(settings.clone(), addresses),
             http1: http1::Pool::default(),
             http2: http2::Pool::default(),
             sweeper: Mutex::default(),
         })
+    }
+
+    /// Closes the breaker of an endpoint that DNS no longer lists, as nothing else would.
+    pub(super) fn retire(&self) {
+        *self.check_state.lock() = CheckState::Retired;
+        self.health.reset();
     }
 
     fn settings(&self) -> &Settings {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use axum::Router;
 use http::{Request, StatusCode};
 use tokio::net::TcpListener;
+use tower_weir::BreakerState;
 use tower_weir_config::PolicyFile;
 
 use super::{Registry, Upstream, dns};
@@ -70,6 +71,22 @@ async fn a_name_with_an_address_in_each_family_is_one_server() {
     let address = answering(200).await.0;
     dns::update(&upstream, vec![(std::net::Ipv6Addr::LOCALHOST, address.port()).into(), address]);
     assert_eq!((get(&proxy).await, get(&proxy).await, upstream.endpoints().len()), (200, 200, 1));
+}
+
+#[tokio::test]
+async fn a_check_that_ends_after_its_address_has_gone_ejects_no_one() {
+    let (upstream, _) = named("health.path = '/healthz'");
+    let stopping = answering(503).await.0;
+    let other = answering(200).await.0;
+    dns::update(&upstream, vec![stopping]);
+    let being_checked = upstream.endpoints().remove(0);
+    dns::update(&upstream, vec![other]);
+    upstream.check.as_ref().unwrap().check(&being_checked).await;
+    assert_eq!(upstream.settings.breakers.handle().state(), BreakerState::Closed);
+
+    // A new server is given the same address.
+    dns::update(&upstream, vec![stopping]);
+    assert!(upstream.endpoints()[0].health.try_acquire().is_some());
 }
 
 #[tokio::test(start_paused = true)]
