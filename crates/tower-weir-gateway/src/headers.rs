@@ -1,8 +1,10 @@
-//! Header fields that a proxy must not pass on blindly (RFC 9110, section 7.6).
+//! Reading header fields, and finding those that a proxy must not pass on (RFC 9110, section 7.6).
 
 use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, HOST, TE, TRANSFER_ENCODING, UPGRADE};
-use http::{HeaderMap, HeaderName};
+use http::request::Parts;
+use http::{HeaderMap, HeaderName, Version};
 use smallvec::SmallVec;
+use tower_weir_core::grpc;
 
 /// The items of a field whose value is a comma-separated list.
 pub(crate) fn tokens(value: &[u8]) -> impl Iterator<Item = &[u8]> {
@@ -13,6 +15,13 @@ pub(crate) fn tokens(value: &[u8]) -> impl Iterator<Item = &[u8]> {
 pub(crate) fn lists(headers: &HeaderMap, name: HeaderName, wanted: &[u8]) -> bool {
     let mut all = headers.get_all(name).into_iter().flat_map(|value| tokens(value.as_bytes()));
     all.any(|token| token.eq_ignore_ascii_case(wanted))
+}
+
+/// Whether the request is a gRPC call over HTTP/2, as opposed to gRPC-Web or anything else.
+#[inline]
+pub(crate) fn is_native_grpc(request: &Parts) -> bool {
+    request.version == Version::HTTP_2
+        && grpc::flavor(&request.headers) == Some(grpc::Flavor::Native)
 }
 
 /// Whether an app may take one name for the other.

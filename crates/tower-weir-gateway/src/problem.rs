@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, RETRY_AFTER};
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
-use tower_weir_core::grpc;
+use tower_weir_core::grpc::{self, code};
 
 use crate::ResponseBody;
 
@@ -19,7 +19,7 @@ impl Problem {
         let headers = response.headers_mut();
         if let Some(content_type) = grpc::flavor(request).and(request.get(CONTENT_TYPE)) {
             headers.insert(CONTENT_TYPE, content_type.clone());
-            headers.insert(grpc::STATUS, self.grpc_status().into());
+            headers.insert(grpc::STATUS, u16::from(self.grpc_status()).into());
             headers.insert(grpc::MESSAGE, HeaderValue::from_static(detail));
             return response;
         }
@@ -32,18 +32,13 @@ impl Problem {
         response
     }
 
-    pub(crate) fn grpc_status(self) -> u16 {
-        const CANCELLED: u16 = 1;
-        const DEADLINE_EXCEEDED: u16 = 4;
-        const RESOURCE_EXHAUSTED: u16 = 8;
-        const UNIMPLEMENTED: u16 = 12;
-        const UNAVAILABLE: u16 = 14;
+    pub(crate) fn grpc_status(self) -> u8 {
         match self.0 {
-            StatusCode::NOT_FOUND | StatusCode::NOT_IMPLEMENTED => UNIMPLEMENTED,
-            StatusCode::GATEWAY_TIMEOUT => DEADLINE_EXCEEDED,
-            StatusCode::PAYLOAD_TOO_LARGE => RESOURCE_EXHAUSTED,
-            status if status.is_client_error() => CANCELLED,
-            _ => UNAVAILABLE,
+            StatusCode::NOT_FOUND | StatusCode::NOT_IMPLEMENTED => code::UNIMPLEMENTED,
+            StatusCode::GATEWAY_TIMEOUT => code::DEADLINE_EXCEEDED,
+            StatusCode::PAYLOAD_TOO_LARGE => code::RESOURCE_EXHAUSTED,
+            status if status.is_client_error() => code::CANCELLED,
+            _ => code::UNAVAILABLE,
         }
     }
 }

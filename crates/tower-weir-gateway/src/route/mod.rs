@@ -9,17 +9,15 @@ mod rewrite;
 mod router;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::body::Body;
 use bytes::Bytes;
 use http::request::Parts;
-use http::{Method, Request, Response, Version};
+use http::{Method, Request, Response};
 use http_body::Body as _;
 use http_body_util::Limited;
 use tower::ServiceExt;
-use tower_weir::Deadline;
-use tower_weir::Mock;
+use tower_weir::{Deadline, Mock};
 use tower_weir_core::grpc;
 use tower_weir_monitor::Meter;
 
@@ -32,6 +30,7 @@ pub use self::router::Router;
 pub(crate) use self::router::{Preparation, buffer_body};
 use crate::ResponseBody;
 use crate::body::BadUpload;
+use crate::headers::is_native_grpc;
 use crate::problem::Problem;
 use crate::proxy::{Forwarding, Proxy, Tried};
 use crate::request_body::{Reader, RequestBody};
@@ -66,14 +65,11 @@ struct Fallback {
 }
 
 impl Route {
-    fn stated_timeout(&self) -> Option<Duration> {
-        let Handler::Proxy(proxy) = &self.handler else { return None };
-        proxy.stated_timeout()
-    }
-
     /// Tells the rules that the request is not worth queueing for longer than the route's `timeout`.
     fn bound_waits(&self, request: &mut Parts) {
-        if let Some(own) = self.stated_timeout().map(Deadline::after) {
+        if let Handler::Proxy(proxy) = &self.handler
+            && let Some(own) = proxy.stated_timeout().map(Deadline::after)
+        {
             let deadline = request.extensions.get_or_insert(own);
             *deadline = own.min(*deadline);
         }
@@ -92,14 +88,12 @@ impl Route {
 
     /// How much to read ahead. A gRPC client may wait for a reply before it sends more.
     fn buffer_for(&self, request: &Parts, body: &Body) -> Option<usize> {
-        let is_grpc = || grpc::flavor(&request.headers) == Some(grpc::Flavor::Native);
-        let is_grpc_call = || request.version == Version::HTTP_2 && is_grpc();
-        self.buffer_body.filter(|_| !body.is_end_stream() && !is_grpc_call())
+        self.buffer_body.filter(|_| !body.is_end_stream() && !is_native_grpc(request))
     }
 
     async fn answer(&self, request: &mut Parts, body: Body) -> Response<ResponseBody> {
-        if let Some(Err(problem)) =
-            self.rewrite.as_ref().map(|rewrite| rewrite.apply(&mut request.uri))
+        if let Some(rewrite) = &self.rewrite
+            && let Err(problem) = rewrite.apply(&mut request.uri)
         {
             return problem.answer(&request.headers);
         }
@@ -152,19 +146,7 @@ impl Fallback {
         request: &mut Parts,
         body: &RequestBody,
     ) -> Response<ResponseBody> {
-        let is_grpc = grpc::flavor(&request.headers).is_some();
-        let is_listed = |method: &Method| {
-            *method == request.method || (method, &request.method) == (&Method::GET, &Method::HEAD)
-        };
-        let reader = match &self.handler {
-            _ if !self.methods.is_empty() && !self.methods.iter().any(is_listed) => None,
-            Handler::Proxy(_) if !failed.is_safe_to_resend(request) => None,
-            Handler::Fixed(fixed) => {
-                (grpc::flavor(fixed.headers()).is_some() == is_grpc).then(Reader::default)
-            }
-            _ => body.reader(),
-        };
-        let Some(reader) = reader else { return failed.response };
+        let Some(reader) = self.reader_for(&failed, request, body) else { return failed.response };
         let outcome = failed.outcome;
         let mut response = match &self.handler {
             Handler::Proxy(proxy) => proxy.send(request, body, reader).await.or(failed).response,
@@ -176,5 +158,24 @@ impl Fallback {
         // So that the policy's breakers and shedders judge what happened, and not what hides it.
         response.extensions_mut().insert(outcome);
         response
+    }
+
+    /// The body to give the fallback, or `None` if it must not answer this request.
+    fn reader_for(&self, failed: &Tried, request: &Parts, body: &RequestBody) -> Option<Reader> {
+        let is_listed = |method: &Method| {
+            *method == request.method || (method == Method::GET && request.method == Method::HEAD)
+        };
+        if !self.methods.is_empty() && !self.methods.iter().any(is_listed) {
+            return None;
+        }
+        match &self.handler {
+            Handler::Proxy(_) if !failed.is_safe_to_resend(request) => None,
+            // It reads no body. A gRPC client understands only a gRPC response, and no other does.
+            Handler::Fixed(fixed) => {
+                let is_grpc = |headers| grpc::flavor(headers).is_some();
+                (is_grpc(fixed.headers()) == is_grpc(&request.headers)).then(Reader::default)
+            }
+            Handler::Proxy(_) | Handler::Mock(_) | Handler::Decide(_) => body.reader(),
+        }
     }
 }

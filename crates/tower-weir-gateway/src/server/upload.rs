@@ -13,10 +13,10 @@ use http::request::Parts;
 use http_body::{Body, Frame, SizeHint};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tower_weir_core::grpc;
 
 use super::activity::Busy;
 use super::stall::Stall;
+use crate::headers::is_native_grpc;
 
 /// Up to this much of an unwanted body is read and thrown away, to keep the connection.
 const MAX_DISCARD: u64 = 256 << 10;
@@ -35,7 +35,7 @@ impl Upload {
     pub(super) fn new(head: &Parts, body: Incoming, busy: Busy, stall_timeout: Duration) -> Self {
         let is_http1 = head.version < Version::HTTP_2;
         // A gRPC client may have nothing to say for hours.
-        let may_be_silent = !is_http1 && grpc::flavor(&head.headers) == Some(grpc::Flavor::Native);
+        let may_be_silent = is_native_grpc(head);
         Self {
             source: Some((body, busy)),
             stall: (!may_be_silent).then(|| Stall::new(stall_timeout)),

@@ -9,18 +9,18 @@ use std::time::Duration;
 use http::header::{HOST, UPGRADE};
 use http::request::Parts;
 use http::uri::Scheme;
-use http::{HeaderValue, Response, Version};
+use http::{HeaderValue, Response};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tower_weir_config::Protocol;
-use tower_weir_core::grpc;
 
 use super::affinity::{self, Owner};
 use super::check::CheckState;
 use super::dial::Dialer;
 use super::health::Health;
 use super::{Affinity, Failure, Settings, http1, http2};
+use crate::headers::is_native_grpc;
 use crate::request_body::Reader;
 use crate::stream::Stream;
 use crate::{ResponseBody, descriptors};
@@ -114,13 +114,9 @@ impl Endpoint {
     }
 
     fn protocol(&self, request: &Parts) -> Protocol {
-        let is_grpc = || {
-            request.version == Version::HTTP_2
-                && grpc::flavor(&request.headers) == Some(grpc::Flavor::Native)
-        };
         match self.settings().protocol {
             Some(Protocol::Http2) if !request.headers.contains_key(UPGRADE) => Protocol::Http2,
-            None if is_grpc() => Protocol::Http2,
+            None if is_native_grpc(request) => Protocol::Http2,
             _ => Protocol::Http1,
         }
     }

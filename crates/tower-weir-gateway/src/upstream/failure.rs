@@ -5,7 +5,7 @@ use std::{fmt, io};
 use axum::BoxError;
 use h2::Reason;
 use http::{HeaderMap, HeaderValue, Response, StatusCode};
-use tower_weir_core::grpc;
+use tower_weir_core::grpc::{self, code};
 
 use super::Observation;
 use crate::ResponseBody;
@@ -105,20 +105,16 @@ impl Failure {
     /// The status of a gRPC call that ends this way. Resets follow the table under "Errors" in
     /// gRPC's `PROTOCOL-HTTP2.md`, so a client sees what it would with no gateway.
     pub(super) fn grpc_trailers(&self) -> HeaderMap {
-        const CANCELLED: u16 = 1;
-        const PERMISSION_DENIED: u16 = 7;
-        const RESOURCE_EXHAUSTED: u16 = 8;
-        const INTERNAL: u16 = 13;
         let problem = self.problem();
-        let code = match self {
-            Self::Reset(Reason::CANCEL) => CANCELLED,
-            Self::Reset(Reason::ENHANCE_YOUR_CALM) => RESOURCE_EXHAUSTED,
-            Self::Reset(Reason::INADEQUATE_SECURITY) => PERMISSION_DENIED,
-            Self::Reset(_) => INTERNAL,
+        let status = match self {
+            Self::Reset(Reason::CANCEL) => code::CANCELLED,
+            Self::Reset(Reason::ENHANCE_YOUR_CALM) => code::RESOURCE_EXHAUSTED,
+            Self::Reset(Reason::INADEQUATE_SECURITY) => code::PERMISSION_DENIED,
+            Self::Reset(_) => code::INTERNAL,
             _ => problem.grpc_status(),
         };
         let message = HeaderValue::from_static(problem.1);
-        HeaderMap::from_iter([(grpc::STATUS, code.into()), (grpc::MESSAGE, message)])
+        HeaderMap::from_iter([(grpc::STATUS, u16::from(status).into()), (grpc::MESSAGE, message)])
     }
 
     fn problem(&self) -> Problem {
