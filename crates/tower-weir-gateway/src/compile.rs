@@ -40,7 +40,8 @@ pub fn check(file: &PolicyFile) -> Result<Findings, PolicyError> {
 
 impl Compiled {
     pub(crate) fn new(file: &PolicyFile, mut upstreams: Registry) -> Result<Self, PolicyError> {
-        let (settings, source) = (&file.gateway, &file.source);
+        let settings = &file.gateway;
+        let source = &file.source;
         if settings.admin.is_some_and(|admin| admin.0.port() != 0 && Some(admin) == settings.listen)
         {
             return Err(source.error_in(settings, "admin", "it needs an address of its own"));
@@ -52,7 +53,7 @@ impl Compiled {
         let mut builder = route::Builder::new(file, &mut upstreams);
         let router = builder.router()?;
         let by_name =
-            builder.watched.iter().map(|upstream| (upstream.name(), upstream.health_report()));
+            builder.ejectable.iter().map(|upstream| (upstream.name(), upstream.health_report()));
         let by_name: BTreeMap<_, _> = by_name.collect();
         Ok(Self {
             router,

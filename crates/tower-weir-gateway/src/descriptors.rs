@@ -15,7 +15,7 @@ pub(crate) struct Descriptors(u64);
 
 impl Descriptors {
     pub(crate) fn raise() -> Self {
-        // Where the limit cannot be read, running out is survived like any other time.
+        // If the limit cannot be read, assume none. Running out is handled when it happens.
         Self(rlimit::increase_nofile_limit(u64::MAX).unwrap_or(u64::MAX))
     }
 
@@ -26,7 +26,8 @@ impl Descriptors {
 
     /// Warns unless there is a client's and an upstream's connection for each of these requests.
     pub(crate) fn expect_in_flight(self, requests: usize) {
-        let (limit, needed) = (self.0, (requests as u64).saturating_mul(2).saturating_add(SPARE));
+        let Self(limit) = self;
+        let needed = (requests as u64).saturating_mul(2).saturating_add(SPARE);
         if limit < needed {
             tracing::warn!(
                 "the limit of {limit} open files is too low: {requests} requests in flight need \

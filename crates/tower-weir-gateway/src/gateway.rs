@@ -87,7 +87,8 @@ impl Gateway {
     /// Serves the policy in this file, and follows changes to it and to its certificates. While
     /// the file has a mistake, the last good policy serves.
     pub fn watch(path: impl AsRef<Path>) -> Result<Self, PolicyError> {
-        let (path, mut files) = (path.as_ref().to_owned(), WatchList::default());
+        let path = path.as_ref().to_owned();
+        let mut files = WatchList::default();
         files.add(&path);
         let file = PolicyFile::read(&path)?;
         tls_files(&file).iter().for_each(|path| files.add(path));

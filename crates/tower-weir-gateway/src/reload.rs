@@ -23,7 +23,7 @@ pub(crate) struct Reloader {
     at_start: Settings,
     routes: RouteTables,
     /// The routes and their upstreams' health, in the policy's monitor.
-    shown: RuleSource,
+    in_monitor: RuleSource,
 }
 
 impl Reloader {
@@ -41,7 +41,7 @@ impl Reloader {
             certificate,
             at_start: (*file.gateway).clone(),
             routes: RouteTables::of(file),
-            shown: policy.monitor().source("upstreams"),
+            in_monitor: policy.monitor().source("upstreams"),
         };
         reloader.adopt(compiled);
         reloader
@@ -77,7 +77,7 @@ impl Reloader {
             );
         }
         let old_routes = std::mem::replace(&mut self.routes, RouteTables::of(file));
-        self.shown.describe_reload(self.routes.changes_since(&old_routes), waiting);
+        self.in_monitor.describe_reload(self.routes.changes_since(&old_routes), waiting);
         self.close_breakers_of_removed_routes(&old_routes);
         self.adopt(compiled);
         Ok(())
@@ -98,8 +98,8 @@ impl Reloader {
         if let (Some(certificate), Some(renewed)) = (&self.certificate, &compiled.certificate) {
             certificate.replace(renewed);
         }
-        self.shown.replace_routes(compiled.upstreams.meters.all());
-        self.shown.replace(compiled.upstream_health, []);
+        self.in_monitor.replace_routes(compiled.upstreams.meters.all());
+        self.in_monitor.replace(compiled.upstream_health, []);
         self.upstreams = compiled.upstreams;
         self.upstreams.start_health_checks();
     }

@@ -14,10 +14,10 @@ use crate::headers;
 const MAX_RECORDED: usize = 64 << 10;
 
 /// One try's view of the body.
-pub(crate) type Reader = tower_weir_client::Reader<Watched>;
+pub(crate) type Reader = tower_weir_client::Reader<ClientBody>;
 
 #[derive(Clone)]
-pub(crate) struct RequestBody(tower_weir_client::Replay<Watched>);
+pub(crate) struct RequestBody(tower_weir_client::Replay<ClientBody>);
 
 /// Tells who is holding the request up.
 #[derive(Clone, Copy, Default)]
@@ -29,8 +29,8 @@ pub(crate) struct Progress {
 impl RequestBody {
     /// The body and its first reader.
     pub(crate) fn new(body: axum::body::Body) -> (Self, Reader) {
-        let watched = Watched { body, progress: Progress::default(), failure: None };
-        let (replay, reader) = tower_weir_client::Replay::new(watched, MAX_RECORDED);
+        let client = ClientBody { body, progress: Progress::default(), failure: None };
+        let (replay, reader) = tower_weir_client::Replay::new(client, MAX_RECORDED);
         (Self(replay), reader)
     }
 
@@ -45,28 +45,28 @@ impl RequestBody {
     /// The body from its start, unless too much of it has gone by. Earlier readers are cut off.
     pub(crate) fn reader(&self) -> Option<Reader> {
         let reader = self.0.reader()?;
-        self.0.inspect(|watched| watched.progress.awaits_client = false);
+        self.0.inspect(|client| client.progress.awaits_client = false);
         Some(reader)
     }
 
     pub(crate) fn progress(&self) -> Progress {
-        self.0.inspect(|watched| watched.progress).unwrap_or_default()
+        self.0.inspect(|client| client.progress).unwrap_or_default()
     }
 
     /// The client's fault, if its body has failed.
     pub(crate) fn failure(&self) -> Option<BadUpload> {
-        self.0.inspect(|watched| watched.failure)?
+        self.0.inspect(|client| client.failure)?
     }
 }
 
-/// The client's body.
-pub(crate) struct Watched {
+/// The body as it comes from the client, with how far it has come and how it has failed.
+pub(crate) struct ClientBody {
     body: axum::body::Body,
     progress: Progress,
     failure: Option<BadUpload>,
 }
 
-impl Body for Watched {
+impl Body for ClientBody {
     type Data = Bytes;
     type Error = axum::Error;
 

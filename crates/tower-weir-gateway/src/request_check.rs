@@ -17,20 +17,21 @@ pub(crate) fn check(request: &mut Parts) -> Result<(), Problem> {
     if request.headers.len() > 1000 {
         return Err(Problem(StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE, "over 1000 headers"));
     }
-    let (mut hosts, mut codings) = (0, 0);
+    let mut hosts = 0;
+    let mut is_chunked = false;
     for (name, value) in &request.headers {
         match *name {
             HOST if !is_host(value.as_bytes()) => return bad("the Host header is not a host"),
             HOST => hosts += 1,
             TRANSFER_ENCODING
-                if codings > 0 || !value.as_bytes().eq_ignore_ascii_case(b"chunked") =>
+                if is_chunked || !value.as_bytes().eq_ignore_ascii_case(b"chunked") =>
             {
                 return Err(Problem(
                     StatusCode::NOT_IMPLEMENTED,
                     "only chunked transfer coding works",
                 ));
             }
-            TRANSFER_ENCODING => codings += 1,
+            TRANSFER_ENCODING => is_chunked = true,
             _ => {}
         }
     }

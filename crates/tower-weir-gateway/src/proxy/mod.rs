@@ -28,6 +28,8 @@ use crate::request_body::{Reader, RequestBody};
 use crate::upstream::{Endpoint, Failure, Observation, Received, Upstream};
 use crate::{ResponseBody, headers};
 
+/// The share of a retry that each success earns, unless the route has a `retry_budget`.
+const DEFAULT_BUDGET_RATIO: f64 = 0.2;
 /// The retries that a route's budget holds. It is larger than a client's, as a retry here goes to
 /// another upstream, and all a route's clients share it.
 const BUDGET_CAPACITY: u32 = 100;
@@ -98,7 +100,7 @@ impl Proxy {
         route: &Route,
     ) -> Self {
         let sets_host = route.request_headers.set.iter().any(|(name, _)| name == HOST);
-        let budget_ratio = route.retry_budget.map_or(0.2, |share| share.0);
+        let budget_ratio = route.retry_budget.map_or(DEFAULT_BUDGET_RATIO, |share| share.0);
         Self {
             balancer: Balancer::new(upstreams),
             meters,
@@ -142,8 +144,8 @@ impl Proxy {
                 tried = tried.or(*earlier);
             }
             if !tried.has_failed {
-                if let Some(budget) =
-                    self.budget.as_ref().filter(|_| tried.outcome == Outcome::Success)
+                if tried.outcome == Outcome::Success
+                    && let Some(budget) = &self.budget
                 {
                     budget.deposit();
                 }
@@ -234,7 +236,7 @@ impl Proxy {
     ) -> Result<Response<ResponseBody>, Failure> {
         let is_idempotent = request.method.is_idempotent();
         let mut idle = endpoint.idle_connection(request, is_idempotent && body.is_empty());
-        let mut is_first = true;
+        let mut has_resent = false;
         loop {
             let connection = match idle.take() {
                 Some(connection) => connection,
@@ -245,7 +247,8 @@ impl Proxy {
             let target = endpoint.target(request, self.preserve_host);
             let failure = match endpoint.send(connection, request, target, reader).await {
                 Ok(Received::Switched(switched)) => {
-                    return tunnel::open(request, switched.0, switched.1);
+                    let (response, stream) = *switched;
+                    return tunnel::open(request, response, stream);
                 }
                 Ok(Received::Response(mut response)) => {
                     drop_last_hop(&mut response);
@@ -253,12 +256,16 @@ impl Proxy {
                 }
                 Err(failure) => failure,
             };
-            let starts_again = std::mem::take(&mut is_first)
-                && matches!(
-                    (&failure, is_idempotent),
-                    (Failure::Declined, _) | (Failure::Stale, true)
-                );
-            reader = starts_again.then(|| body.reader()).flatten().ok_or(failure)?;
+            let may_resend = match failure {
+                Failure::Declined => true,
+                Failure::Stale => is_idempotent,
+                _ => false,
+            };
+            if !may_resend || has_resent {
+                return Err(failure);
+            }
+            has_resent = true;
+            reader = body.reader().ok_or(failure)?;
         }
     }
 }

@@ -60,7 +60,8 @@ impl Timing {
     ) -> Self {
         // A gRPC stream may send its head only with its first message, and has its own deadline.
         let default = || grpc::flavor(&request.headers).map_or(DEFAULT_TIMEOUT, |_| NEVER);
-        let (timeout, started) = (timeout.unwrap_or_else(default), Instant::now());
+        let timeout = timeout.unwrap_or_else(default);
+        let started = Instant::now();
         let try_timeout = try_timeout.unwrap_or(timeout);
         let caller_deadline = request.extensions.get().map(|&CallerDeadline(deadline)| deadline);
         Self { started, timeout, try_started: started, try_timeout, caller_deadline }

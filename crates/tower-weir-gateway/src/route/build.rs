@@ -25,7 +25,7 @@ pub(crate) struct Builder<'a> {
     /// What is flawed and yet can serve, such as parts of API descriptions.
     pub(crate) warnings: Vec<String>,
     /// The upstreams that can be ejected.
-    pub(crate) watched: Vec<Arc<Upstream>>,
+    pub(crate) ejectable: Vec<Arc<Upstream>>,
     forwarding: Forwarding,
 }
 
@@ -36,7 +36,7 @@ impl<'a> Builder<'a> {
             upstreams,
             mocks: Vec::new(),
             warnings: Vec::new(),
-            watched: Vec::new(),
+            ejectable: Vec::new(),
             forwarding: Forwarding::new(file),
         }
     }
@@ -131,8 +131,8 @@ impl<'a> Builder<'a> {
             source.error_in(table, if table.ca.is_some() { "ca" } else { "upstream" }, problem)
         })?;
         let has_peers = upstreams.len() > 1;
-        let watched = upstreams.iter().filter(|it| has_peers || it.is_named() || it.is_checked());
-        self.watched.extend(watched.cloned());
+        let ejectable = upstreams.iter().filter(|it| has_peers || it.is_named() || it.is_checked());
+        self.ejectable.extend(ejectable.cloned());
         let route = name::of(table);
         let meters = upstreams.iter().map(|it| self.upstreams.meters.get(&route, Some(it.name())));
         let meters = meters.collect();

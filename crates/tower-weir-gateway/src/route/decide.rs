@@ -49,16 +49,16 @@ impl Decider {
         }
         let headers = &request.headers;
         // A proxy that appends its value to the client's puts its own last.
-        let described = |name: &str| {
+        let last_value = |name: &str| {
             let value = headers.get_all(name).iter().next_back();
             if value.is_none() {
                 self.warnings.warn(format_args!("a proxy asks for decisions without `{name}`"));
             }
             value
         };
-        let method = described("x-forwarded-method").map(|it| Method::from_bytes(it.as_bytes()));
+        let method = last_value("x-forwarded-method").map(|it| Method::from_bytes(it.as_bytes()));
         let method = method.transpose().map_err(|_| bad("X-Forwarded-Method is not a method"))?;
-        let uri = described("x-forwarded-uri").map(|it| target::parse(it.as_bytes()).ok_or(()));
+        let uri = last_value("x-forwarded-uri").map(|it| target::parse(it.as_bytes()).ok_or(()));
         let uri: Option<Uri> =
             uri.transpose().map_err(|()| bad("X-Forwarded-Uri is not a path"))?;
         let host = headers.get_all("x-forwarded-host").iter().next_back().cloned();

@@ -22,9 +22,9 @@ const NO_ROUTE: Problem = Problem(StatusCode::NOT_FOUND, "no route matches the r
 
 /// The routes of a policy file: what its rules stand in front of.
 #[derive(Clone)]
-pub struct Router(Arc<Table>);
+pub struct Router(Arc<RouteTable>);
 
-struct Table {
+struct RouteTable {
     matcher: Matcher,
     routes: Vec<Route>,
     /// Whether any rule reads the names of routes.
@@ -58,7 +58,7 @@ impl Router {
         unrouted: Arc<Meter>,
         names_are_read: bool,
     ) -> Self {
-        Self(Arc::new(Table { matcher, routes, names_are_read, unrouted }))
+        Self(Arc::new(RouteTable { matcher, routes, names_are_read, unrouted }))
     }
 
     /// The meter of a prepared request's route.
@@ -108,7 +108,7 @@ pub(crate) async fn buffer_body(request: &mut Parts, body: Body, limit: usize) -
     })
 }
 
-impl Table {
+impl RouteTable {
     #[inline]
     fn choose(&self, request: &Parts) -> Option<usize> {
         let takes_it = |route: &Route| route.share.is_none_or(|share| fastrand::f64() < share);
@@ -126,7 +126,8 @@ impl Service<Request<Body>> for Router {
     }
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
-        let (table, (mut request, body)) = (self.0.clone(), request.into_parts());
+        let table = self.0.clone();
+        let (mut request, body) = request.into_parts();
         Box::pin(async move {
             let chosen = request.extensions.get().copied();
             let Chosen { route, rejection } =

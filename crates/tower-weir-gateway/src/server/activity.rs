@@ -109,10 +109,11 @@ impl IdleTimer {
     #[inline]
     pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Duration> {
         loop {
-            let (ended, idle) = (self.activity.served(), self.activity.is_idle());
+            let ended = self.activity.served();
+            let idle = self.activity.is_idle();
             // A long request has just ended, so a new period starts at once.
-            let woken = idle && self.is_slowed;
-            if !woken {
+            let long_request_ended = idle && self.is_slowed;
+            if !long_request_ended {
                 // The task's waker never changes, so a timer that has it needs no more polls.
                 if std::mem::replace(&mut self.is_armed, true) && !self.timer.is_elapsed() {
                     return Poll::Pending;
@@ -124,7 +125,7 @@ impl IdleTimer {
             let pause = if self.is_slowed { Self::SLOW_PERIOD } else { self.period };
             self.timer.as_mut().reset(Instant::now() + pause);
             self.is_armed = false;
-            if unchanged && idle && !woken {
+            if unchanged && idle && !long_request_ended {
                 self.quiet_for += self.period;
                 return Poll::Ready(self.quiet_for);
             }

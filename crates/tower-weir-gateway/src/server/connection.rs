@@ -61,7 +61,8 @@ pub(super) async fn serve(
         // Boxed in one expression, so that a parked task has no room for it.
         (socket, exchanges) =
             Box::pin(http1::serve_until_quiet(socket, exchanges, &shared, is_hot)).await?;
-        let (parked, has_served) = (Instant::now(), socket.activity.served() != served_before);
+        let parked = Instant::now();
+        let has_served = socket.activity.served() != served_before;
         client = match client {
             Client::AwaitingHead(since) if !has_served => Client::AwaitingHead(since),
             _ if has_served && !has_part_of_a_head(&socket) => Client::Idle(parked),

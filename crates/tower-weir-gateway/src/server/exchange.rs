@@ -89,8 +89,8 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Exchanges<S> {
         let body = if body.is_end_stream() {
             axum::body::Body::empty()
         } else {
-            let (busy, limit) = (Busy::new(&self.activity), self.shared.limits.stall_timeout);
-            axum::body::Body::new(Upload::new(&head, body, busy, limit))
+            let busy = Busy::new(&self.activity);
+            axum::body::Body::new(Upload::new(&head, body, busy, self.shared.limits.stall_timeout))
         };
         let in_flight = Some(InFlight {
             busy: Busy::new(&self.activity),
@@ -106,10 +106,10 @@ impl<S: App> hyper::service::Service<Request<Incoming>> for Exchanges<S> {
                 Either::Right(Box::pin(std::future::ready(Err(error.into()))) as _)
             }
             Poll::Pending => {
-                let idle = app.clone();
-                Either::Right(
-                    Box::pin(std::mem::replace(app, idle).oneshot(request).err_into()) as _
-                )
+                // The one that was polled may hold a place in a queue, so it goes with the request.
+                let clone = app.clone();
+                let polled = std::mem::replace(app, clone);
+                Either::Right(Box::pin(polled.oneshot(request).err_into()) as _)
             }
         };
         Exchange { response, in_flight, is_head }

@@ -22,6 +22,7 @@ use crate::problem;
 
 /// A connection is hot if its requests come closer together than this. It is not parked between them.
 pub(super) const HOT_INTERVAL: Duration = Duration::from_millis(50);
+/// How long the rest of an unread request is discarded before the connection is closed.
 const LINGER: Duration = Duration::from_secs(2);
 
 /// Serves requests, and gives the connection back once they stop, unless it has closed.
@@ -32,10 +33,12 @@ pub(super) async fn serve_until_quiet<S: App>(
     is_hot: bool,
 ) -> Option<(Socket, Exchanges<S>)> {
     let activity = socket.activity.clone();
-    // One that is not hot is parked at once, unless its request ends in another task.
+    // A connection that is not hot is parked as soon as it is idle. It needs the timer only if its
+    // request ends in another task, which does not wake this one.
     let period = if is_hot { HOT_INTERVAL } else { Duration::from_secs(1) };
     let mut idle_timer = IdleTimer::new(activity.clone(), period);
-    let mut idle_at = None;
+    // The count of requests served when the connection was last found idle.
+    let mut served_when_idle = None;
     activity.is_http1.store(true, Relaxed);
     let mut drain = shared.connections.watch_for_drain();
     let mut connection = Builder::new()
@@ -54,7 +57,7 @@ pub(super) async fn serve_until_quiet<S: App>(
             } else if !activity.is_idle() || (is_hot && !shared.admission.is_long()) {
                 ready!(idle_timer.poll(cx));
                 return Poll::Ready(None);
-            } else if idle_at.replace(activity.served()) == Some(activity.served()) {
+            } else if served_when_idle.replace(activity.served()) == Some(activity.served()) {
                 // After one more poll, as hyper may have yielded with the response still in hand.
                 return Poll::Ready(None);
             }

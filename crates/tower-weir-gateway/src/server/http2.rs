@@ -46,16 +46,17 @@ pub(super) async fn serve(socket: Socket, exchanges: Exchanges<impl App>, shared
             .max_send_buf_size(128 << 10)
             .max_header_list_size(limits.max_header_size.try_into().unwrap_or(u32::MAX))
             .serve_connection(
-                TokioIo::new(join(Metered { reader, quota: &quota }, writer)),
+                TokioIo::new(join(QuotaReader { reader, quota: &quota }, writer)),
                 exchanges
             )
     );
+    // Set when GOAWAY is sent: the silence after which the connection is dropped.
     let mut give_up_after = None;
     poll_fn(|cx| {
         quota.store(READ_QUOTA, Relaxed);
         while connection.as_mut().poll(cx).is_pending() {
-            let quiet_for =
-                if drain.has_just_begun(cx) { Duration::ZERO } else { ready!(idle_timer.poll(cx)) };
+            let is_draining = drain.has_just_begun(cx);
+            let quiet_for = if is_draining { Duration::ZERO } else { ready!(idle_timer.poll(cx)) };
             let is_unused = activity.served() == 0 && activity.is_idle();
             let is_full = shared.connections.is_full();
             let idle_limit = if is_unused {
@@ -63,7 +64,7 @@ pub(super) async fn serve(socket: Socket, exchanges: Exchanges<impl App>, shared
             } else {
                 limits.idle_timeout
             };
-            let should_close = quiet_for.is_zero() || quiet_for >= idle_limit || is_full;
+            let should_close = is_draining || quiet_for >= idle_limit || is_full;
             match give_up_after {
                 Some(limit) if quiet_for >= limit => break,
                 None if should_close => {
@@ -81,12 +82,12 @@ pub(super) async fn serve(socket: Socket, exchanges: Exchanges<impl App>, shared
 }
 
 /// Counts down [`READ_QUOTA`] while h2 reads.
-struct Metered<'a> {
+struct QuotaReader<'a> {
     reader: ReadHalf<Socket>,
     quota: &'a AtomicUsize,
 }
 
-impl AsyncRead for Metered<'_> {
+impl AsyncRead for QuotaReader<'_> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

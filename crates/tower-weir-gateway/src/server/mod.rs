@@ -38,6 +38,8 @@ use crate::descriptors::Descriptors;
 use crate::stream;
 
 const DEFAULT_ADDRESS: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 8080);
+/// The limit on open files should allow this many requests at once, whatever the policy says.
+const MIN_PLANNED_IN_FLIGHT: usize = 256;
 
 /// Serves a tower service over HTTP/1 and HTTP/2, on threads of its own.
 ///
@@ -102,7 +104,7 @@ impl Server {
     pub(crate) fn with_settings(settings: &Settings, in_flight: usize) -> io::Result<Self> {
         let descriptors = Descriptors::raise();
         let planned = settings.max_connections.map(|max| max.get() as usize);
-        descriptors.expect_in_flight(planned.unwrap_or(in_flight.max(256)));
+        descriptors.expect_in_flight(planned.unwrap_or(in_flight.max(MIN_PLANNED_IN_FLIGHT)));
         let wanted = settings.listen.map_or(DEFAULT_ADDRESS.into(), |address| address.0);
         let listener = listen(wanted).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot listen on {wanted}: {error}"))
@@ -136,15 +138,17 @@ impl Server {
     /// Each request has the client's address in a [`PeerAddr`](tower_weir::key::PeerAddr).
     pub async fn serve(mut self, app: impl App, shutdown: impl Future) -> io::Result<()> {
         let scheme = if self.tls.is_some() { "https" } else { "http" };
-        let (address, admin) = (self.address, self.admin.take());
-        let admin = admin.map(|admin| admin.start()).transpose()?;
+        let address = self.address;
+        let admin = self.admin.take().map(|admin| admin.start()).transpose()?;
         let mut serving = self.start(app)?;
         tracing::info!("listening on {scheme}://{address}");
         tokio::select! {
             _ = shutdown => {}
             failed = &mut serving.acceptor => return failed?,
         }
-        admin.iter().for_each(|admin| admin.report_draining());
+        if let Some(admin) = &admin {
+            admin.report_draining();
+        }
         serving.drain().await
     }
 
@@ -153,12 +157,14 @@ impl Server {
         let (access_log, log_written) = self.access_log.map(AccessLog::start).transpose()?.unzip();
         let connections = Arc::new(Connections::new(limits.max_connections));
         let started = (0..self.threads).map(|index| {
-            let (connections, tls, access_log) =
-                (connections.clone(), tls.clone(), access_log.clone());
-            Worker::start(
-                index,
-                Shared { limits, connections, tls, access_log, admission: AdmissionQueue::new() },
-            )
+            let shared = Shared {
+                limits,
+                connections: connections.clone(),
+                tls: tls.clone(),
+                access_log: access_log.clone(),
+                admission: AdmissionQueue::new(),
+            };
+            Worker::start(index, shared)
         });
         let (workers, threads): (Vec<_>, _) = started.collect::<io::Result<_>>()?;
         let (stop, stopped) = oneshot::channel();

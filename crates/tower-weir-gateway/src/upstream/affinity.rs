@@ -98,8 +98,8 @@ pub(super) enum Owner {
 }
 
 impl Owner {
-    /// The owner of a connection that this request signs in. A server other than ours does not say
-    /// which connection a request came on.
+    /// The owner of a connection that this request signs in. Only [`Server`](crate::Server) gives
+    /// requests an [`Affinity`]: under any other server the connection is used once.
     pub(super) fn of(request: &Parts) -> Self {
         request.extensions.get().cloned().map_or(Self::Request, Self::Client)
     }

@@ -100,7 +100,7 @@ impl HealthCheck {
         let preserve_host = Some(true);
         let mut target = endpoint.target(&request, preserve_host);
         // A health path is the server's own, and is not below the path in the upstream's URL.
-        target.path[0] = "";
+        target.base = "";
         let received = endpoint.send(connection, &request, target, RequestBody::new(body).1).await;
         let Received::Response(response) = received.map_err(|it| it.to_string())? else {
             return Err("it answered 101".into());

@@ -9,7 +9,7 @@ use std::time::Duration;
 use http::header::{HOST, UPGRADE};
 use http::request::Parts;
 use http::uri::Scheme;
-use http::{HeaderValue, Response};
+use http::{HeaderValue, Response, Uri};
 use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -26,6 +26,8 @@ use crate::stream::Stream;
 use crate::{ResponseBody, descriptors};
 
 const SWEEP_EVERY: Duration = Duration::from_secs(2);
+/// The time that the sweepers are given to free descriptors, when there are none left.
+const SWEEP_WAIT: Duration = Duration::from_millis(20);
 /// A connection that has had no request for this long is closed.
 pub(super) const MAX_IDLE: Duration = Duration::from_secs(30);
 
@@ -50,8 +52,18 @@ pub(crate) enum Checkout {
 /// What a request asks an endpoint for.
 pub(crate) struct Target<'a> {
     pub(super) host: &'a HeaderValue,
-    /// The pieces of its path and query.
-    pub(super) path: [&'a str; 4],
+    /// The path in the upstream's URL, which goes before the request's.
+    pub(super) base: &'a str,
+    uri: &'a Uri,
+}
+
+impl Target<'_> {
+    /// The pieces of the path and query, in order.
+    #[inline]
+    pub(super) fn pieces(&self) -> [&str; 4] {
+        let (mark, query) = self.uri.query().map_or(("", ""), |query| ("?", query));
+        [self.base, self.uri.path(), mark, query]
+    }
 }
 
 pub(crate) enum Received {
@@ -141,7 +153,7 @@ impl Endpoint {
         let connection = self.open(request, is_private).await;
         if let Err(Failure::OutOfDescriptors) = connection {
             descriptors::EXHAUSTED.notify_waiters();
-            sleep(Duration::from_millis(20)).await;
+            sleep(SWEEP_WAIT).await;
             return self.open(request, is_private).await;
         }
         connection
@@ -179,8 +191,7 @@ impl Endpoint {
         let preserves = preserve_host.unwrap_or(url.scheme == Scheme::HTTP);
         let host = request.headers.get(HOST).filter(|_| preserves).unwrap_or(own_host);
         let base = if request.uri.path() == "*" { "" } else { &url.base };
-        let (mark, query) = request.uri.query().map_or(("", ""), |query| ("?", query));
-        Target { host, path: [base, request.uri.path(), mark, query] }
+        Target { host, base, uri: &request.uri }
     }
 
     pub(crate) async fn send(
@@ -219,7 +230,8 @@ impl Endpoint {
         }
     }
 
-    /// It starts with the first connection, so that an endpoint that is never used costs nothing.
+    /// Starts [`sweep`] unless it runs. This waits for the first connection, so that an endpoint that
+    /// is never used costs no task.
     fn keep_sweeping(self: &Arc<Self>) {
         let mut sweeper = self.sweeper.lock();
         if sweeper.as_ref().is_none_or(JoinHandle::is_finished) {

@@ -70,7 +70,8 @@ pub(crate) async fn run(options: Options) -> Result<(), Failure> {
 
 fn list(mock: &Mock) {
     // A long list fills a pipe that no one reads, and that must not keep the mock from serving.
-    let (routes, (printing, printed)) = (mock.routes(), mpsc::channel());
+    let routes = mock.routes();
+    let (printing, printed) = mpsc::channel();
     std::thread::spawn(move || printing.send(writeln!(std::io::stdout(), "{}", routes.join("\n"))));
     _ = printed.recv_timeout(Duration::from_millis(500));
 

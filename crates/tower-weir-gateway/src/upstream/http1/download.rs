@@ -24,7 +24,7 @@ pub(super) struct Download {
     framing: Framing,
     writer: RequestWriter,
     /// The endpoint that takes the connection back, unless it is to be closed.
-    home: Option<Arc<Endpoint>>,
+    return_to: Option<Arc<Endpoint>>,
     /// Whether the last read was a large one, so that the next is worth a buffer of its own.
     reads_are_large: bool,
 }
@@ -34,18 +34,19 @@ impl Download {
         connection: Box<Connection>,
         framing: Framing,
         writer: RequestWriter,
-        home: Option<Arc<Endpoint>>,
+        return_to: Option<Arc<Endpoint>>,
     ) -> Self {
         let reads_are_large = connection.stream.unread.len() > SMALL_READ / 2;
-        Self { connection: Some(connection), framing, writer, home, reads_are_large }
+        Self { connection: Some(connection), framing, writer, return_to, reads_are_large }
     }
 
     fn finish(&mut self) {
-        if let (Some(mut connection), Some(home)) = (self.connection.take(), self.home.take())
+        if let (Some(mut connection), Some(endpoint)) =
+            (self.connection.take(), self.return_to.take())
             && self.writer.is_complete()
             && std::mem::take(&mut connection.stream.unread).is_empty()
         {
-            home.release(connection);
+            endpoint.release(connection);
         }
     }
 }

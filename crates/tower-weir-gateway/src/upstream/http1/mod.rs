@@ -56,8 +56,8 @@ pub(super) async fn send(
             ResponseBody::whole(whole)
         }
         _ => {
-            let home = keep_alive.then(|| endpoint.clone());
-            ResponseBody::streamed(Download::new(connection, framing, writer, home))
+            let return_to = keep_alive.then(|| endpoint.clone());
+            ResponseBody::streamed(Download::new(connection, framing, writer, return_to))
         }
     };
     Ok(Received::Response(response.map(|()| body)))

@@ -43,13 +43,15 @@ enum State {
 impl RequestWriter {
     pub(super) fn new(request: &Parts, target: &Target<'_>, body: Reader) -> Self {
         let mut head = BytesMut::with_capacity(1024);
-        let [base, path, mark, query] = target.path;
+        let [base, path, mark, query] = target.pieces();
         for part in [request.method.as_str(), " ", base, path, mark, query, " HTTP/1.1\r\nhost: "] {
             head.extend_from_slice(part.as_bytes());
         }
         head.extend_from_slice(target.host.as_bytes());
         head.extend_from_slice(b"\r\n");
-        let (mut announced, mut is_upgrade, mut takes_trailers) = (None, false, false);
+        let mut announced = None;
+        let mut is_upgrade = false;
+        let mut takes_trailers = false;
         for (name, value) in &request.headers {
             match *name {
                 HOST => continue,
@@ -92,7 +94,9 @@ impl RequestWriter {
         if self.state == State::Writing
             && let Poll::Ready(state) = self.poll_write(cx, Pin::new(to))?
         {
-            (self.state, self.body, self.before) = (state, None, BytesMut::new());
+            self.state = state;
+            self.body = None;
+            self.before = BytesMut::new();
         }
         Ok(())
     }
@@ -139,7 +143,8 @@ impl RequestWriter {
             (Some(Ok(data)), None) if data.is_empty() => {}
             (Some(Ok(data)), None) => {
                 let _ = write!(self.before, "{:x}\r\n", data.len());
-                (self.data, self.after) = (data, b"\r\n");
+                self.data = data;
+                self.after = b"\r\n";
             }
             (_, Some(1..)) => return Err(INCOMPLETE),
             (_, Some(0)) => self.body = None,
@@ -149,7 +154,8 @@ impl RequestWriter {
                 for (name, value) in trailers.iter().flat_map(HeaderMap::iter) {
                     write_field(&mut self.before, name.as_str(), value.as_bytes());
                 }
-                (self.body, self.after) = (None, b"\r\n");
+                self.body = None;
+                self.after = b"\r\n";
             }
         }
         Ok(())

@@ -69,8 +69,10 @@ impl Head {
     ) -> Result<Self, BoxError> {
         // hyper reads the client's next request into this map, and that is likely to be as large.
         let mut headers = HeaderMap::with_capacity(parsed.headers.len().max(request.headers.len()));
-        let (mut length, mut is_chunked) = (None, false);
-        let (mut asks_to_keep, mut closes) = (parsed.version == Some(1), false);
+        let mut length = None;
+        let mut is_chunked = false;
+        let mut asks_to_keep = parsed.version == Some(1);
+        let mut closes = false;
         for field in &*parsed.headers {
             let name = HeaderName::from_bytes(field.name.as_bytes())?;
             match name {

@@ -156,7 +156,7 @@ fn request(
     let authority = Authority::try_from(target.host.as_bytes())?;
     let uri = Uri::builder().scheme(scheme).authority(authority);
     let mut request = Request::new(());
-    *request.uri_mut() = uri.path_and_query(target.path.concat()).build()?;
+    *request.uri_mut() = uri.path_and_query(target.pieces().concat()).build()?;
     *request.method_mut() = head.method.clone();
     *request.headers_mut() = head.headers.clone();
     request.headers_mut().remove(HOST);

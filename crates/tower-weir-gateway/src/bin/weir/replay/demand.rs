@@ -8,8 +8,8 @@ use tower_weir_rate::{Algorithm, Limit, Meter, Rate};
 /// A count that no caller reaches, so that a window's meter only counts.
 const UNREACHED: u64 = 1 << 56;
 
-/// One of a rule's limits, with its count left open.
-pub(super) struct Gauge {
+/// Finds the count that one of a rule's limits would need, given its algorithm and period.
+pub(super) struct Sizer {
     limit: Limit,
     period: Nanos,
     kind: Kind,
@@ -25,7 +25,7 @@ enum Kind {
     },
 }
 
-/// What a [`Gauge`] remembers of one caller.
+/// What a [`Sizer`] remembers of one caller.
 #[derive(Default)]
 pub(super) struct Demand {
     /// The least count so far.
@@ -40,7 +40,7 @@ pub(super) struct Demand {
     total: u64,
 }
 
-impl Gauge {
+impl Sizer {
     /// Times are counted from `unix_start`.
     pub(super) fn new(limit: Limit, unix_start: Nanos) -> Self {
         let period = limit.rate().period();
@@ -169,9 +169,9 @@ mod tests {
                 let mut times: Vec<_> = times.collect();
                 times.sort_unstable();
                 let limit = |count| algorithm(Rate::per_minute(count));
-                let gauge = Gauge::new(limit(1), 0);
+                let sizer = Sizer::new(limit(1), 0);
                 let mut demand = Demand::default();
-                times.iter().for_each(|&now| gauge.observe(&mut demand, now, 1, 1));
+                times.iter().for_each(|&now| sizer.observe(&mut demand, now, 1, 1));
                 assert!(!refuses(limit(demand.peak), &times), "{}", limit(demand.peak));
                 assert!(refuses(limit(demand.peak - 1), &times), "{}", limit(demand.peak));
             }

@@ -14,7 +14,7 @@ use tower_weir_core::{AnyHandle, Clock, Nanos};
 use tower_weir_policy::{DryRun, Verdict};
 use tower_weir_rate::{Limits, Meter};
 
-use super::demand::{Demand, Gauge};
+use super::demand::{Demand, Sizer};
 use super::fields::{Fields, Needs};
 use super::read::{Logged, Skipped};
 use super::report::{CallerReport, Report, RuleReport, Suggestion, UnjudgedRule};
@@ -43,7 +43,7 @@ pub(super) struct Judge {
 struct Tally {
     handle: AnyHandle,
     limits: Limits,
-    gauges: Vec<Gauge>,
+    sizers: Vec<Sizer>,
     callers: HashMap<KeyId, Caller>,
     /// What all callers asked together, if the rule has no key.
     shared: Option<Vec<Demand>>,
@@ -54,7 +54,7 @@ struct Tally {
 struct Caller {
     requests: u64,
     refused: u64,
-    /// One for each gauge.
+    /// One for each sizer.
     demands: Vec<Demand>,
     first_refusal: Option<Box<FirstRefusal>>,
 }
@@ -218,7 +218,7 @@ impl Tally {
         let parts = || rule.key.iter().flat_map(|choice| &choice.0);
         Self {
             handle,
-            gauges: limits.iter().map(|&limit| Gauge::new(limit, start)).collect(),
+            sizers: limits.iter().map(|&limit| Sizer::new(limit, start)).collect(),
             limits,
             callers: HashMap::default(),
             shared: parts().all(|part| *part == KeyPart::None).then(Vec::new),
@@ -234,10 +234,10 @@ impl Tally {
         caller.refused += u64::from(verdict.is_refused);
         let demands = self.shared.as_mut().unwrap_or(&mut caller.demands);
         if demands.is_empty() {
-            *demands = self.gauges.iter().map(|_| Demand::default()).collect();
+            *demands = self.sizers.iter().map(|_| Demand::default()).collect();
         }
-        for (gauge, demand) in self.gauges.iter().zip(demands) {
-            gauge.observe(demand, now, verdict.cost, verdict.true_cost);
+        for (sizer, demand) in self.sizers.iter().zip(demands) {
+            sizer.observe(demand, now, verdict.cost, verdict.true_cost);
         }
         caller
     }
@@ -264,7 +264,7 @@ impl Tally {
             callers: self.callers.len() as u64,
             callers_refused: refused.len() as u64,
             top: top.collect(),
-            suggestions: (0..self.gauges.len()).filter_map(|at| self.suggestion(at)).collect(),
+            suggestions: (0..self.sizers.len()).filter_map(|at| self.suggestion(at)).collect(),
             notes,
         }
     }
@@ -273,11 +273,11 @@ impl Tally {
         let all = self.callers.values().map(|caller| &caller.demands).chain(&self.shared);
         let mut peaks: Vec<_> = all.filter_map(|demands| Some(demands.get(at)?.peak)).collect();
         peaks.sort_unstable_by_key(|&peak| Reverse(peak));
-        let gauge = &self.gauges[at];
+        let sizer = &self.sizers[at];
         // Only the callers before this position need more than the one at it.
-        let rate = |position: usize| Some(gauge.rate(*peaks.get(position)?));
+        let rate = |position: usize| Some(sizer.rate(*peaks.get(position)?));
         Some(Suggestion {
-            algorithm: gauge.algorithm(),
+            algorithm: sizer.algorithm(),
             one_percent: rate(peaks.len() / 100)?,
             tenth_percent: rate(peaks.len() / 1_000)?,
             nobody: rate(0)?,

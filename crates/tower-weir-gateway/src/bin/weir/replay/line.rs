@@ -72,18 +72,18 @@ pub(crate) fn parse(line: &str) -> Result<Line<'_>, Flaw> {
     if let Some(prefix) = head.strip_suffix('{') {
         json(&line[prefix.len()..])
     } else if let Some(head) = head.strip_suffix(']') {
-        combined(head, Fields(quoted))
+        combined(head, Cursor(quoted))
     } else {
-        text(head, Fields(quoted))
+        text(head, Cursor(quoted))
     }
 }
 
 /// `192.0.2.1 - ann [01/Mar/2026:12:00:00 +0100] "GET /?a=b HTTP/1.1" 200 5 "referer" "agent"`
-fn combined<'a>(head: &str, mut fields: Fields<'a>) -> Result<Line<'a>, Flaw> {
+fn combined<'a>(head: &str, mut cursor: Cursor<'a>) -> Result<Line<'a>, Flaw> {
     let (names, time) = head.rsplit_once('[').ok_or(Flaw::Format)?;
-    let request = fields.quoted().ok_or(Flaw::Format)?;
-    let status = fields.word().parse().map_err(|_| Flaw::Format)?;
-    let bytes = match fields.word() {
+    let request = cursor.quoted().ok_or(Flaw::Format)?;
+    let status = cursor.word().parse().map_err(|_| Flaw::Format)?;
+    let bytes = match cursor.word() {
         "-" => 0,
         number => number.parse().map_err(|_| Flaw::Format)?,
     };
@@ -100,29 +100,28 @@ fn combined<'a>(head: &str, mut fields: Fields<'a>) -> Result<Line<'a>, Flaw> {
         bytes,
         extras: Extras {
             has_query: true,
-            referer: fields.quoted(),
-            user_agent: fields.quoted(),
-            forwarded_for: fields.quoted(),
+            referer: cursor.quoted(),
+            user_agent: cursor.quoted(),
+            forwarded_for: cursor.quoted(),
             ..Extras::default()
         },
     })
 }
 
 /// `2026-03-01T11:00:00.000Z 192.0.2.1 GET "/" HTTP/1.1 200 5B 0.3ms route="all"`
-fn text<'a>(head: &str, mut fields: Fields<'a>) -> Result<Line<'a>, Flaw> {
+fn text<'a>(head: &str, mut cursor: Cursor<'a>) -> Result<Line<'a>, Flaw> {
     let mut words = head.split_ascii_whitespace().rev();
     let mut word = || words.next().ok_or(Flaw::Format);
     let (method, client, time) = (word()?, word()?, word()?);
-    let path = fields.quoted().ok_or(Flaw::Format)?;
-    let _version = fields.word();
-    let status = fields.word().parse().map_err(|_| Flaw::Format)?;
-    let bytes = fields.word().strip_suffix('B').and_then(|number| number.parse().ok());
+    let path = cursor.quoted().ok_or(Flaw::Format)?;
+    let _version = cursor.word();
+    let status = cursor.word().parse().map_err(|_| Flaw::Format)?;
+    let bytes = cursor.word().strip_suffix('B').and_then(|number| number.parse().ok());
     let bytes = bytes.ok_or(Flaw::Format)?;
-    let _duration = fields.word();
+    let _duration = cursor.word();
     let mut extras = Extras::default();
-    while let Some((name, value)) = fields.pair() {
+    while let Some((name, value)) = cursor.pair() {
         match name {
-            "host" => extras.host = Some(value.into()),
             "route" => extras.route = Some(value.into()),
             "grpc_status" => extras.grpc_status = value.parse().ok(),
             _ => {}
@@ -179,9 +178,9 @@ fn json(line: &str) -> Result<Line<'_>, Flaw> {
 }
 
 /// The rest of a line, from which fields are taken in turn.
-struct Fields<'a>(&'a str);
+struct Cursor<'a>(&'a str);
 
-impl<'a> Fields<'a> {
+impl<'a> Cursor<'a> {
     fn word(&mut self) -> &'a str {
         let text = self.0.trim_ascii_start();
         let end = text.bytes().position(|byte| byte.is_ascii_whitespace()).unwrap_or(text.len());
