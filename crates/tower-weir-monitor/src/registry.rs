@@ -112,27 +112,30 @@ impl Registry {
         }
     }
 
+    /// Replaces a group's rules. One that stays, or whose layer is replaced, keeps its history.
     pub(crate) fn set_rules(&mut self, id: GroupId, mut layers: Vec<AnyHandle>) {
         self.generation += 1;
         for layer in &layers {
             layer.reporter().callers().watch(self.admin_token.clone());
         }
         let old = std::mem::take(&mut self.group(id).rules);
-        // The rules that come with routes are their upstreams' health, which no one wrote.
-        let group = self.group(id);
-        if std::mem::replace(&mut group.is_loaded, true) && id != IN_CODE && group.routes.is_empty()
-        {
-            self.changes.append(changes_between(&old, &layers));
-        }
-        let mut old: HashMap<_, _> =
-            old.into_iter().map(|rule| (identity(&rule.handle), rule)).collect();
+        // A layer is watched once, even if it is listed twice or another group has it.
         let mut seen: HashSet<_> = self.rules().map(|rule| identity(&rule.handle)).collect();
         layers.retain(|layer| seen.insert(identity(layer)));
-        old.retain(|identity, _| seen.contains(identity));
 
-        let named = self.rules().chain(old.values());
+        let group = self.group(id);
+        let is_reload = std::mem::replace(&mut group.is_loaded, true) && id != IN_CODE;
+        // The rules that come with routes are their upstreams' breakers, which are not in the file.
+        if is_reload && group.routes.is_empty() {
+            self.changes.append(changes_between(&old, &layers));
+        }
+
+        let kept = old.into_iter().map(|rule| (identity(&rule.handle), rule));
+        let mut kept: HashMap<_, _> =
+            kept.filter(|(identity, _)| seen.contains(identity)).collect();
+        let named = self.rules().chain(kept.values());
         let mut names = named.map(|rule| (rule.kind(), rule.name.clone())).collect();
-        let rules = layers.into_iter().map(|layer| match old.remove(&identity(&layer)) {
+        let rules = layers.into_iter().map(|layer| match kept.remove(&identity(&layer)) {
             Some(mut rule) => {
                 rule.follow(layer);
                 rule
@@ -233,16 +236,18 @@ fn identity(layer: &AnyHandle) -> *const Reporter {
 }
 
 fn changes_between(old: &[Rule], new: &[AnyHandle]) -> Changes {
-    let mut old: BTreeMap<_, _> = old.iter().map(|it| (identity(&it.handle), &it.handle)).collect();
+    let old = old.iter().map(|rule| &rule.handle);
+    let mut unmatched: HashMap<_, _> = old.clone().map(|layer| (identity(layer), layer)).collect();
     let mut changes = Changes::default();
     for layer in new {
-        match old.remove(&identity(layer)) {
+        match unmatched.remove(&identity(layer)) {
             None => changes.added.push(layer.name().into()),
             Some(old) if !old.is_same_version(layer) => changes.changed.push(layer.name().into()),
             Some(_) => {}
         }
     }
-    changes.removed.extend(old.values().map(|layer| layer.name().into()));
+    let removed = old.filter(|layer| unmatched.contains_key(&identity(layer)));
+    changes.removed.extend(removed.map(|layer| layer.name().into()));
     changes
 }
 

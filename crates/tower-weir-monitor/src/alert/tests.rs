@@ -270,6 +270,24 @@ fn an_alert_outlives_a_reload_but_not_its_rule() {
 }
 
 #[test]
+fn a_reload_names_only_what_changed_and_in_the_order_of_the_file() {
+    let fixture = Fixture::new(None);
+    let [a, b] = fixture.rules.clone().map(AnyHandle::from);
+    let reload = |layers: &[&AnyHandle]| {
+        let mut registry = fixture.registry.lock();
+        registry.set_rules(fixture.file, layers.iter().copied().cloned().collect());
+        registry.report(fixture.file, &EventKind::Reloaded);
+        registry.event_log.newest_first().remove(0).text
+    };
+    assert_eq!(reload(&[&a, &b, &a]), "reloaded");
+    assert_eq!(reload(&[]), "reloaded: removed a, b");
+    assert_eq!(reload(&[&b, &a]), "reloaded: added b, a");
+    assert_eq!(reload(&[]), "reloaded: removed b, a");
+    fixture.registry.lock().watch(a.clone());
+    assert_eq!(reload(&[&a]), "reloaded");
+}
+
+#[test]
 fn only_alertmanager_is_reminded() {
     for (format, times) in [(WebhookFormat::Alertmanager, 6), (WebhookFormat::Slack, 1)] {
         let mut fixture = Fixture::new(Webhook::new("http://127.0.0.1", format).ok());
