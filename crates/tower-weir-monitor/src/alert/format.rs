@@ -1,11 +1,12 @@
 //! The bodies that webhooks take.
 
+use std::process;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::Alert;
+use super::{Alert, Condition};
 use crate::HOST;
 
 /// What a [`Webhook`](crate::Webhook) is sent.
@@ -61,6 +62,7 @@ fn plain(alert: &Alert) -> Value {
         "kind": alert.kind,
         "route": alert.route,
         "instance": *HOST,
+        "process": process::id().to_string(),
         "summary": alert.summary,
         "started_at": timestamp(alert.started_at),
         "resolved_at": alert.resolved_at.map(timestamp),
@@ -69,12 +71,14 @@ fn plain(alert: &Alert) -> Value {
 
 fn alertmanager(alert: &Alert) -> Value {
     let mut body = json!({
-        // The labels are the identity. Without the host, one instance would resolve another's.
+        // Alertmanager takes alerts with the same labels for one. Without the host and the process,
+        // an instance would resolve the alerts of the others.
         "labels": {
-            "alertname": alert.condition.names().1,
+            "alertname": alertname(alert.condition),
             "rule": alert.rule,
             "kind": alert.kind,
             "instance": *HOST,
+            "process": process::id().to_string(),
         },
         "annotations": { "summary": alert.summary },
         "startsAt": timestamp(alert.started_at),
@@ -88,13 +92,46 @@ fn alertmanager(alert: &Alert) -> Value {
     body
 }
 
+fn alertname(condition: Condition) -> &'static str {
+    match condition {
+        Condition::BreakerOpen => "WeirBreakerOpen",
+        Condition::Shedding => "WeirShedding",
+        Condition::Refusing => "WeirRefusing",
+        Condition::StoreDown => "WeirStoreDown",
+        Condition::ReloadFailed => "WeirReloadFailed",
+        Condition::RouteFailing => "WeirRouteFailing",
+    }
+}
+
 /// Escaped, so that a route or a file's text cannot make a link or call `<!channel>`.
 fn slack(alert: &Alert) -> String {
     let light = if alert.is_firing() { ":red_circle:" } else { ":large_green_circle:" };
-    let line = format!("{light} {alert} (on {})", *HOST);
+    let line = format!("{light} {alert} (on {}, process {})", *HOST, process::id());
     line.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
 fn timestamp(time: SystemTime) -> String {
     humantime::format_rfc3339_millis(time.max(SystemTime::UNIX_EPOCH)).to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_format_tells_the_processes_of_one_host_apart() {
+        let alert = Alert {
+            condition: Condition::BreakerOpen,
+            rule: "payments".into(),
+            kind: "circuit_breaker",
+            route: None,
+            summary: "the breaker is open".into(),
+            started_at: SystemTime::now(),
+            resolved_at: None,
+        };
+        let id = process::id().to_string();
+        assert_eq!(alertmanager(&alert)["labels"]["process"], id);
+        assert_eq!(plain(&alert)["process"], id);
+        assert!(slack(&alert).ends_with(&format!("process {id})")));
+    }
 }

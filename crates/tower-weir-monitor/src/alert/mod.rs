@@ -75,18 +75,13 @@ pub enum Condition {
 impl Condition {
     /// A name for machines, such as `breaker_open`.
     pub fn as_str(self) -> &'static str {
-        self.names().0
-    }
-
-    /// The name in `snake_case`, and as Alertmanager's `alertname`.
-    fn names(self) -> (&'static str, &'static str) {
         match self {
-            Self::BreakerOpen => ("breaker_open", "WeirBreakerOpen"),
-            Self::Shedding => ("shedding", "WeirShedding"),
-            Self::Refusing => ("refusing", "WeirRefusing"),
-            Self::StoreDown => ("store_down", "WeirStoreDown"),
-            Self::ReloadFailed => ("reload_failed", "WeirReloadFailed"),
-            Self::RouteFailing => ("route_failing", "WeirRouteFailing"),
+            Self::BreakerOpen => "breaker_open",
+            Self::Shedding => "shedding",
+            Self::Refusing => "refusing",
+            Self::StoreDown => "store_down",
+            Self::ReloadFailed => "reload_failed",
+            Self::RouteFailing => "route_failing",
         }
     }
 }
