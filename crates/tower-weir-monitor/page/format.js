@@ -52,9 +52,10 @@ function percent(share) {
 /**
  * @param {number} count
  * @param {string} noun
+ * @param {string} plural
  */
-function counted(count, noun) {
-  return `${amount(count)} ${noun}${amount(count) === "1" ? "" : "s"}`;
+function counted(count, noun, plural = `${noun}s`) {
+  return `${amount(count)} ${amount(count) === "1" ? noun : plural}`;
 }
 
 /**

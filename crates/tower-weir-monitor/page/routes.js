@@ -24,7 +24,7 @@ function upstreamRow({ name, isEjected, failedTries, now }) {
   const facts = [
     isEjected && "ejected",
     `${amount(requestRate(now))} a second`,
-    failedTries > 0 && `${amount(failedTries)} failed tries a second`,
+    failedTries > 0 && `${counted(failedTries, "failed try", "failed tries")} a second`,
     p50 !== null && `median ${duration(p50)}`,
     p99 !== null && `p99 ${duration(p99)}`,
   ];

@@ -102,7 +102,8 @@ impl Candidates {
             self.add(alert(Some(name.clone())), "route", name, failing.summary.clone());
         }
         if let more @ 1.. = failing.len().saturating_sub(MAX_FAILING_ROUTES) {
-            self.add(alert(None), "route", "other routes", format!("{more} more are failing"));
+            let verb = if more == 1 { "is" } else { "are" };
+            self.add(alert(None), "route", "other routes", format!("{more} more {verb} failing"));
         }
     }
 
