@@ -100,10 +100,12 @@ impl PolicyBuilder {
                 return;
             }
             let referenced = file.as_ref().map(PolicyFile::referenced_files).unwrap_or_default();
-            // A failure has been logged and alerted. Its cure may be in another of these files.
-            match reloader.reload(file, &serving) {
-                Ok(()) => files.retain(|watched| watched == path),
-                Err(_) => referenced.iter().for_each(|other| files.add(other)),
+            // If the reload fails, the fix may be made in one of these files. They are added before
+            // they are read, so that a fix made during the reload is seen too.
+            referenced.iter().for_each(|other| files.add(other));
+            // A failure has been logged and alerted. A policy that loads follows them by itself.
+            if reloader.reload(file, &serving).is_ok() {
+                files.retain(|watched| watched == path);
             }
         });
         *layer.0.watcher.lock() = Some(watcher.map_err(unwatchable)?);

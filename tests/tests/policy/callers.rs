@@ -143,3 +143,19 @@ async fn a_new_plan_works_whichever_file_has_it_first() {
     until("the policy loads", || handle.rate_limit("a").unwrap().plan("gold").is_none()).await;
     assert_eq!(files.app.admitted("/ k=z").await, 2);
 }
+
+#[tokio::test]
+async fn a_file_that_arrives_while_the_reload_fails_for_lack_of_it_is_noticed() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("weir.toml");
+    let callers = folder.path().join("callers.toml");
+    fs::write(&path, "# no rules yet").unwrap();
+    let builder = PolicyLayer::builder().on_event(move |event| {
+        if let EventKind::ReloadFailed { .. } = event.kind {
+            fs::write(&callers, "acme = 'paid'").unwrap();
+        }
+    });
+    let layer = builder.watch(&path).unwrap();
+    fs::write(&path, policy("key = 'query:k'")).unwrap();
+    until("the rule", || layer.handle().rate_limit("a").is_some()).await;
+}
