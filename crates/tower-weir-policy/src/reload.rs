@@ -3,6 +3,7 @@
 //! A reload builds the next [`Version`], swaps it in with one atomic store, and then activates it.
 //! Requests never take a lock for any of this. `ARCHITECTURE.md` has the whole design.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -37,8 +38,13 @@ pub(crate) struct Reloader {
 
 impl Reloader {
     pub(crate) fn new(in_code: PolicyBuilder, file: &PolicyFile, reporter: &Arc<Reporter>) -> Self {
+        // One layer may be given for several matches. Its events are still reported once.
+        let mut seen = HashSet::new();
+        let rules = in_code.rules.iter().map(|(_, rule)| rule);
+        let rules: Vec<_> =
+            rules.filter(|rule| seen.insert(Arc::as_ptr(rule.reporter()))).collect();
         for listener in in_code.listeners.iter().cloned() {
-            for (_, rule) in &in_code.rules {
+            for rule in &rules {
                 let listener = listener.clone();
                 rule.any_handle().on_event(move |event| listener(event));
             }

@@ -221,6 +221,18 @@ async fn rules_made_in_code_stay_beside_a_files() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_layer_that_is_given_for_two_matches_reports_each_event_once() {
+    let (sender, events) = std::sync::mpsc::channel();
+    let closed = ConcurrencyLayer::builder(0).build().unwrap();
+    let policy = PolicyLayer::builder()
+        .rule(Match::any().path("/a").unwrap(), closed.clone())
+        .rule(Match::any().path("/b").unwrap(), closed)
+        .on_event(move |_| sender.send(()).unwrap());
+    App::behind(policy.build()).expect(&[("/a", 503)]).await;
+    assert_eq!(events.try_iter().count(), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_whole_policy_can_be_switched_off_or_shadowed() {
     let app = App::new(&table("concurrency", "max = 0; queue = 5"));
     app.policy.handle().set_enabled(false);
