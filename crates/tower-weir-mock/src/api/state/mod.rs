@@ -24,16 +24,13 @@ use self::render::{Renderer, union};
 use self::shape::Shape;
 pub(crate) use self::store::Store;
 use self::store::{Item, Items, item_path};
-
 use super::coerce::Coercer;
 use super::prefer::Prefer;
 use super::respond::status_of;
-
 use super::{Api, Operation, RouteMatch};
 use crate::builder::Options;
 use crate::escape::excerpt;
 use crate::json::{Json, Text};
-
 use crate::problem::Problem;
 use crate::schema::Id;
 

@@ -176,7 +176,8 @@ impl Shape {
         })
     }
 
-    /// The item, or the list of items, in a request. A field that items have themselves is never taken for an envelope.
+    /// The item, or the list of items, in a request. A field that items have themselves is
+    /// never taken for an envelope.
     pub(super) fn unwrap_request(self, schemas: &Schemas, collection: &Collection) -> Self {
         let own_names = collection.item.names(schemas);
         let is_alone = self.names(schemas).len() == 1;
