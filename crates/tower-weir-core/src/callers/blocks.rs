@@ -9,7 +9,7 @@ use std::sync::{Arc, PoisonError};
 use crossbeam_utils::sync::{ShardedLock, ShardedLockReadGuard, ShardedLockWriteGuard};
 use foldhash::{HashMap, HashSet};
 
-use super::Fingerprint;
+use super::{BlockError, Fingerprint};
 use crate::key::{KeyId, KeyRecord};
 
 /// Unix time in milliseconds, which instances can compare.
@@ -112,7 +112,6 @@ impl BlockTable {
         self.entries.values().filter(move |(entry, _)| entry.until > now)
     }
 
-    /// Returns `false` if the table is full.
     pub(super) fn block(
         &mut self,
         key: &KeyRecord,
@@ -120,17 +119,17 @@ impl BlockTable {
         until: UnixMillis,
         is_ban: bool,
         now: UnixMillis,
-    ) -> bool {
+    ) -> Result<(), BlockError> {
         self.sweep(now);
         let id = self.id_of(key);
         let room = if is_ban { MAX_BANS } else { MAX_ENTRIES };
         if self.entries.len() >= room && !self.entries.contains_key(&id) {
-            return false;
+            return Err(BlockError::Full);
         }
         let entry =
             BlockEntry { id, fingerprint, changed_at: now, until, keep_until: until, is_ban };
         self.change(entry, (key.as_bytes().len() <= MAX_KEPT_VALUE).then(|| key.clone()));
-        true
+        Ok(())
     }
 
     pub(super) fn lift(&mut self, entry: BlockEntry, now: UnixMillis) {
@@ -145,7 +144,9 @@ impl BlockTable {
         }
         self.entries.insert(entry.id, (entry, key));
         self.last_end = self.last_end.max(entry.until);
-        self.unsent.extend(self.store.as_ref().map(|_| entry.id));
+        if self.store.is_some() {
+            self.unsent.insert(entry.id);
+        }
     }
 
     /// Takes in an entry from the store.
@@ -167,7 +168,9 @@ impl BlockTable {
     }
 
     pub(super) fn resend(&mut self) {
-        self.unsent = self.entries.keys().copied().filter(|_| self.store.is_some()).collect();
+        if self.store.is_some() {
+            self.unsent = self.entries.keys().copied().collect();
+        }
     }
 
     pub(super) fn store(&self) -> Option<Arc<dyn BlockStore>> {

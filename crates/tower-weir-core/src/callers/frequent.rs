@@ -109,15 +109,7 @@ impl HeavyHitters {
 
 #[cfg(test)]
 mod tests {
-    use std::hash::Hash;
-
     use super::*;
-
-    fn record(value: impl Hash) -> KeyRecord {
-        let mut record = KeyRecord::default();
-        value.hash(&mut record);
-        record
-    }
 
     #[test]
     fn a_key_with_one_percent_is_listed_within_a_tenth_during_a_flood_of_fresh_keys() {
@@ -125,7 +117,7 @@ mod tests {
         // Short keys and long ones, spread evenly or all sent before the flood.
         for (length, is_early) in [(8, false), (8, true), (400, false)] {
             let mut hitters = HeavyHitters::default();
-            let name = |number: u64| record(format!("{number:0length$}"));
+            let name = |number: u64| KeyRecord::of(format!("{number:0length$}"));
             for update in 0..UPDATES {
                 let slot = if is_early { update / (UPDATES / 100) } else { update % 100 };
                 let key = name(if slot < 5 { slot } else { 100 + update });
@@ -143,9 +135,9 @@ mod tests {
     #[test]
     fn counts_are_forgotten_after_two_periods() {
         let mut hitters = HeavyHitters::default();
-        hitters.add(KeyId::of("ann"), record("ann"), 3, 0);
+        hitters.add(KeyId::of("ann"), KeyRecord::of("ann"), 3, 0);
         hitters.expire(2 * PERIOD - 1);
-        assert_eq!(hitters.top(1), [(record("ann"), 3)]);
+        assert_eq!(hitters.top(1), [(KeyRecord::of("ann"), 3)]);
         assert_eq!(
             [0, 1].map(|since| hitters.has_come_since(KeyId::of("ann"), since)),
             [true, false]

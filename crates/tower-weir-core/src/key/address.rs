@@ -3,6 +3,9 @@
 use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+/// IPv4 addresses go in ffff::/32, which is multicast and so no client's /64.
+pub(super) const IPV4_PREFIX: u64 = 0xffff_0000;
+
 /// The addresses that share a key: one IPv4 address, one IPv6 /64, or one whole IPv6 address.
 ///
 /// What it feeds a hasher names the key in Redis, so that is a stored format.
@@ -31,8 +34,7 @@ impl AddressGroup {
 
     #[inline]
     pub(super) fn of_v4(address: Ipv4Addr) -> Self {
-        // IPv4 goes in ffff::/32, which is multicast and so no client's /64.
-        Self { prefix: 0xffff_0000 << 32 | u64::from(address.to_bits()), interface: None }
+        Self { prefix: IPV4_PREFIX << 32 | u64::from(address.to_bits()), interface: None }
     }
 
     /// A subscriber gets a whole /64 and can use any address in it. The exceptions are the prefixes

@@ -6,11 +6,14 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use smallvec::SmallVec;
 
+use super::address::IPV4_PREFIX;
 use super::{END_OF_TEXT, Extractor, Key, MISSING, OTHERWISE, Otherwise};
 use crate::RequestHead;
 
 /// Longer values are shown cut short.
 const MAX_SHOWN_CHARS: usize = 100;
+/// The readings of a combined key's parts multiply, so only the likeliest are kept.
+const MAX_READINGS: usize = 16;
 
 /// The calls that a key's value made on a hasher.
 ///
@@ -51,7 +54,7 @@ impl KeyRecord {
         })
     }
 
-    fn of(value: impl Hash) -> Self {
+    pub(crate) fn of(value: impl Hash) -> Self {
         let mut record = Self::default();
         value.hash(&mut record);
         record
@@ -142,7 +145,9 @@ fn address_text(mut halves: impl Iterator<Item = u128>) -> String {
     let prefix = halves.next().unwrap_or_default();
     match halves.next() {
         Some(interface) => Ipv6Addr::from_bits(prefix << 64 | interface).to_string(),
-        None if prefix >> 32 == 0xffff_0000 => Ipv4Addr::from_bits(prefix as u32).to_string(),
+        None if prefix >> 32 == IPV4_PREFIX.into() => {
+            Ipv4Addr::from_bits(prefix as u32).to_string()
+        }
         None => format!("{}/64", Ipv6Addr::from_bits(prefix << 64)),
     }
 }
@@ -277,9 +282,6 @@ impl Key {
         }
     }
 }
-
-/// The choices of a combined key's parts multiply, so only the likeliest are kept.
-const MAX_READINGS: usize = 16;
 
 #[cfg(test)]
 mod tests {
