@@ -59,7 +59,8 @@ impl Clock {
 
     /// Follows tokio's time, paused or not. It starts at midnight UTC, so that tests repeat.
     pub fn tokio() -> Self {
-        let (runtime, start) = (Handle::try_current().ok(), tokio::time::Instant::now());
+        let runtime = Handle::try_current().ok();
+        let start = tokio::time::Instant::now();
         let now = move || {
             // A thread outside the runtime, such as a monitor's, would read the real time.
             let _entered = runtime.as_ref().filter(|_| is_outside_tokio()).map(Handle::enter);

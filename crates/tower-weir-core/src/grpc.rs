@@ -17,7 +17,6 @@ pub const TIMEOUT: HeaderName = HeaderName::from_static("grpc-timeout");
 /// gRPC's status codes, as far as tower-weir reads or writes them.
 #[expect(missing_docs, reason = "they are named as in gRPC's own list")]
 pub mod code {
-    pub const OK: u8 = 0;
     pub const CANCELLED: u8 = 1;
     pub const UNKNOWN: u8 = 2;
     pub const DEADLINE_EXCEEDED: u8 = 4;
@@ -27,7 +26,6 @@ pub mod code {
     pub const INTERNAL: u8 = 13;
     pub const UNAVAILABLE: u8 = 14;
     pub const DATA_LOSS: u8 = 15;
-    pub const UNAUTHENTICATED: u8 = 16;
 }
 
 /// A kind of gRPC.
@@ -89,7 +87,8 @@ pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
 /// A `grpc-timeout` in the finest unit whose count fits eight digits, rounded down.
 pub fn timeout_value(timeout: Duration) -> HeaderValue {
     const MAX_COUNT: u128 = 99_999_999;
-    let (nanos, seconds) = (timeout.as_nanos(), u128::from(timeout.as_secs()));
+    let nanos = timeout.as_nanos();
+    let seconds = u128::from(timeout.as_secs());
     let counts = [
         (nanos, 'n'),
         (nanos / 1_000, 'u'),

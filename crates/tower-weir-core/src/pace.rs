@@ -122,7 +122,8 @@ impl<B: Body<Data = Bytes>> Body for Paced<B> {
 
     #[inline]
     fn size_hint(&self) -> SizeHint {
-        let (inner, mut hint) = (self.inner.size_hint(), SizeHint::new());
+        let inner = self.inner.size_hint();
+        let mut hint = SizeHint::new();
         hint.set_lower(inner.lower().saturating_add(self.held()));
         if let Some(upper) = inner.upper() {
             hint.set_upper(upper.saturating_add(self.held()));

@@ -95,7 +95,14 @@ impl Reason {
             Self::RateLimited | Self::Blocked => StatusCode::TOO_MANY_REQUESTS,
             Self::DeadlineExceeded => StatusCode::GATEWAY_TIMEOUT,
             Self::NoPeerAddress => StatusCode::INTERNAL_SERVER_ERROR,
-            _ => StatusCode::SERVICE_UNAVAILABLE,
+            Self::AtCapacity
+            | Self::QueueFull
+            | Self::WaitedTooLong
+            | Self::Overloaded
+            | Self::CircuitOpen
+            | Self::RandomShare
+            | Self::StoreUnavailable
+            | Self::RetryBudget => StatusCode::SERVICE_UNAVAILABLE,
         }
     }
 }
@@ -149,13 +156,7 @@ impl Refusal {
     /// A refusal that is worth retrying after the given time.
     #[inline]
     pub fn new(reason: Reason, retry_after: Duration) -> Self {
-        Self {
-            reason,
-            retry_after: Some(retry_after),
-            status: reason.status(),
-            layer: None,
-            token: None,
-        }
+        Self { retry_after: Some(retry_after), ..Self::without_retry(reason) }
     }
 
     /// A refusal that no amount of waiting would change.

@@ -10,7 +10,8 @@
 //!
 //! Requests that lack the key share one allowance. So do requests that give a header, cookie or
 //! query name twice with different values, as no one can say which of them the app will read.
-//! Only a seeded 64-bit hash of a key is kept.
+//! A layer keeps a seeded 64-bit hash of each key. Only the lists of blocked callers, and of those
+//! that a monitor ranks, hold values.
 
 pub use tower_weir_core::key::{
     AllowList, ClientIp, FromClosure, Key, Otherwise, PeerAddr, RouteName, client_ip, cookie,

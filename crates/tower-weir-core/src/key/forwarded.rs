@@ -38,7 +38,8 @@ pub(super) fn hops<'a>(
 /// Splits outside quotes. From the right, a quote that a client left open cannot swallow what the
 /// proxies added, and a comma in a value that they quoted, such as the host, starts no new hop.
 fn split_from_right(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
-    let (mut quoted, mut before_quote) = (false, false);
+    let mut quoted = false;
+    let mut before_quote = false;
     text.rsplit(move |&byte| {
         // A quote is escaped if an odd number of backslashes precede it, so each one flips it back.
         before_quote = byte == b'"' || (byte == b'\\' && before_quote);

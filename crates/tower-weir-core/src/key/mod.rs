@@ -1,4 +1,4 @@
-//! Keys: what tells one caller's allowance from another's. Only a seeded hash of one is kept.
+//! Keys: what tells one caller's allowance from another's.
 
 mod address;
 mod allow;

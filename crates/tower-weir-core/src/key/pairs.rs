@@ -25,7 +25,9 @@ pub(super) fn cookie<'a>(request: &RequestHead<'a>, name: &str) -> Option<Encode
     let values =
         lines.flat_map(|line| pairs(line.as_bytes(), b';')).filter_map(|(found, value)| {
             let encoded = |sent| Encoded { sent, in_query: false };
-            encoded(found.trim_ascii()).decodes_to(name).then_some(())?;
+            if !encoded(found.trim_ascii()).decodes_to(name) {
+                return None;
+            }
             Some(encoded(unquote(value?.trim_ascii())))
         });
     agreed(values).filter(|value| !value.sent.is_empty())

@@ -119,7 +119,8 @@ impl EventKind {
             Self::Delayed | Self::SheddingStopped { .. } | Self::StoreUp | Self::Reloaded => false,
             Self::Blocked { .. } | Self::Unblocked { .. } | Self::KeyReset { .. } => false,
             Self::Forced { .. } | Self::RefuseShareSet { .. } => false,
-            _ => true,
+            Self::Refused(_) | Self::WouldRefuse(_) | Self::SheddingStarted { .. } => true,
+            Self::StoreDown { .. } | Self::ReloadFailed { .. } => true,
         }
     }
 }

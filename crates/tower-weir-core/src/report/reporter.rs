@@ -271,7 +271,8 @@ impl Reporter {
     pub fn emit(&self, change: EventKind) {
         let event = Event { layer: self.label.name.clone(), kind: change };
         let listeners = self.listeners.get().map(ArcSwap::load_full).unwrap_or_default();
-        let (layer, change) = (&*event.layer, &event.kind);
+        let layer = &*event.layer;
+        let change = &event.kind;
         if change.is_trouble() {
             tracing::warn!(target: "tower_weir", layer, "{change}");
         } else {

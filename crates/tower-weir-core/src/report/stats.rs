@@ -1,8 +1,7 @@
 //! A layer's numbers.
 
-use std::sync::Arc;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
@@ -101,7 +100,8 @@ pub struct RouteStatus {
 }
 
 /// Counts kept per thread, so that counting needs no atomic read-modify-write and shares no cache
-/// line. They are allocated at the first count, so that an idle layer stays small.
+/// line. They are allocated at the first count, so that an idle layer stays small. A new thread takes
+/// over the counts of one that has ended, so they grow only with the threads alive at once.
 #[derive(Debug, Default)]
 pub(super) struct Counters(OnceLock<Box<ThreadLocal<CachePadded<ThreadCounters>>>>);
 

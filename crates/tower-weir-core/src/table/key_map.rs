@@ -10,6 +10,9 @@ use super::{KeyCount, Shard};
 use crate::Nanos;
 use crate::key::KeyId;
 
+/// One eviction frees one in this many of a shard's keys, so that the next many inserts find room.
+const EVICT_ONE_IN: usize = 8;
+
 /// What would be lost by dropping an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Retention {
@@ -122,10 +125,9 @@ impl<V> KeyMap<V> {
         self.retain(|entry| retention(&entry.value) != Retention::Idle);
     }
 
-    /// Frees an eighth of the shard, so that the next many inserts find room: idle keys first,
-    /// then those with fewest hits.
+    /// Frees an eighth of the shard: idle keys first, then those with fewest hits.
     pub fn evict(&mut self, retention: &impl Fn(&V) -> Retention) {
-        let mut to_drop = self.slots.len().div_ceil(8);
+        let mut to_drop = self.slots.len().div_ceil(EVICT_ONE_IN);
         let mut cohorts = [Cohort::default(); 256];
         for entry in self.slots.iter_mut() {
             match retention(&entry.value) {
@@ -157,6 +159,7 @@ impl<V> KeyMap<V> {
 struct Cohort {
     size: usize,
     to_drop: usize,
+    /// The share of an eviction that is owed so far, in units of `1 / size`.
     error: usize,
 }
 

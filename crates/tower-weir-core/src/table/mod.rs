@@ -1,7 +1,7 @@
 //! The bounded table of per-key state, which cleans itself.
 //!
 //! A [`KeyTable`] is many small locked shards, so that growing or sweeping one takes microseconds.
-//! A shard is usually just [`KeyMap`].
+//! A shard is usually just a [`KeyMap`].
 
 mod key_map;
 mod slots;
@@ -104,6 +104,7 @@ impl<S: Shard> KeyTable<S> {
         if now >= self.next_sweep.load(Relaxed) {
             self.sweep_some(now);
         }
+        // Scales the hash's low half to the shard count, which is quicker than a remainder.
         let index = ((u64::from(key.0 as u32) * self.shard_count as u64) >> 32) as usize;
         self.shard(index).unwrap_or_else(|| self.make_shard(index)).lock()
     }
