@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use http::uri::Scheme;
 use tower_weir_core::key::{self, Key, KeyId};
-use tower_weir_core::table::{KeyMap, KeyTable, Retain};
+use tower_weir_core::table::{KeyMap, KeyTable, Retain, Retention};
 use tower_weir_core::{BuildError, Nanos, Refusal, RequestHead};
 
 /// The most servers, or keys, whose state a layer holds.
@@ -66,8 +66,7 @@ pub(crate) trait Idle {
 }
 
 impl<T: Idle> Retain for Held<T> {
-    fn retention(&self, now: Nanos) -> tower_weir_core::table::Retention {
-        use tower_weir_core::table::Retention;
+    fn retention(&self, now: Nanos) -> Retention {
         match Arc::strong_count(&self.0) {
             1 if self.0.is_idle(now) => Retention::Idle,
             1 => Retention::Evictable,
@@ -83,16 +82,8 @@ impl<T: Idle> Destinations<T> {
         Ok(Self { key, table: KeyTable::new(MAX_DESTINATIONS, KeyMap::new) })
     }
 
-    /// The state of a request's destination, which `new` makes if there is none.
-    pub(crate) fn of(
-        &self,
-        request: &RequestHead<'_>,
-        now: Nanos,
-        new: impl FnOnce() -> T,
-    ) -> Result<Arc<T>, Refusal> {
-        Ok(self.get_or_add(self.key.id(request)?, now, new))
-    }
-
+    /// The state of a destination, which `new` makes if there is none.
+    ///
     /// If the table is full of destinations in use, the new state serves one call and is not kept.
     pub(crate) fn get_or_add(&self, id: KeyId, now: Nanos, new: impl FnOnce() -> T) -> Arc<T> {
         self.table.with(id, now, |shard| {

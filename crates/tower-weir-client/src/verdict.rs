@@ -74,7 +74,7 @@ impl Verdict {
 }
 
 /// The time until every quota that is used up has a unit again, if any is used up.
-pub(crate) fn exhausted_for(headers: &HeaderMap) -> Option<Duration> {
+fn exhausted_for(headers: &HeaderMap) -> Option<Duration> {
     let exhausted = fields::quotas(headers).into_iter().filter(|quota| quota.remaining < 1.0);
     let next_unit = |quota: fields::Quota<'_>| match quota.limit {
         Some(limit) if quota.refills && quota.counts_requests => {

@@ -14,7 +14,7 @@ use tower_weir_core::deadline::{self, least};
 use tower_weir_core::{Deadline, Outcome, Refusal, Reporter};
 
 use super::hosts::Hosts;
-use crate::retry::{DEFAULT_MAX_BODY_SIZE, state_time_left};
+use crate::retry::{DEFAULT_MAX_BODY_SIZE, write_time_left};
 use crate::timeout::{Protocol, echoes_deadline};
 use crate::verdict::Verdict;
 use crate::{DeadlineBody, fields, priority};
@@ -53,7 +53,7 @@ where
         let rules = self.rules.clone();
         let protocol = Protocol::of(request.headers());
         let deadline = request.extensions().get::<Deadline>().copied();
-        state_time_left(&mut request);
+        write_time_left(&mut request);
         if !rules.propagate_to.is_empty() && rules.propagate_to.contains(request.uri().host()) {
             if let Some(left) = least(deadline.map(Deadline::remaining), rules.try_timeout)
                 && !protocol.is_grpc()
@@ -108,12 +108,13 @@ impl<F: Future<Output = Result<Response<R>, E>>, R, E> Future for AttemptFuture<
             this.future.set(None);
             return Poll::Pending;
         }
-        mark_as_the_servers(&mut response);
+        mark_as_remote(&mut response);
         Poll::Ready(Ok(response.map(DeadlineBody::inner)))
     }
 }
 
-fn mark_as_the_servers<R>(response: &mut Response<R>) {
+/// Makes sure that outer layers take a failed response for the server's, and not for one of ours.
+fn mark_as_remote<R>(response: &mut Response<R>) {
     let verdict = Verdict::of(response.status(), response.headers());
     if verdict == Verdict::Served {
         return;

@@ -8,8 +8,8 @@ use std::time::Duration;
 use http::request::Parts;
 use tower_weir_core::key::{self, ClientIp};
 use tower_weir_core::{
-    Admission, AnyHandle, BuildError, CommonSettings, Gauges, Guard, Handle, LayerKind, Permit,
-    Priority, Reason, Refusal, RequestHead, common_settings,
+    Admission, AnyHandle, BuildError, CommonSettings, Guard, Handle, LayerKind, Permit, Priority,
+    Reason, Refusal, RequestHead, common_settings,
 };
 
 pub use self::service::{DeadlineFuture, DeadlineService};
@@ -131,10 +131,6 @@ impl Guard for DeadlineGuard {
             return Admission::Refuse(Refusal::without_retry(Reason::DeadlineExceeded).into());
         }
         Admission::Admit(InTime)
-    }
-
-    fn gauges(&self) -> Gauges {
-        Gauges::default()
     }
 }
 

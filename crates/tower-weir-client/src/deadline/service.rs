@@ -41,10 +41,10 @@ tower_weir_core::__tonic_impls!(DeadlineService);
 
 impl DeadlineGuard {
     /// Puts the request's priority into its extensions, if it has one.
-    fn settle_priority<B>(&self, mut request: Request<B>) -> Request<B> {
+    fn resolve_priority<B>(&self, mut request: Request<B>) -> Request<B> {
         if request.headers().contains_key(PRIORITY) {
             if !peer_ip(&request).is_some_and(|peer| self.trusted.trusts(peer)) {
-                // A handler that forwards its headers would lend the claim its own standing.
+                // Otherwise a handler that forwards its headers would pass it on as a trusted peer.
                 request.headers_mut().remove(PRIORITY);
             } else if let Some(priority) = priority::read(request.headers()) {
                 request.extensions_mut().get_or_insert(priority);
@@ -71,7 +71,7 @@ where
 
     fn call(&mut self, request: Request<B>) -> Self::Future {
         let layer = self.layer.clone();
-        let mut request = layer.settle_priority(request);
+        let mut request = layer.resolve_priority(request);
         let protocol = Protocol::of(request.headers());
         let expiry = match layer.decide(&request) {
             Admission::Admit(_) => {
@@ -168,10 +168,12 @@ impl<F: Future<Output = Result<Response<R>, E>>, R, E> Future for DeadlineFuture
                 } else {
                     // Cancels the handler.
                     this.state.set(State::Refused { refusal: None });
-                    return Poll::Ready(Ok(match is_own {
-                        true => this.protocol.too_slow(reporter),
-                        false => this.protocol.deadline_exceeded(reporter),
-                    }));
+                    let response = if is_own {
+                        this.protocol.too_slow(reporter)
+                    } else {
+                        this.protocol.deadline_exceeded(reporter)
+                    };
+                    return Poll::Ready(Ok(response));
                 }
             }
             if let Poll::Ready(result) = future.as_mut().poll(cx) {

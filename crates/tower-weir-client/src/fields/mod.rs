@@ -34,10 +34,7 @@ pub fn should_retry(headers: &HeaderMap) -> Option<bool> {
     }
     let advice =
         text(headers, SHOULD_RETRY.as_str()).or_else(|| text(headers, "stripe-should-retry"))?;
-    [true, false].into_iter().find(|&yes| {
-        let word = if yes { "true" } else { "false" };
-        advice.eq_ignore_ascii_case(word)
-    })
+    advice.to_ascii_lowercase().parse().ok()
 }
 
 /// Tells whoever gets this response not to retry it, in HTTP's or gRPC's way.

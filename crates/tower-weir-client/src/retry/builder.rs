@@ -1,6 +1,5 @@
 //! A retry layer's builder.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
@@ -127,7 +126,7 @@ impl RetryBuilder {
         mut self,
         is_safe: impl Fn(&Parts) -> bool + Send + Sync + 'static,
     ) -> Self {
-        self.rules.idempotent_if.push(Arc::new(is_safe));
+        self.rules.idempotent_if.push(Box::new(is_safe));
         self
     }
 

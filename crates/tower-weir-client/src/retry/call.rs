@@ -124,7 +124,7 @@ where
                 request.headers_mut().try_insert("grpc-previous-rpc-attempts", self.tries.into());
         }
         if self.deadline.is_some() {
-            state_time_left(&mut request);
+            write_time_left(&mut request);
         }
         self.tries += 1;
         request
@@ -258,7 +258,7 @@ async fn before<F: Future>(deadline: Deadline, mut future: Pin<&mut F>) -> Optio
 }
 
 /// Sets the timeout fields that a request has to the time left, and `grpc-timeout` in any case.
-pub(crate) fn state_time_left<B>(request: &mut Request<B>) {
+pub(crate) fn write_time_left<B>(request: &mut Request<B>) {
     let Some(left) = request.extensions().get().copied().map(Deadline::remaining) else { return };
     let headers = request.headers_mut();
     deadline::update_timeouts(headers, |_| left);

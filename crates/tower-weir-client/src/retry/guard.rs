@@ -20,9 +20,8 @@ const BUDGET_CAPACITY: u32 = 10;
 /// A destination that has had no success earns one retry in this time.
 const BUDGET_REFILL: Duration = Duration::from_secs(10);
 
-pub(super) type Predicate = Arc<dyn Fn(&Parts) -> bool + Send + Sync>;
+pub(super) type Predicate = Box<dyn Fn(&Parts) -> bool + Send + Sync>;
 
-#[derive(Clone)]
 pub(super) struct Rules {
     pub(super) tries: u32,
     pub(super) backoff: Backoff,
@@ -62,6 +61,7 @@ pub struct RetryGuard {
     pub(super) reporter: Arc<Reporter>,
 }
 
+/// One destination's retry budget.
 #[derive(Debug)]
 pub(super) struct Account {
     budget: Budget,
@@ -107,18 +107,19 @@ impl Guard for RetryGuard {
 
     fn admit(&self, request: &RequestHead<'_>, _: Priority) -> Admission<RetryPermit> {
         let clock = self.reporter.clock();
-        let account = self.accounts.of(request, clock.now(), || Account {
+        let id = match self.accounts.id(request) {
+            Ok(id) => id,
+            Err(refusal) => return Admission::Refuse(refusal.into()),
+        };
+        let account = self.accounts.get_or_add(id, clock.now(), || Account {
             budget: Budget::new(self.rules.budget_ratio, BUDGET_REFILL, clock.clone()),
             peak_calls: AtomicU32::new(0),
         });
-        let permit = account.map(|account| {
-            // Each call holds one reference, and the table holds one.
-            let calls = Arc::strong_count(&account) as u32 - 1;
-            let peak = account.peak_calls.load(Relaxed);
-            account.peak_calls.store(calls.max(peak.saturating_sub(1)), Relaxed);
-            RetryPermit(account)
-        });
-        permit.into()
+        // Each call holds one reference, and the table holds one.
+        let calls = Arc::strong_count(&account) as u32 - 1;
+        let peak = account.peak_calls.load(Relaxed);
+        account.peak_calls.store(calls.max(peak.saturating_sub(1)), Relaxed);
+        Admission::Admit(RetryPermit(account))
     }
 
     fn gauges(&self) -> Gauges {

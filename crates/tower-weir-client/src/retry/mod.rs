@@ -24,7 +24,7 @@ use tower_weir_core::{AnyHandle, Handle};
 pub use self::budget::Budget;
 pub(crate) use self::builder::DEFAULT_MAX_BODY_SIZE;
 pub use self::builder::RetryBuilder;
-pub(crate) use self::call::{Call, state_time_left};
+pub(crate) use self::call::{Call, write_time_left};
 pub use self::decision::{FailedTry, NoRetry};
 pub use self::guard::RetryGuard;
 pub use self::replay::{Reader, Replay};

@@ -12,6 +12,8 @@ const SENT_PER_ACCEPTED: f64 = 2.0;
 const TOLERATED_REFUSALS: f64 = 10.0;
 /// The time constant with which the counts decay.
 const MEMORY: Nanos = 2 * SECOND;
+/// The counts decay in steps of at least this, which spares most requests the exponential.
+const DECAY_STEP: Nanos = MEMORY / 20;
 
 /// Recent requests. They are counted when their fate is known, so that slow answers are not
 /// mistaken for refusals.
@@ -52,9 +54,8 @@ impl Adaptive {
     }
 
     fn count(&mut self, priority: Priority, now: Nanos) {
-        // In steps, which spares most requests the exponential.
         let elapsed = now.saturating_sub(self.decayed_at);
-        if elapsed >= MEMORY / 20 {
+        if elapsed >= DECAY_STEP {
             let kept = (-(elapsed as f64) / MEMORY as f64).exp();
             self.requests.iter_mut().for_each(|count| *count *= kept);
             self.accepts *= kept;

@@ -3,7 +3,7 @@
 use tower_weir_core::{Nanos, nanos};
 
 use super::SECOND;
-use super::in_flight::{Call, InFlight};
+use super::in_flight::{CallRecord, InFlight};
 use crate::fields::Quota;
 
 /// Calls that were sent within this time of each other may reach the server in either order.
@@ -64,7 +64,13 @@ impl Allowance {
     }
 
     /// Takes in the figure in the answer to `call`, unless a newer one is known.
-    pub(super) fn report(&mut self, quota: &Quota<'_>, call: Call, next_call: u64, now: Nanos) {
+    pub(super) fn report(
+        &mut self,
+        quota: &Quota<'_>,
+        call: CallRecord,
+        next_call: u64,
+        now: Nanos,
+    ) {
         let has_reset = self.has_reset(now);
         let expected = self.level(now);
         let has_grown = has_reset || quota.remaining > expected;
@@ -99,7 +105,7 @@ impl Allowance {
         self.remaining = (self.remaining - self.cost).max(0.0);
     }
 
-    pub(super) fn has_paced(&self, call: Call) -> bool {
+    pub(super) fn has_paced(&self, call: CallRecord) -> bool {
         call.number >= self.first_paced_call
     }
 

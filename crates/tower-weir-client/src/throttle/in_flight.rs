@@ -6,7 +6,7 @@ use tower_weir_core::{Nanos, Priority};
 
 /// One call that the throttle let through.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Call {
+pub(super) struct CallRecord {
     /// Its place in the order of sending.
     pub(super) number: u64,
     pub(super) sent_at: Nanos,
@@ -16,21 +16,21 @@ pub(super) struct Call {
 /// Unanswered calls, oldest first.
 #[derive(Debug, Default)]
 pub(super) struct InFlight {
-    calls: VecDeque<Call>,
+    calls: VecDeque<CallRecord>,
     next_number: u64,
 }
 
 impl InFlight {
-    pub(super) fn add(&mut self, priority: Priority, now: Nanos) -> Call {
+    pub(super) fn add(&mut self, priority: Priority, now: Nanos) -> CallRecord {
         // Threads may read the clock in one order and get here in another.
         let sent_at = self.calls.back().map_or(now, |last| last.sent_at.max(now));
-        let call = Call { number: self.next_number, sent_at, priority };
+        let call = CallRecord { number: self.next_number, sent_at, priority };
         self.next_number += 1;
         self.calls.push_back(call);
         call
     }
 
-    pub(super) fn remove(&mut self, call: Call) {
+    pub(super) fn remove(&mut self, call: CallRecord) {
         if let Ok(index) = self.calls.binary_search_by_key(&call.number, |call| call.number) {
             self.calls.remove(index);
         }
@@ -44,7 +44,7 @@ impl InFlight {
         self.calls.len() - self.calls.partition_point(|call| call.sent_at < since)
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = Call> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = CallRecord> {
         self.calls.iter().copied()
     }
 

@@ -74,7 +74,10 @@ impl Pacer {
             cycle_length -= cycle_length % SECOND;
         }
         let (batch, quiet_cycles) = match &self.pacing {
-            Some(last) if refused.is_quota => last.next_plan(self.accepted, &mut cycle_length),
+            Some(last) if refused.is_quota => {
+                cycle_length = last.mean_cycle_length(cycle_length);
+                last.next_plan(self.accepted, cycle_length)
+            }
             _ => (self.accepted, 0),
         };
         let quiet_cycles = if batch > 0.0 { quiet_cycles.min(MAX_QUIET / cycle_length) } else { 0 };
@@ -144,14 +147,16 @@ impl Pacing {
         self.cycles >= self.quiet_cycles
     }
 
-    /// The next batch and number of quiet cycles, now that `accepted` calls have ended in a
-    /// refusal. `last_cycle` is the length of the cycle that was refused, and becomes the mean.
-    fn next_plan(&self, accepted: f64, last_cycle: &mut Nanos) -> (f64, u64) {
-        let cycles = self.cycles + 1;
-        *last_cycle = (self.cycle_length * self.cycles).saturating_add(*last_cycle) / cycles;
-        let per_cycle = accepted / cycles as f64;
+    /// The mean over the cycles that have ended and the one that was just refused.
+    fn mean_cycle_length(&self, refused_cycle: Nanos) -> Nanos {
+        (self.cycle_length * self.cycles).saturating_add(refused_cycle) / (self.cycles + 1)
+    }
+
+    /// The next batch and number of quiet cycles, now that `accepted` calls have ended in a refusal.
+    fn next_plan(&self, accepted: f64, cycle_length: Nanos) -> (f64, u64) {
+        let per_cycle = accepted / (self.cycles + 1) as f64;
         let longer =
-            |factor: u64| (self.quiet_cycles * factor).max(factor).max(MIN_QUIET / *last_cycle);
+            |factor: u64| (self.quiet_cycles * factor).max(factor).max(MIN_QUIET / cycle_length);
         // Probes should find what the quiet cycles left unused, and little else.
         let expected_probes = (1.0 - QUIET_SHARE) * accepted + self.batch / 2.0 + 2.0;
         if self.probes == 0.0 {

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use tower_weir_core::{Clock, Nanos, Priority, Reason, Refusal};
 
 use super::SECOND;
-use super::in_flight::Call;
+use super::in_flight::CallRecord;
 use super::state::{Feedback, Hold, State};
 use crate::destination::Idle;
 use crate::fields::BucketScope;
@@ -64,7 +64,8 @@ impl SendQueue {
         if locked.state.sheds(priority, now) {
             return Err(Refusal::new(Reason::Overloaded, Duration::from_nanos(SECOND)));
         }
-        let is_behind = locked.waiters.first_key_value().is_some_and(|(at, _)| at.0.0 >= priority);
+        let first_waiter = locked.waiters.keys().next();
+        let is_behind = first_waiter.is_some_and(|&(Reverse(first), _)| first >= priority);
         match locked.state.hold(priority, self.max_wait, now) {
             None if !is_behind => Ok(Some(self.record_send(&mut locked, priority, now))),
             Some(hold) if hold.not_before > self.give_up_at(&locked, call) => {
@@ -120,9 +121,9 @@ impl SendQueue {
 
     /// A call that is sent with less time left than the server needs only wastes the quota.
     fn give_up_at(&self, locked: &Locked, call: PendingCall) -> Nanos {
-        let last_of_use =
+        let last_useful =
             call.deadline.map(|deadline| deadline.saturating_sub(locked.state.latency()));
-        call.arrived_at.saturating_add(self.max_wait).min(last_of_use.unwrap_or(Nanos::MAX))
+        call.arrived_at.saturating_add(self.max_wait).min(last_useful.unwrap_or(Nanos::MAX))
     }
 
     fn record_send(
@@ -194,7 +195,7 @@ impl Drop for Waiter<'_> {
 #[derive(Debug)]
 pub(super) struct SentCall {
     queue: Arc<SendQueue>,
-    call: Option<Call>,
+    call: Option<CallRecord>,
 }
 
 impl SentCall {
@@ -209,7 +210,7 @@ impl SentCall {
         let locked = &mut *self.queue.locked.lock();
         if locked.bucket_scope.replace(scope).is_none() {
             let presume =
-                |call: Call| (call.number, bucket.force_admit(call.priority, call.sent_at));
+                |call: CallRecord| (call.number, bucket.force_admit(call.priority, call.sent_at));
             locked.presumed_in_bucket = locked.state.in_flight().map(presume).collect();
         }
         match self.call.and_then(|call| locked.presumed_in_bucket.remove(&call.number)) {

@@ -7,7 +7,7 @@ use tower_weir_core::{Nanos, Priority, Reason, Refusal, nanos};
 use super::SECOND;
 use super::adaptive::Adaptive;
 use super::allowance::Allowance;
-use super::in_flight::{Call, InFlight};
+use super::in_flight::{CallRecord, InFlight};
 use super::pacer::{Pacer, Refused};
 use crate::fields::Quota;
 use crate::verdict::Verdict;
@@ -105,30 +105,30 @@ impl State {
         })
     }
 
-    pub(super) fn send(&mut self, priority: Priority, now: Nanos) -> Call {
+    pub(super) fn send(&mut self, priority: Priority, now: Nanos) -> CallRecord {
         self.last_sent = now;
         self.pacer.on_sent(now);
         self.in_flight.add(priority, now)
     }
 
-    pub(super) fn in_flight(&self) -> impl Iterator<Item = Call> {
+    pub(super) fn in_flight(&self) -> impl Iterator<Item = CallRecord> {
         self.in_flight.iter()
     }
 
     /// Undoes a [`send`](Self::send).
-    pub(super) fn withdraw(&mut self, call: Call) {
+    pub(super) fn withdraw(&mut self, call: CallRecord) {
         self.in_flight.remove(call);
     }
 
     /// The call ended with no word from the server.
-    pub(super) fn on_silence(&mut self, call: Call) {
+    pub(super) fn on_silence(&mut self, call: CallRecord) {
         self.in_flight.remove(call);
         self.allowances.iter_mut().for_each(Allowance::charge);
     }
 
     pub(super) fn on_answer(
         &mut self,
-        call: Call,
+        call: CallRecord,
         answer: Feedback<'_>,
         max_wait: Nanos,
         now: Nanos,
@@ -161,7 +161,7 @@ impl State {
         self.in_flight.len() > 0 && self.last_accepted.is_some_and(|at| now < at + recently)
     }
 
-    fn on_accepted(&mut self, call: Call, now: Nanos) {
+    fn on_accepted(&mut self, call: CallRecord, now: Nanos) {
         let latency = now.saturating_sub(call.sent_at);
         self.latency =
             self.latency - self.latency / LATENCY_SMOOTHING + latency / LATENCY_SMOOTHING;
@@ -174,14 +174,14 @@ impl State {
 
     fn begin_pause(
         &mut self,
-        call: Call,
+        call: CallRecord,
         answer: Feedback<'_>,
         wait: Nanos,
-        max: Nanos,
+        max_wait: Nanos,
         now: Nanos,
     ) {
         let is_quota = answer.verdict == Verdict::OverQuota;
-        let until = now.saturating_add(wait.min(max.max(SECOND)));
+        let until = now.saturating_add(wait.min(max_wait.max(SECOND)));
         let reason = if is_quota { Reason::RateLimited } else { Reason::Overloaded };
         let round_trip = now.saturating_sub(call.sent_at);
         let mut pause = Pause {
@@ -200,7 +200,7 @@ impl State {
         self.pause = Some(pause);
     }
 
-    fn follow_quotas(&mut self, call: Call, quotas: &[Quota<'_>], now: Nanos) {
+    fn follow_quotas(&mut self, call: CallRecord, quotas: &[Quota<'_>], now: Nanos) {
         self.allowances.retain_mut(|allowance| {
             if quotas.iter().any(|quota| quota.name == &*allowance.name) {
                 return true;
@@ -235,7 +235,7 @@ impl State {
 
     /// Whether there is nothing left that is worth remembering.
     pub(super) fn is_idle(&self, now: Nanos) -> bool {
-        let last_of_use = self.last_sent.max(self.paused_until().unwrap_or(0));
-        now.saturating_sub(last_of_use) > RETENTION
+        let last_used = self.last_sent.max(self.paused_until().unwrap_or(0));
+        now.saturating_sub(last_used) > RETENTION
     }
 }
