@@ -2,22 +2,22 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 use tokio::sync::oneshot;
 
 use super::counts::Counts;
 use super::limit_set::LimitSet;
-use super::reply::Reply;
-use super::{BatchReply, LimitParams, Op, SharedLimiter};
+use super::reply::{Reply, ReplyTo};
+use super::{BatchReply, LimitParams, Op};
 
 /// A batch takes no more requests than this, so that none holds the store up for long.
 const MAX_REQUESTS: usize = 4_096;
 
 /// One operation on one key, on its way into a [`Batcher`].
 pub struct StoreRequest<'a> {
-    pub(super) limiter: &'a Weak<SharedLimiter>,
+    pub(super) reply_to: &'a Arc<ReplyTo>,
     pub(super) set: Arc<LimitSet>,
     pub(super) key: u64,
     pub(super) op: Op,
@@ -42,7 +42,7 @@ impl StoreRequest<'_> {
 /// The store calls [`complete`](Self::complete) or [`not_run`](Self::not_run), holding no lock of
 /// its own, since either may submit more. If it does not know whether the batch ran, it drops it.
 pub struct Batch {
-    limiter: Weak<SharedLimiter>,
+    reply_to: Arc<ReplyTo>,
     pub(super) set: Arc<LimitSet>,
     pub(super) key: u64,
     pub(super) ops: SmallVec<[Op; 1]>,
@@ -94,14 +94,14 @@ impl Batch {
     }
 
     pub(super) fn complete_with(self, reply: &BatchReply, counts: Option<Counts>) {
-        if let Some(limiter) = self.limiter.upgrade() {
+        if let Some(limiter) = self.reply_to.limiter() {
             limiter.on_reply(self, reply, counts);
         }
     }
 
     /// Says that it surely did not run, so that its charges can be made later.
     pub fn not_run(self) {
-        if let Some(limiter) = self.limiter.upgrade() {
+        if let Some(limiter) = self.reply_to.limiter() {
             limiter.on_not_run(self);
         }
     }
@@ -176,17 +176,17 @@ pub struct Batcher {
 impl Batcher {
     /// Adds a request to its key's batch.
     pub fn push(&mut self, request: StoreRequest<'_>) {
-        let StoreRequest { limiter, set, key, op, caller } = request;
+        let StoreRequest { reply_to, set, key, op, caller } = request;
         let end = self.batches.len();
         let position = self.positions.entry(key).or_insert(end);
         let fits = |batch: &Batch| {
             Arc::ptr_eq(&batch.set, &set)
-                && batch.limiter.ptr_eq(limiter)
+                && Arc::ptr_eq(&batch.reply_to, reply_to)
                 && batch.requests < MAX_REQUESTS
         };
         if !self.batches.get(*position).is_some_and(fits) {
             self.batches.push(Batch {
-                limiter: limiter.clone(),
+                reply_to: reply_to.clone(),
                 set,
                 key,
                 ops: SmallVec::new(),

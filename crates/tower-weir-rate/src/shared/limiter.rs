@@ -16,13 +16,15 @@ use tower_weir_core::{BuildError, Clock, Nanos, Refusal, RequestHead, nanos};
 use super::key_state::KeyState;
 use super::limit_set::LimitSet;
 use super::maintenance::MaintenanceQueue;
-use super::reply::Reply;
+use super::reply::{Reply, ReplyTo};
 use super::{Digest, Op, Registration, Sharing, StoreRequest, SubmitError};
 use crate::Limits;
 use crate::limit::MAX_SPAN;
 use crate::limiter::{Bounds, Receipt};
 
 const RECENT_OWN_SETS: usize = 32;
+/// A reload keeps the origin of the meter's time unless the date has moved by more than this.
+const MAX_DATE_STEP: Nanos = 365 * 24 * 3_600 * 1_000_000_000;
 
 /// What the plans of a shared layer have in common.
 #[derive(Clone)]
@@ -47,6 +49,7 @@ impl Settings {
 /// A reload makes a new one that shares the old one's [`State`], and has no effect on the old one.
 pub(crate) struct SharedLimiter {
     pub(super) this: Weak<Self>,
+    reply_to: Arc<ReplyTo>,
     pub(super) settings: Settings,
     /// The plan's limits. A key's state is converted to them when the key is next used.
     pub(super) limits: ArcSwap<LimitSet>,
@@ -90,13 +93,17 @@ impl SharedLimiter {
         let rule = settings.registration.rule();
         let store_clock = settings.sharing.store.clock();
         let origin = store_clock.unix_start().saturating_sub(nanos(MAX_SPAN));
-        let set = LimitSet::new(rule.clone(), origin, limits.clone())?;
         let digest = Digest::new(rule, plan);
         let sole_key = settings.bounds.max_keys.is_none().then(|| digest.finish());
         let old = old.filter(|old| {
             let old_set = old.limits.load();
-            old_set.rule == set.rule && old_set.origin == origin && old.sole_key == sole_key
+            old_set.rule == *rule
+                && old.sole_key == sole_key
+                && old_set.origin.abs_diff(origin) <= MAX_DATE_STEP
         });
+        // The keys' times count from the old origin.
+        let origin = old.map_or(origin, |old| old.limits.load().origin);
+        let set = LimitSet::new(rule.clone(), origin, limits.clone())?;
         let new_state = || State {
             keys: KeyTable::new(settings.bounds.max_keys.unwrap_or(1), KeyMap::new),
             recent_own_sets: Mutex::default(),
@@ -106,6 +113,7 @@ impl SharedLimiter {
         let state = old.map_or_else(|| Arc::new(new_state()), |old| old.state.clone());
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),
+            reply_to: Arc::new(ReplyTo { sender: this.clone(), state: Arc::downgrade(&state) }),
             clock: settings.registration.reporter().clock().clone(),
             settings,
             limits: ArcSwap::from_pointee(set),
@@ -229,7 +237,7 @@ impl SharedLimiter {
         caller: Option<oneshot::Sender<Reply>>,
     ) -> Result<(), SubmitError> {
         self.settings.sharing.store.submit(StoreRequest {
-            limiter: &self.this,
+            reply_to: &self.reply_to,
             set,
             key,
             op,

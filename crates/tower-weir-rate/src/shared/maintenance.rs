@@ -5,11 +5,10 @@ use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tower_weir_core::Nanos;
 
 use super::SharedLimiter;
-use super::limiter::State;
 
 /// One run visits at most this many keys, which also paces the debts that follow a long outage.
 const MAX_KEYS_PER_RUN: usize = 4_096;
@@ -21,14 +20,31 @@ pub(super) struct MaintenanceQueue(Mutex<Queue>);
 #[derive(Default)]
 struct Queue {
     keys: VecDeque<u64>,
-    /// Whether a store has a [`Maintenance`] task for it.
+    /// The limiter that was activated last. The work is done under its settings, in its store.
+    active: Weak<SharedLimiter>,
+    /// Whether that limiter's store has a [`Maintenance`] task for it.
     is_scheduled: bool,
-    /// The limiter that was activated last.
-    limiter: Weak<SharedLimiter>,
 }
 
-/// A layer's background work, for its store to run. An idle layer has none.
-pub struct Maintenance(Weak<State>);
+impl MaintenanceQueue {
+    pub(super) fn active_limiter(&self) -> Option<Arc<SharedLimiter>> {
+        self.0.lock().active.upgrade()
+    }
+}
+
+/// Gives the active limiter's store a task, if there is work and it has none.
+fn schedule(mut queue: MutexGuard<'_, Queue>) {
+    if queue.is_scheduled || queue.keys.is_empty() {
+        return;
+    }
+    let Some(limiter) = queue.active.upgrade() else { return };
+    queue.is_scheduled = true;
+    drop(queue);
+    limiter.settings.sharing.store.maintain(Maintenance(limiter.this.clone()));
+}
+
+/// A layer's background work, for its store to run. An idle or replaced layer has none.
+pub struct Maintenance(Weak<SharedLimiter>);
 
 impl Maintenance {
     /// How often it should run.
@@ -36,13 +52,15 @@ impl Maintenance {
 
     /// Does what is due, and says whether to run it again. This may submit requests to the store.
     pub fn run(&self) -> bool {
-        let Some(state) = self.0.upgrade() else { return false };
-        let limiter = state.maintenance.0.lock().limiter.upgrade();
-        if let Some(limiter) = &limiter {
-            limiter.maintain(MAX_KEYS_PER_RUN, limiter.clock.now());
+        let Some(limiter) = self.0.upgrade().filter(|it| it.is_active()) else { return false };
+        limiter.maintain(MAX_KEYS_PER_RUN, limiter.clock.now());
+        let mut queue = limiter.state.maintenance.0.lock();
+        if !queue.active.ptr_eq(&self.0) {
+            // Its successor took over during the run, and may have found the queue empty.
+            schedule(queue);
+            return false;
         }
-        let mut queue = state.maintenance.0.lock();
-        queue.is_scheduled = limiter.is_some() && !queue.keys.is_empty();
+        queue.is_scheduled = !queue.keys.is_empty();
         queue.is_scheduled
     }
 }
@@ -51,25 +69,21 @@ impl SharedLimiter {
     pub(super) fn queue_for_maintenance(&self, key: u64) {
         let mut queue = self.state.maintenance.0.lock();
         queue.keys.push_back(key);
-        if !std::mem::replace(&mut queue.is_scheduled, true) {
-            drop(queue);
-            self.schedule_maintenance();
-        }
+        schedule(queue);
     }
 
-    /// The work goes on under this limiter's settings, and in its store.
+    /// Makes this the active limiter. The task of the one before ends at its next run.
     pub(super) fn take_over_maintenance(&self) {
         let mut queue = self.state.maintenance.0.lock();
-        queue.limiter = self.this.clone();
-        queue.is_scheduled = !queue.keys.is_empty();
-        if queue.is_scheduled {
-            drop(queue);
-            self.schedule_maintenance();
+        if !queue.active.ptr_eq(&self.this) {
+            queue.active = self.this.clone();
+            queue.is_scheduled = false;
+            schedule(queue);
         }
     }
 
-    fn schedule_maintenance(&self) {
-        self.settings.sharing.store.maintain(Maintenance(Arc::downgrade(&self.state)));
+    fn is_active(&self) -> bool {
+        self.state.maintenance.0.lock().active.ptr_eq(&self.this)
     }
 
     /// Visits up to `max_keys` of the queue, and gives back the leases that expire by `horizon`.
@@ -96,7 +110,7 @@ impl SharedLimiter {
 impl Drop for SharedLimiter {
     fn drop(&mut self) {
         // Unless another has taken over, this is the last chance to give leases back and pay debts.
-        if self.state.maintenance.0.lock().limiter.ptr_eq(&self.this) {
+        if self.is_active() {
             self.maintain(usize::MAX, Nanos::MAX);
         }
     }

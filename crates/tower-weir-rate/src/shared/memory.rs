@@ -191,7 +191,10 @@ impl Store for Memory {
     }
 
     fn register(&self, registration: Weak<Registration>) {
-        self.registrations.lock().push(registration);
+        let mut registrations = self.registrations.lock();
+        registrations.retain(|it| it.strong_count() > 0);
+        registrations.push(registration);
+        drop(registrations);
         self.update_registrations();
     }
 

@@ -22,6 +22,8 @@ mod query;
 mod registration;
 mod reply;
 mod slots;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Debug;
 use std::sync::{Arc, Weak};

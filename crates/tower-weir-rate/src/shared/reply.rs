@@ -1,14 +1,29 @@
 //! Taking in a store's reply to a batch, and passing each caller its part.
 
+use std::sync::{Arc, Weak};
+
 use tower_weir_core::Nanos;
 
 use super::counts::Counts;
 use super::key_state::Cached;
 use super::lease::Grant;
 use super::limit_set::LimitSet;
-use super::limiter::Under;
+use super::limiter::{State, Under};
 use super::{Batch, BatchReply, LimitParams, Op, SharedLimiter};
 use crate::limiter::Receipt;
+
+/// Who takes in the reply to a batch. It holds them weakly, since a limiter owns its store.
+pub(super) struct ReplyTo {
+    pub(super) sender: Weak<SharedLimiter>,
+    pub(super) state: Weak<State>,
+}
+
+impl ReplyTo {
+    /// The limiter that sent the batch or, if a reload has dropped it, the one that has its keys.
+    pub(super) fn limiter(&self) -> Option<Arc<SharedLimiter>> {
+        self.sender.upgrade().or_else(|| self.state.upgrade()?.maintenance.active_limiter())
+    }
+}
 
 /// What became of one caller's request. A closed channel means that no one knows.
 pub(super) enum Reply {
