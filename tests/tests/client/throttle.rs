@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 use tower::Layer;
 use tower_weir::{ClientLayer, Priority, Refusal, ThrottleLayer};
 use tower_weir_tests::{get, millis, seconds, send, status};
@@ -111,6 +111,45 @@ async fn a_quota_of_tokens_holds_calls_back_by_their_usual_cost() {
         status(&client, get("/", &[])).await;
     }
     assert_eq!([9, 10].map(|number| log.all()[number].at), [Duration::ZERO, seconds(30)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_an_open_breaker_refuses_use_none_of_the_quota() {
+    let quota = [("x-ratelimit-remaining", "5"), ("x-ratelimit-reset", "3600")];
+    for bucket in [&[][..], &[("x-ratelimit-resource", "core")]] {
+        let (_, server) = scripted(move |_, _| answer(200, &[&quota, bucket].concat()));
+        let layer = ClientLayer::new();
+        let client = layer.layer(server);
+        status(&client, get("/repos", &[])).await;
+        layer.breaker_handle().force_open();
+        for _ in 0..10 {
+            status(&client, get("/repos", &[])).await;
+        }
+        layer.breaker_handle().unforce();
+        assert_eq!(status(&client, get("/repos", &[])).await, 200, "{bucket:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_that_a_paused_host_never_gets_use_none_of_their_buckets_quota() {
+    let (_, server) = scripted(|number, _| {
+        let fields = [
+            ("x-ratelimit-resource", "core"),
+            ("x-ratelimit-remaining", "5"),
+            ("x-ratelimit-reset", "3600"),
+        ];
+        if number == 1 { answer(429, &[("retry-after", "5")]) } else { answer(200, &fields) }
+    });
+    let client = ThrottleLayer::new().layer(server);
+    for path in ["/repos", "/search"] {
+        status(&client, get(path, &[])).await;
+    }
+    // Some cannot wait for the pause to end, and others leave while they wait.
+    for _ in 0..5 {
+        assert_eq!(status(&client, get("/repos", &[("x-request-timeout-ms", "100")])).await, 429);
+        timeout(millis(100), status(&client, get("/repos", &[]))).await.unwrap_err();
+    }
+    assert_eq!(status(&client, get("/repos", &[])).await, 200);
 }
 
 #[tokio::test(start_paused = true)]

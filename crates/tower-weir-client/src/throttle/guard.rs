@@ -10,8 +10,8 @@ use http::Response;
 use http::uri::PathAndQuery;
 use tower_weir_core::key::KeyId;
 use tower_weir_core::{
-    Admission, Gauges, Guard, Nanos, Outcome, Permit, Priority, Refusal, Reporter, RequestHead,
-    nanos,
+    Admission, Gauges, Guard, Nanos, Outcome, Permit, Priority, Reason, Refusal, Reporter,
+    RequestHead, nanos,
 };
 
 use super::send_queue::{PendingCall, SendQueue, SentCall};
@@ -50,6 +50,24 @@ struct Target {
     path: Option<PathAndQuery>,
 }
 
+/// A call that its bucket has admitted, and its destination has not yet. If it is refused there, or
+/// its caller leaves, it costs the bucket's quota nothing.
+struct Unsent(Option<SentCall>);
+
+impl Drop for Unsent {
+    fn drop(&mut self) {
+        if let Some(call) = &mut self.0 {
+            call.withdraw();
+        }
+    }
+}
+
+impl Unsent {
+    fn send(mut self) -> Option<SentCall> {
+        self.0.take()
+    }
+}
+
 impl ThrottleGuard {
     /// Whether calls to this request's destination are being held back.
     pub(crate) fn is_holding(&self, request: &RequestHead<'_>) -> bool {
@@ -73,25 +91,29 @@ impl ThrottleGuard {
         let deadline = request.time_left().map(|left| now.saturating_add(nanos(left)));
         let call = PendingCall { priority, arrived_at: now, deadline };
 
-        let mut bucket = bucket_queue.as_ref().map_or(Ok(None), |queue| queue.try_admit(call))?;
-        let bucket_to_await = bucket_queue.filter(|_| bucket.is_none());
+        let bucket = Unsent(bucket_queue.as_ref().map_or(Ok(None), |queue| queue.try_admit(call))?);
+        let bucket_to_await = bucket_queue.filter(|_| bucket.0.is_none());
         if bucket_to_await.is_none()
             && let Some(host) = host_queue.try_admit(call)?
         {
+            let bucket = bucket.send();
             return Ok(Admission::Admit(ThrottlePermit { queues, target, priority, host, bucket }));
         }
 
         queues.reporter.record_delayed();
         if queues.reporter.is_shadow() {
             let host = host_queue.force_admit(priority, now);
+            let bucket = bucket.send();
             return Ok(Admission::Admit(ThrottlePermit { queues, target, priority, host, bucket }));
         }
         Ok(Admission::Wait(Box::pin(async move {
             let clock = queues.reporter.clock();
-            if let Some(queue) = bucket_to_await {
-                bucket = Some(queue.wait(call, clock).await?);
-            }
+            let bucket = match bucket_to_await {
+                Some(queue) => Unsent(Some(queue.wait(call, clock).await?)),
+                None => bucket,
+            };
             let host = host_queue.wait(call, clock).await?;
+            let bucket = bucket.send();
             Ok::<_, Refusal>(ThrottlePermit { queues, target, priority, host, bucket })
         })))
     }
@@ -125,7 +147,14 @@ pub struct ThrottlePermit {
 impl Permit for ThrottlePermit {
     fn on_head<B>(&mut self, response: &mut Response<B>, _: Outcome) -> bool {
         // One of our own layers further in has answered, and not the server.
-        if response.extensions().get::<Refusal>().is_some() {
+        if let Some(refusal) = response.extensions().get::<Refusal>() {
+            // Only a deadline can end a call that has already left.
+            if refusal.reason() != Reason::DeadlineExceeded {
+                self.host.withdraw();
+                if let Some(bucket) = &mut self.bucket {
+                    bucket.withdraw();
+                }
+            }
             return false;
         }
         let headers = response.headers();

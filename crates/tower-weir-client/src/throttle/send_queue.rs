@@ -215,19 +215,22 @@ impl SentCall {
         }
         match self.call.and_then(|call| locked.presumed_in_bucket.remove(&call.number)) {
             Some(presumed) if Arc::ptr_eq(&presumed.queue, bucket) => return presumed,
-            Some(mistaken) => mistaken.withdraw(),
+            Some(mut mistaken) => mistaken.withdraw(),
             None => {}
         }
         bucket.force_admit(priority, now)
     }
 
-    /// Takes the call out of a queue that it turns out not to belong to.
-    fn withdraw(mut self) {
-        if let Some(call) = self.call.take() {
-            let mut locked = self.queue.locked.lock();
-            locked.state.withdraw(call);
-            locked.wake_first();
+    /// Takes the call out of its queue without charging any quota: it never left, or it turns out
+    /// to belong to another bucket.
+    pub(super) fn withdraw(&mut self) {
+        let Some(call) = self.call.take() else { return };
+        let mut locked = self.queue.locked.lock();
+        if let Some(mut presumed) = locked.presumed_in_bucket.remove(&call.number) {
+            presumed.withdraw();
         }
+        locked.state.withdraw(call);
+        locked.wake_first();
     }
 
     pub(super) fn answer(&mut self, feedback: Feedback<'_>, now: Nanos) {
