@@ -31,6 +31,7 @@ async fn a_call_is_retried_if_it_was_refused_or_is_listed() {
         ("14", None, "other.Service", 1),
         ("14", None, "/shop.Stock/Check", 3),
         ("14", None, "shop.Stock", 3),
+        ("14", None, "shop.Stock/*", 3),
         ("14", Some("-1"), "shop.Stock", 1),
         ("13", None, "shop.Stock", 1),
         ("14", Some("10"), "other.Service", 3),

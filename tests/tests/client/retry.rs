@@ -234,6 +234,8 @@ fn a_bad_setting_is_named() {
         (client().retry(|it| it.budget(20.0)), "budget"),
         (client().retry(|it| it.backoff(seconds(2), seconds(1))), "backoff"),
         (client().retry(|it| it.idempotent_grpc_methods(["a/b/c"])), "idempotent_grpc_methods"),
+        (client().retry(|it| it.idempotent_grpc_methods(["shop.*"])), "idempotent_grpc_methods"),
+        (client().retry(|it| it.idempotent_grpc_methods(["a/Get*"])), "idempotent_grpc_methods"),
         (client().timeout(seconds(0)), "timeout"),
         (client().try_timeout(seconds(0)), "try_timeout"),
         (client().propagate_to(["http://stock:80"]), "propagate_to"),

@@ -22,7 +22,7 @@ impl Hosts {
             !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
         };
         let pattern = match (name.strip_prefix("*."), name.parse::<Ipv6Addr>()) {
-            _ if name == "*" => Pattern::Any,
+            _ if text.trim() == "*" => Pattern::Any,
             (Some(domain), _) if is_name(domain) => Pattern::Suffix(format!(".{domain}")),
             (_, Ok(address)) => Pattern::Exact(address.to_string()),
             _ if is_name(&name) => Pattern::Exact(name),
@@ -80,7 +80,7 @@ mod tests {
             assert!(!hosts.contains(Some(host)), "{host}");
         }
         assert!(!hosts.contains(None));
-        for mistake in ["", "http://stock", "stock:80", "10.0.0.0/8", "a.*.b"] {
+        for mistake in ["", "http://stock", "stock:80", "10.0.0.0/8", "a.*.b", "*."] {
             assert!(hosts.add(mistake).is_err(), "{mistake}");
         }
     }

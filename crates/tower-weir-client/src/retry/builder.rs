@@ -100,7 +100,8 @@ impl RetryBuilder {
         let mut listed = Vec::new();
         for method in methods {
             let method = method.as_ref();
-            let name = method.trim().trim_end_matches('*').trim_matches('/');
+            let name = method.trim();
+            let name = name.strip_suffix("/*").unwrap_or(name).trim_matches('/');
             let is_name = |part: &str| {
                 !part.is_empty()
                     && part.chars().all(|c| c.is_ascii_alphanumeric() || "._".contains(c))
