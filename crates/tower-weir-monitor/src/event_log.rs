@@ -138,14 +138,15 @@ impl EventLog {
         let repeated = entries
             .iter()
             .rposition(|old| old.is_about_the_same(&entry) && old.time_until(&entry) < FOLD_WITHIN);
-        if let Some(old) = repeated.and_then(|place| entries.remove(place)) {
-            let is_echo = &*entry.rule == STORE && old.time_until(&entry) < SAME_OUTAGE_WITHIN;
+        if let Some(old) = repeated.and_then(|index| entries.remove(index)) {
+            let is_same_outage =
+                &*entry.rule == STORE && old.time_until(&entry) < SAME_OUTAGE_WITHIN;
             entry.first_at = old.first_at;
-            entry.count = old.count + u64::from(!is_echo);
+            entry.count = old.count + u64::from(!is_same_outage);
         }
         // Rules are read one after another, so their events arrive slightly out of order.
-        let place = entries.partition_point(|older| older.at <= entry.at);
-        entries.insert(place, entry);
+        let index = entries.partition_point(|older| older.at <= entry.at);
+        entries.insert(index, entry);
         if entries.len() > MAX_ENTRIES {
             entries.pop_front();
         }

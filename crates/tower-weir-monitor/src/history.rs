@@ -1,4 +1,4 @@
-//! What the monitor remembers of past seconds. For whatever is idle, that is next to nothing.
+//! What the monitor remembers of past seconds. An idle rule or route takes almost no memory.
 
 use std::collections::VecDeque;
 use std::iter::repeat_n;

@@ -200,7 +200,9 @@ impl RuleSource {
         rules: impl IntoIterator<Item = AnyHandle>,
         webhooks: impl IntoIterator<Item = Webhook>,
     ) {
-        let (rules, webhooks) = (rules.into_iter().collect(), Vec::from_iter(webhooks));
+        // The iterators may run the app's code, so they are drained before the lock is taken.
+        let rules = Vec::from_iter(rules);
+        let webhooks = Vec::from_iter(webhooks);
         let mut registry = self.monitor.registry.lock();
         registry.set_rules(self.id, rules);
         let subscribers = &mut registry.group(self.id).subscribers;

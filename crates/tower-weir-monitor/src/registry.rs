@@ -34,11 +34,17 @@ pub(crate) struct Group {
     /// Whether it has been given rules before, so that the next ones are a change.
     is_loaded: bool,
     pub(crate) version: Option<PolicyVersion>,
-    /// Why the last reload failed, if it did.
-    pub(crate) reload_failure: Option<String>,
-    pub(crate) reload_failing_since: Option<SystemTime>,
+    /// `None` unless the last reload failed.
+    pub(crate) reload_failure: Option<ReloadFailure>,
     /// A failure since the last tick, which raises its alert even if it has already been fixed.
     pub(crate) fresh_failure: Option<String>,
+}
+
+pub(crate) struct ReloadFailure {
+    /// Of the latest failure.
+    pub(crate) cause: String,
+    /// The first failure since a reload succeeded.
+    pub(crate) since: SystemTime,
 }
 
 pub(crate) struct Registry {
@@ -156,15 +162,16 @@ impl Registry {
 
     pub(crate) fn report(&mut self, id: GroupId, event: &EventKind) {
         let group = self.group(id);
+        let name = group.name.clone();
         match event {
             EventKind::ReloadFailed { .. } => {
-                group.reload_failure = Some(truncated(event));
-                group.fresh_failure.clone_from(&group.reload_failure);
-                group.reload_failing_since.get_or_insert_with(SystemTime::now);
+                let cause = truncated(event);
+                let since = group.reload_failure.take().map_or_else(SystemTime::now, |it| it.since);
+                group.fresh_failure = Some(cause.clone());
+                group.reload_failure = Some(ReloadFailure { cause, since });
             }
             EventKind::Reloaded => {
-                (group.reload_failure, group.reload_failing_since) = (None, None);
-                let name = group.name.clone();
+                group.reload_failure = None;
                 let text = std::mem::take(&mut self.changes).describe(&self.needs_restart);
                 let severity =
                     if self.needs_restart.is_empty() { Severity::Info } else { Severity::Warning };
@@ -172,7 +179,6 @@ impl Registry {
             }
             _ => {}
         }
-        let name = group.name.clone();
         self.event_log.event(SystemTime::now(), &name, event);
     }
 
@@ -204,7 +210,7 @@ impl Registry {
         }
     }
 
-    /// The numbers as of the last tick.
+    /// The rules' numbers as of the last tick, and the meters to read.
     pub(crate) fn metrics(&self, scope: Scope) -> Metrics {
         let mut reloads = BTreeMap::new();
         for (_, source) in self.groups.range(IN_CODE + 1..) {
@@ -217,12 +223,12 @@ impl Registry {
                 && (scope == Scope::All || !rule.is_dormant())
         };
         let routes = self.groups.values().flat_map(|group| group.routes.iter());
-        let members = routes.flat_map(|(_, route)| &route.members);
-        let members = members
+        let meters = routes.flat_map(|(_, route)| &route.meters);
+        let meters = meters
             .filter(|it| it.meter.is_used() && (scope == Scope::All || !it.recent.is_empty()));
         Metrics {
             rules: self.rules().filter(is_exported).map(RuleMetrics::of).collect(),
-            meters: members.map(|member| member.meter.clone()).collect(),
+            meters: meters.map(|watched| watched.meter.clone()).collect(),
             needs_restart: !self.needs_restart.is_empty(),
             reloads_failed: reloads,
             alerts_lost: self.event_log.alerts_lost(),

@@ -57,10 +57,10 @@ impl Candidates {
         for (&id, group) in groups {
             candidates.examine_group(id, group);
             candidates.examine_routes(id, group);
-            for rule in
-                group.rules.iter().filter(|rule| !rule.is_dormant() && is_enforced(&rule.handle))
-            {
-                candidates.examine_rule(id, rule);
+            for rule in &group.rules {
+                if !rule.is_dormant() && is_enforced(&rule.handle) {
+                    candidates.examine_rule(id, rule);
+                }
             }
         }
         candidates
@@ -68,8 +68,9 @@ impl Candidates {
 
     fn examine_group(&mut self, id: GroupId, group: &Group) {
         let whole = |condition| AlertId { group: id, condition, rule: None, route: None };
-        if let Some(failure) = group.reload_failure.as_ref().or(group.fresh_failure.as_ref()) {
-            self.add(whole(Condition::ReloadFailed), "policy", &group.name, failure.clone());
+        let lasting = group.reload_failure.as_ref().map(|failure| &failure.cause);
+        if let Some(cause) = lasting.or(group.fresh_failure.as_ref()) {
+            self.add(whole(Condition::ReloadFailed), "policy", &group.name, cause.clone());
         }
 
         // One outage is one alert, however many rules share the store.
@@ -119,7 +120,8 @@ impl Candidates {
         }
 
         let recent = rule.last(RECENT_SECONDS);
-        let (refused, requests) = (recent.unexplained, recent.requests());
+        let refused = recent.unexplained;
+        let requests = recent.requests();
         if let Some((reason, _)) = recent.reasons().first().filter(|_| refused > 0) {
             let summary = format!(
                 "refused {refused} of {requests} requests ({:.0}%) within {RECENT_SECONDS} s: {}",

@@ -13,7 +13,7 @@ use crate::Monitor;
 
 const MAX_BLOCK: Duration = Duration::from_secs(366 * 24 * 3_600);
 /// How long the answer waits for a shared rule's store to confirm a block, and how often it looks.
-const STORE_PATIENCE: Duration = Duration::from_secs(2);
+const STORE_TIMEOUT: Duration = Duration::from_secs(2);
 const STORE_POLL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -92,7 +92,8 @@ impl Api {
         if !is_fingerprint && !rule.handle.reveals_keys() {
             access.require_admin()?;
         }
-        let (handle, text) = (rule.handle.clone(), text.to_owned());
+        let handle = rule.handle.clone();
+        let text = text.to_owned();
         let resolve = move |_: &_| {
             let key = handle.key().ok_or(ResolveError::NotAValue)?;
             handle.reporter().callers().resolve(key, &text)
@@ -218,7 +219,7 @@ async fn is_sent_to_store(callers: Callers<'_>, key: Fingerprint) -> bool {
             tokio::time::sleep(STORE_POLL).await;
         }
     };
-    tokio::time::timeout(STORE_PATIENCE, sent).await.is_ok()
+    tokio::time::timeout(STORE_TIMEOUT, sent).await.is_ok()
 }
 
 fn force(rule: &NamedRule, word: &str) -> Result<Value, ApiError> {

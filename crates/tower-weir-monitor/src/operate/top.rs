@@ -19,7 +19,7 @@ const MAX_RULES: usize = 50;
 const MAX_BLOCKS: usize = 100;
 /// A list has this many callers, and beyond them any that may have 1% of its total.
 const MIN_CALLERS: usize = 10;
-/// A count can be a tenth too low, so such a caller shows at least one part in 112.
+/// A count can be a tenth too low, so a caller with 1% is counted as at least 0.9%, or 1 in 112.
 const LISTED_ONE_IN: u64 = 112;
 const CALLERS_IN_ALERTS: usize = 3;
 
@@ -67,8 +67,8 @@ fn top(monitor: &Monitor, access: Access) -> Value {
 }
 
 fn ranking_json(rule: &AnyHandle, ranking: &Ranking, access: Access) -> Vec<Value> {
-    let is_listed = |(place, (_, count)): &(usize, &(KeyRecord, u64))| {
-        *place < MIN_CALLERS || count * LISTED_ONE_IN >= ranking.total
+    let is_listed = |(rank, (_, count)): &(usize, &(KeyRecord, u64))| {
+        *rank < MIN_CALLERS || count * LISTED_ONE_IN >= ranking.total
     };
     let listed = ranking.top.iter().enumerate().take_while(is_listed);
     let entry = |key, count| merged(caller_json(rule, key, access), json!({ "count": count }));
@@ -129,7 +129,7 @@ fn instances(monitor: &Monitor, rules: &[NamedRule]) -> Vec<Value> {
     let process = |line: &str| line.splitn(3, ' ').nth(2).map(str::to_owned);
     others.retain(|other| own.iter().all(|line| process(line) != process(other)));
     others.sort_by_key(|line| process(line));
-    let describe = |(place, line): (usize, &String)| {
+    let describe = |(index, line): (usize, &String)| {
         let [version, since, process, host] = *Vec::from_iter(line.splitn(4, ' ')) else {
             return None;
         };
@@ -138,7 +138,7 @@ fn instances(monitor: &Monitor, rules: &[NamedRule]) -> Vec<Value> {
             "process": process,
             "version": version,
             "since": since,
-            "is_this": place < own.len(),
+            "is_this": index < own.len(),
         }))
     };
     own.iter().chain(&others).enumerate().filter_map(describe).collect()

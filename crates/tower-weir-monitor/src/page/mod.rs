@@ -56,7 +56,8 @@ static PAGE: LazyLock<Page> = LazyLock::new(|| {
 });
 
 pub(crate) fn router<S: Clone + Send + Sync + 'static>(monitor: Monitor) -> Router<S> {
-    let (page, metrics) = (Renderer::new(monitor.clone()), Renderer::new(monitor));
+    let page = Renderer::new(monitor.clone());
+    let metrics = Renderer::new(monitor);
     let scrape = |it: &Monitor| answer("text/plain; version=0.0.4; charset=utf-8", it.prometheus());
     Router::new()
         .route("/", get(move |uri: Uri| page.write(move |it| page_or_data(it, &uri))))

@@ -53,9 +53,9 @@ impl<'a> Row<'a> {
     }
 
     fn charted(&self, ejected: &HashSet<&str>) -> Value {
-        let upstreams = self.route.members.iter().filter_map(|member| {
-            let name = &**member.meter.upstream()?;
-            let mut now = member.recent.last(NOW_SECONDS);
+        let upstreams = self.route.meters.iter().filter_map(|watched| {
+            let name = &**watched.meter.upstream()?;
+            let mut now = watched.recent.last(NOW_SECONDS);
             now.elapsed = self.now.elapsed;
             Some(json!({
                 "name": name,
@@ -84,7 +84,7 @@ pub(super) fn describe(registry: &Registry, view: &View, snapshot: &mut Value) {
     snapshot["failing"] = failing.iter().take(MAX_SUMMARISED).map(|row| row.summary()).collect();
 
     rows.retain(|row| {
-        let mut upstreams = row.route.members.iter().filter_map(|member| member.meter.upstream());
+        let mut upstreams = row.route.meters.iter().filter_map(|watched| watched.meter.upstream());
         view.matches(row.name) || upstreams.any(|name| view.matches(name))
     });
     rows.sort_by_cached_key(|row| {

@@ -25,7 +25,8 @@ struct Row<'a> {
 
 impl<'a> Row<'a> {
     fn of(rule: &'a Rule) -> Self {
-        let (now, gauges) = (rule.last(NOW_SECONDS), &rule.stats.now);
+        let now = rule.last(NOW_SECONDS);
+        let gauges = &rule.stats.now;
         let conditions = || rule.conditions.active().filter(|_| is_enforced(&rule.handle));
         let is_holding =
             gauges.queued > Some(0) || gauges.routes.iter().any(|it| it.state == "saturated");
@@ -50,14 +51,20 @@ impl<'a> Row<'a> {
 
     fn summary(&self) -> Value {
         let rule = self.rule;
-        let (now, gauges, reporter) =
-            (rule.last(NOW_SECONDS), &rule.stats.now, rule.handle.reporter());
+        let now = rule.last(NOW_SECONDS);
+        let gauges = &rule.stats.now;
+        let reporter = rule.handle.reporter();
         let reasons = now.reasons().into_iter().map(|(reason, _)| rule.explain(reason));
         let conditions = rule.conditions.active().filter(|it| it.condition != Condition::StoreDown);
         let conditions =
             conditions.map(|it| json!({ "text": it.summary, "since": unix_millis(it.since) }));
         let held = gauges.routes.iter().filter(|route| route.state != "shedding").map(|route| {
-            json!({ "route": &*route.name, "limit": route.limit, "queued": route.queued, "cause": route.cause })
+            json!({
+                "route": &*route.name,
+                "limit": route.limit,
+                "queued": route.queued,
+                "cause": route.cause,
+            })
         });
         json!({
             "name": &*rule.name,
@@ -124,7 +131,10 @@ fn outage(registry: &Registry) -> Option<Value> {
         Vec::from_iter(affected.iter().filter_map(|(rule, _)| rule.stats.now.on_outage));
     modes.sort_unstable();
     modes.dedup();
-    Some(
-        json!({ "text": first.summary, "since": unix_millis(first.since), "ruleCount": affected.len(), "modes": modes }),
-    )
+    Some(json!({
+        "text": first.summary,
+        "since": unix_millis(first.since),
+        "ruleCount": affected.len(),
+        "modes": modes,
+    }))
 }

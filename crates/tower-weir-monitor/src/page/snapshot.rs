@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{routes, rules};
 use crate::HOST;
 use crate::history::{HISTORY_SECONDS, History, Point};
-use crate::registry::Registry;
+use crate::registry::{Registry, ReloadFailure};
 
 /// The part of the rules and routes that the page is asking for.
 pub(super) struct View {
@@ -25,11 +25,11 @@ impl View {
             let mut pairs = form_urlencoded::parse(query.as_bytes());
             pairs.find(|(name, _)| name == wanted).map(|(_, value)| value)
         };
-        let place = |name| get(name).and_then(|place| place.parse().ok()).unwrap_or(0);
+        let offset = |name| get(name).and_then(|offset| offset.parse().ok()).unwrap_or(0);
         Some(Self {
             filter: get("data")?.trim().to_lowercase(),
-            rules_from: place("rulesFrom"),
-            routes_from: place("routesFrom"),
+            rules_from: offset("rulesFrom"),
+            routes_from: offset("routesFrom"),
         })
     }
 
@@ -72,8 +72,8 @@ impl Status {
 
 pub(super) fn snapshot(registry: &Registry, view: &View) -> Value {
     let reload_failures = registry.groups.values().filter_map(|group| {
-        let (cause, since) = (group.reload_failure.as_ref()?, group.reload_failing_since?);
-        Some(json!({ "source": &*group.name, "cause": cause, "since": unix_millis(since) }))
+        let ReloadFailure { cause, since } = group.reload_failure.as_ref()?;
+        Some(json!({ "source": &*group.name, "cause": cause, "since": unix_millis(*since) }))
     });
     let events = registry.event_log.newest_first().into_iter().map(|entry| {
         json!({

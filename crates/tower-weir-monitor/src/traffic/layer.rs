@@ -47,11 +47,12 @@ impl AppRoutes {
             return Timer::start(meter.clone());
         }
         let extensions = request.extensions();
-        let is_the_routers = extensions.get::<MatchedPath>().is_some_and(|it| it.as_str() == name)
+        let is_routed = extensions.get::<MatchedPath>().is_some_and(|it| it.as_str() == name)
             || extensions.get::<RouteName>().is_some();
-        if is_the_routers {
+        if is_routed {
             return Timer::start(self.add(name));
         }
+        // The name is a gRPC method, which gets a meter only once the response shows that it exists.
         let mut timer = Timer::start(self.other.clone());
         timer.new_method = Some(Box::new(NewMethod { name: name.into(), routes: self.clone() }));
         timer

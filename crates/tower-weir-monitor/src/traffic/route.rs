@@ -24,14 +24,14 @@ pub(crate) struct Routes(BTreeMap<Arc<str>, Route>);
 impl Routes {
     /// Watches these meters and no others. Those that were watched before keep their history.
     pub(crate) fn set(&mut self, meters: Vec<Arc<Meter>>) {
-        let members = self.0.values_mut().flat_map(|route| route.members.drain(..));
-        let mut old: HashMap<_, _> = members.map(|it| (Arc::as_ptr(&it.meter), it)).collect();
+        let watched = self.0.values_mut().flat_map(|route| route.meters.drain(..));
+        let mut old: HashMap<_, _> = watched.map(|it| (Arc::as_ptr(&it.meter), it)).collect();
         for meter in meters {
             let route = self.0.entry(meter.route().clone()).or_default();
             let kept = old.remove(&Arc::as_ptr(&meter));
-            route.members.push(kept.unwrap_or_else(|| Member::new(meter)));
+            route.meters.push(kept.unwrap_or_else(|| WatchedMeter::new(meter)));
         }
-        self.0.retain(|_, route| !route.members.is_empty());
+        self.0.retain(|_, route| !route.meters.is_empty());
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &Route)> {
@@ -50,7 +50,7 @@ impl Routes {
 #[derive(Default)]
 pub(crate) struct Route {
     /// One for each upstream, and one for the answers that came from none.
-    pub(crate) members: Vec<Member>,
+    pub(crate) meters: Vec<WatchedMeter>,
     /// It starts at the route's first request.
     pub(crate) history: History<{ Responses::SERIES.len() }>,
     pub(crate) recent: Recent<Responses>,
@@ -59,7 +59,8 @@ pub(crate) struct Route {
     since_failure: Duration,
 }
 
-pub(crate) struct Member {
+/// A meter, and what it counted lately.
+pub(crate) struct WatchedMeter {
     pub(crate) meter: Arc<Meter>,
     pub(crate) recent: Recent<Responses>,
     /// As of the last tick.
@@ -71,7 +72,7 @@ pub(crate) struct Failing {
     pub(crate) summary: String,
 }
 
-impl Member {
+impl WatchedMeter {
     fn new(meter: Arc<Meter>) -> Self {
         Self { meter, recent: Recent::default(), total: Responses::default() }
     }
@@ -90,7 +91,7 @@ impl Member {
 
 impl Route {
     pub(crate) fn is_used(&self) -> bool {
-        self.members.iter().any(|member| member.meter.is_used())
+        self.meters.iter().any(|watched| watched.meter.is_used())
     }
 
     fn tick(&mut self, name: &Arc<str>, elapsed: Duration, event_log: &EventLog) {
@@ -98,10 +99,10 @@ impl Route {
             return;
         }
         let mut all = Responses::default();
-        for member in &mut self.members {
-            let responses = member.read(elapsed);
+        for watched in &mut self.meters {
+            let responses = watched.read(elapsed);
             all.merge(&responses);
-            member.recent.push(responses);
+            watched.recent.push(responses);
         }
         all.elapsed = elapsed;
         self.since_failure =
@@ -112,13 +113,14 @@ impl Route {
         }
         self.history.push(all.point());
         self.recent.push(all);
-        self.judge(name, event_log);
+        self.update_failing(name, event_log);
     }
 
     /// A quiet route never has enough recent requests for a share, so failures in a row count too.
-    fn judge(&mut self, name: &Arc<str>, event_log: &EventLog) {
+    fn update_failing(&mut self, name: &Arc<str>, event_log: &EventLog) {
         let recent = self.recent.last(RECENT_SECONDS);
-        let (failed, admitted) = (recent.failed(), recent.admitted());
+        let failed = recent.failed();
+        let admitted = recent.admitted();
         let share = failed as f64 / admitted.max(1) as f64;
         let by_share = match self.failing {
             Some(_) => share > FAILING_SHARE * HYSTERESIS,
@@ -136,7 +138,8 @@ impl Route {
         } else {
             "its requests keep failing".into()
         };
-        let summary = truncated(format_args!("{extent}, with {status}{}", self.culprits()));
+        let summary =
+            truncated(format_args!("{extent}, with {status}{}", self.failing_upstreams()));
         if self.failing.is_none() {
             let text = format!("the route is failing: {summary}");
             event_log.note_about("failing", name, text, Severity::Error);
@@ -145,10 +148,10 @@ impl Route {
         self.failing = Some(Failing { since, summary });
     }
 
-    /// Words that name the upstreams that have failed lately.
-    fn culprits(&self) -> String {
+    /// Such as ` (upstream http://a, http://b)`, or nothing if no upstream has failed lately.
+    fn failing_upstreams(&self) -> String {
         let failed =
-            self.members.iter().filter(|it| it.recent.last(RECENT_SECONDS).failed_tries > 0);
+            self.meters.iter().filter(|it| it.recent.last(RECENT_SECONDS).failed_tries > 0);
         let names = Vec::from_iter(failed.filter_map(|it| it.meter.upstream().map(|name| &**name)));
         if names.is_empty() { String::new() } else { format!(" (upstream {})", names.join(", ")) }
     }
