@@ -27,13 +27,19 @@ pub(crate) struct Reloader {
     /// The path of its file, if it has one.
     path: Option<String>,
     latest: ArcSwap<Version>,
-    monitor: OnceLock<(Monitor, Mutex<RuleSource>)>,
+    monitoring: OnceLock<Monitoring>,
     /// Follows the `callers` files of the latest version.
     callers_watcher: Mutex<Option<Watcher>>,
     /// Whether the last reload of the policy itself failed.
     is_stale: AtomicBool,
     /// Puts reloads in order. It is reentrant because a listener that a reload calls may reload.
     reloading: ReentrantMutex<()>,
+}
+
+/// A policy's monitor, and the source through which that gets its rules.
+struct Monitoring {
+    monitor: Monitor,
+    source: Mutex<RuleSource>,
 }
 
 impl Reloader {
@@ -55,7 +61,7 @@ impl Reloader {
             in_code,
             path: file.source.path().map(|path| path.display().to_string()),
             latest: ArcSwap::default(),
-            monitor: OnceLock::new(),
+            monitoring: OnceLock::new(),
             callers_watcher: Mutex::default(),
             is_stale: false.into(),
             reloading: ReentrantMutex::default(),
@@ -100,7 +106,9 @@ impl Reloader {
         // Weak, since the thread ends only when this drops its watcher.
         let reloader = Arc::downgrade(self);
         let watcher = watched.watch(move |watched| {
-            if let Some((result, reloader)) = callers.reload(watched).zip(reloader.upgrade()) {
+            if let Some(result) = callers.reload(watched)
+                && let Some(reloader) = reloader.upgrade()
+            {
                 reloader.announce(result.as_ref().err());
             }
         });
@@ -151,40 +159,40 @@ impl Reloader {
         self.update_monitor();
         // A good `callers` file must not resolve the alert about a bad policy.
         let is_news = failure.is_some() || !self.is_stale.load(Relaxed);
-        if is_news && let Some((_, source)) = self.monitor.get() {
-            source.lock().report(&event);
+        if is_news && let Some(monitoring) = self.monitoring.get() {
+            monitoring.source.lock().report(&event);
         }
         self.reporter.emit(event);
     }
 
     pub(crate) fn monitor(&self) -> Monitor {
-        self.publish().0.clone()
+        self.publish().monitor.clone()
     }
 
     /// A monitor has a thread, so a policy with no file and no alerts starts none until it is
     /// asked for one.
     pub(crate) fn update_monitor(&self) {
         let has_alerts = !self.latest.load().webhooks.is_empty();
-        if self.path.is_some() || has_alerts || self.monitor.get().is_some() {
+        if self.path.is_some() || has_alerts || self.monitoring.get().is_some() {
             self.publish();
         }
     }
 
     /// Gives the monitor the latest rules and webhooks.
-    fn publish(&self) -> &(Monitor, Mutex<RuleSource>) {
-        let watching = self.monitor.get_or_init(|| {
+    fn publish(&self) -> &Monitoring {
+        let monitoring = self.monitoring.get_or_init(|| {
             let monitor = Monitor::new();
             let source = monitor.source(self.path.as_deref().unwrap_or("policy"));
-            (monitor, Mutex::new(source))
+            Monitoring { monitor, source: Mutex::new(source) }
         });
         // Locked first, so that a slow caller cannot put an older version over a newer one.
-        let source = watching.1.lock();
+        let source = monitoring.source.lock();
         let latest = self.latest.load();
         source.replace(latest.set.rules.iter().map(AnyRule::any_handle), latest.webhooks.clone());
         if let Some(context) = &latest.context {
             source.set_version(context.source.text());
         }
-        watching
+        monitoring
     }
 }
 

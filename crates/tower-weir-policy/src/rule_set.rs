@@ -17,6 +17,9 @@ use crate::PolicyPermit;
 use crate::exempt::Exempt;
 use crate::rule::{AnyRule, RuleKind, RuleWait, Stage, counted_wait, dispatch};
 
+/// The `Retry-After` of a request whose deadline passed while it waited.
+const RETRY_AFTER_DEADLINE: Duration = Duration::from_secs(1);
+
 /// A request extension: only rate limits apply, as another server will serve the request.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug)]
@@ -122,9 +125,9 @@ impl RuleSet {
                     break;
                 }
                 progress.permit.drop_finished();
-            }
-            if rule.stage() != Stage::Rate && request.extensions.get::<RateLimitsOnly>().is_some() {
-                break;
+                if request.extensions.get::<RateLimitsOnly>().is_some() {
+                    break;
+                }
             }
             progress.ahead.next();
             dispatch!(AnyRule, rule, |handle| progress.ask(at, handle, request))
@@ -193,7 +196,7 @@ impl Wait for Waiting {
                 progress.permit.hold(at, reporter.stopwatch(), given);
             }
             if deadline.is_some_and(|end| now >= end) && !reporter.is_shadow() {
-                let refusal = Refusal::new(Reason::WaitedTooLong, Duration::from_secs(1));
+                let refusal = Refusal::new(Reason::WaitedTooLong, RETRY_AFTER_DEADLINE);
                 return Poll::Ready(Err(set.abort(at, refusal.into(), request, progress)));
             }
             set.advance(request, progress)?;

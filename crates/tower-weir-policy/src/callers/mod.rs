@@ -133,7 +133,10 @@ pub(crate) struct CallerLookup {
 impl CallerLookup {
     pub(crate) fn plan(&self, request: &Parts) -> Option<Arc<str>> {
         let table = self.callers.table.load();
-        match table.has_plans.then(|| self.find(&table, request))?? {
+        if !table.has_plans {
+            return None;
+        }
+        match self.find(&table, request)? {
             Grant::Plan(name) => Some(name.clone()),
             Grant::Limits(_) => None,
         }
@@ -141,7 +144,10 @@ impl CallerLookup {
 
     pub(crate) fn limits(&self, request: &Parts) -> Option<Limits> {
         let table = self.callers.table.load();
-        match table.has_limits.then(|| self.find(&table, request))?? {
+        if !table.has_limits {
+            return None;
+        }
+        match self.find(&table, request)? {
             Grant::Limits(limits) => Some(limits.clone()),
             Grant::Plan(_) => None,
         }

@@ -52,6 +52,7 @@ pub(crate) struct CallerTable {
 impl CallerTable {
     pub(super) fn parse(file: &CallersFile, schema: &Schema) -> Result<Self, PolicyError> {
         let mut table = Self { checksum: file.checksum(), ..Self::default() };
+        // Most callers share a few values, so each is parsed once and found again by its text.
         let mut known = HashMap::<String, u32>::default();
         let mut written = String::new();
         file.for_each(|key, values| {
@@ -60,8 +61,10 @@ impl CallerTable {
             let index = match known.get(&written) {
                 Some(&index) => index,
                 None => {
+                    let index = table.grants.len() as u32;
                     table.grants.push(schema.grant(values).map_err(CallerError::Value)?);
-                    *known.entry(written.clone()).or_insert(table.grants.len() as u32 - 1)
+                    known.insert(written.clone(), index);
+                    index
                 }
             };
             table.insert(key, index, schema).map_err(CallerError::Key)
@@ -83,7 +86,10 @@ impl CallerTable {
             listable_part(&schema.key)?;
             self.by_key.insert(digest_of_entry(key)?, grant)
         };
-        earlier.map_or(Ok(()), |_| Err("duplicate key: an earlier line lists this caller".into()))
+        if earlier.is_some() {
+            return Err("duplicate key: an earlier line lists this caller".into());
+        }
+        Ok(())
     }
 
     /// The entry for the value of `key`, or else for the narrowest network that holds the client.

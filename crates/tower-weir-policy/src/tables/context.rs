@@ -29,8 +29,8 @@ pub(crate) struct Context {
     /// Whether `shared` rules are to count in memory.
     pub(super) is_dry_run: bool,
     /// Whether any rule counts in the store.
-    shares: bool,
-    /// The keys that `client` was made from.
+    has_shared_rules: bool,
+    /// The `trusted_proxies`, `client_ip_header` and `ungrouped_networks` that `client` was made from.
     client_keys: (List<Network>, Option<Located<HeaderName>>, List<Network>),
 }
 
@@ -63,9 +63,8 @@ impl Context {
             .as_ref()
             .map(|table| Store::new(table, &file.source, old_store))
             .transpose()?;
-        let (clock, listeners) = (in_code.clock.clone(), in_code.listeners.clone());
-        let shares = file.rate_limit.iter().any(|rule| rule.shared.is_some())
-            || file.concurrency.iter().any(|rule| rule.shared);
+        let has_shared_rules = file.rate_limit.iter().any(|rule| rule.is_shared())
+            || file.concurrency.iter().any(|rule| rule.is_shared());
         let old_jwt = old.and_then(|old| old.jwt.as_ref());
         let jwt = file
             .jwt
@@ -78,11 +77,11 @@ impl Context {
             jwt,
             callers,
             source: file.source.clone(),
-            clock,
-            listeners,
+            clock: in_code.clock.clone(),
+            listeners: in_code.listeners.clone(),
             store,
             is_dry_run: false,
-            shares,
+            has_shared_rules,
             client_keys,
         })
     }
@@ -97,7 +96,11 @@ impl Context {
 
     /// Connects to Redis if a rule needs it, so that an idle instance is counted too.
     pub(crate) fn activate(&self) {
-        self.store.iter().filter(|_| self.shares).for_each(Store::start);
+        if self.has_shared_rules
+            && let Some(store) = &self.store
+        {
+            store.start();
+        }
     }
 
     /// Whether `table` gives the same layer in both, so that a reload can keep the old one.
@@ -128,8 +131,10 @@ impl<T> RuleSpec<'_, T> {
         on_outage: Option<tower_weir_config::OnOutage>,
     ) -> Result<Option<Sharing>, PolicyError> {
         if !is_shared {
-            let problem = || self.error("on_outage", "only a `shared` limit has outages");
-            return on_outage.map_or(Ok(None), |_| Err(problem()));
+            return match on_outage {
+                Some(_) => Err(self.error("on_outage", "only a `shared` limit has outages")),
+                None => Ok(None),
+            };
         }
         if self.context.is_dry_run {
             return Ok(None);

@@ -6,6 +6,9 @@ use tower_weir_config::{Algorithm, LimitTable, UtcOffset};
 use tower_weir_core::BuildError;
 use tower_weir_rate::{Limit, Limits};
 
+const DEFAULT_MAX_BURST: Duration = Duration::from_secs(1);
+const DEFAULT_WARM_UP: Duration = Duration::from_secs(5);
+
 /// What a table takes from the one that it is in, unless it gives its own.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Inherited {
@@ -82,12 +85,11 @@ fn with_algorithm(limit: Limit, table: &LimitTable, algorithm: Algorithm) -> Lim
         Algorithm::FixedWindow => Limit::fixed_window(rate),
         Algorithm::SlidingWindow => Limit::sliding_window(rate),
         Algorithm::LeakyBucket => Limit::leaky_bucket(rate),
-        Algorithm::SmoothBursty => Limit::smooth_bursty(
-            rate,
-            table.max_burst.map_or(Duration::from_secs(1), |time| time.0),
-        ),
+        Algorithm::SmoothBursty => {
+            Limit::smooth_bursty(rate, table.max_burst.map_or(DEFAULT_MAX_BURST, |time| time.0))
+        }
         Algorithm::SmoothWarmUp => {
-            Limit::smooth_warm_up(rate, table.warm_up.map_or(Duration::from_secs(5), |time| time.0))
+            Limit::smooth_warm_up(rate, table.warm_up.map_or(DEFAULT_WARM_UP, |time| time.0))
         }
     }
 }

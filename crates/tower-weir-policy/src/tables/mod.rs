@@ -89,7 +89,7 @@ pub(crate) fn build_rules(
         concurrency,
         load_shed,
         circuit_breaker,
-        // These are no rules. Naming them makes the compiler point here when a table is added.
+        // These are not rules. Naming them makes the compiler point here when a table is added.
         trusted_proxies: _,
         client_ip_header: _,
         ungrouped_networks: _,

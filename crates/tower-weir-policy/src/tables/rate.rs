@@ -115,10 +115,15 @@ impl RuleSpec<'_, RateRule> {
 
     /// A cost that never fits is a mistake, unless the limit is closed or the cost is for a plan.
     fn check_costs(&self, limits: &Limits) -> Result<(), PolicyError> {
-        let most = Meter::new(limits.clone(), 0, 0).capacity();
+        let capacity = Meter::new(limits.clone(), 0, 0).capacity();
         let cost = self.table.cost.iter().map(Cost::units).max().unwrap_or(0);
-        if cost > most && most > 0 && self.table.plan.is_empty() && self.table.callers.is_none() {
-            let problem = format!("a cost of {cost} never fits: the limit admits {most} at once");
+        if cost > capacity
+            && capacity > 0
+            && self.table.plan.is_empty()
+            && self.table.callers.is_none()
+        {
+            let problem =
+                format!("a cost of {cost} never fits: the limit admits {capacity} at once");
             return Err(self.error("cost", problem));
         }
         Ok(())
@@ -186,9 +191,12 @@ impl RuleSpec<'_, RateRule> {
         if !lists.is_empty() || headers.is_some() {
             return Ok(Some(PlanCondition { plan: plan.name.as_str().into(), lists, headers }));
         }
+        if self.table.callers.is_some() {
+            return Ok(None);
+        }
         let cause =
             "say whom the plan is for: `keys`, `client_ip`, `headers`, or the rule's `callers`";
-        self.table.callers.as_ref().map(|_| None).ok_or_else(|| source.error(plan, cause))
+        Err(source.error(plan, cause))
     }
 }
 

@@ -48,7 +48,8 @@ macro_rules! refusals {
 /// Applies the keys of every rule, and builds the layer without activating it.
 macro_rules! finish {
     ($builder:expr, $spec:expr, $old:expr) => {{
-        let (spec, common) = ($spec, tower_weir_config::RuleTable::common(&**$spec.table));
+        let spec = $spec;
+        let common = tower_weir_config::RuleTable::common(&**spec.table);
         let skip = (!common.skip.is_empty()).then(|| {
             let exempt = crate::exempt::Exempt::new(common.skip, &[], &spec.context.client);
             move |request: &http::request::Parts| exempt.covers(request)
