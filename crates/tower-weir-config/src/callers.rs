@@ -34,11 +34,6 @@ impl CallersFile {
         SourceFile::read(path, MAX_FILE_SIZE).map(|source| Self(source.with_secret_keys()))
     }
 
-    /// Text that has no file.
-    pub fn new(text: &str) -> Self {
-        Self(SourceFile::new(text).with_secret_keys())
-    }
-
     /// The text and its path.
     pub fn source(&self) -> &SourceFile {
         &self.0

@@ -76,7 +76,8 @@ pub(crate) fn hide_values(mut cause: String, line: &str) -> String {
 
 fn expand(text: &str, read: impl Fn(&str) -> Result<String, VarError>) -> Result<String, String> {
     const ESCAPE: &str = "to keep a `${` as it is, write `$${`";
-    let (mut expanded, mut rest) = (String::new(), text);
+    let mut expanded = String::new();
+    let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
             expanded.extend([before, "${"]);

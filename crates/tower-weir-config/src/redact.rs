@@ -48,7 +48,8 @@ pub(crate) fn excerpt(
 ) -> (String, String) {
     let text = source.text();
     let is_header = text[line.clone()].trim_start().starts_with('[');
-    let (mut before, mut after) = (String::new(), String::new());
+    let mut before = String::new();
+    let mut after = String::new();
     // Lexed from the top, since the line may be in the middle of a multi-line string.
     let tokens = toml_parser::Source::new(text).lex();
     for token in tokens.take_while(|token| token.span().start() < line.end) {

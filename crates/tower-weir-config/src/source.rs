@@ -105,6 +105,7 @@ impl SourceFile {
     /// only serde knows which keys those are. So when serde refuses a variable's text, the file is
     /// read again with the values of that key unquoted.
     pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T, PolicyError> {
+        // The first pass, and one for each of up to 32 keys that take a number from a variable.
         const MAX_PASSES: usize = 33;
         if self.text().len() > MAX_POLICY_SIZE {
             return Err(self.error_overall(too_large(MAX_POLICY_SIZE)));

@@ -19,6 +19,9 @@ const DEBOUNCE_POLLS: u32 = 4;
 const MAX_HASHED_SIZE: u64 = 256 << 10;
 /// Files that are added after this many are compared by their size and times alone.
 const MAX_HASHED_FILES: usize = 64;
+/// With more files than that, the pause is at least this many times as long as a poll took, so
+/// that thousands of files cost about a twentieth of a core.
+const PAUSE_PER_POLL_TIME: u32 = 20;
 
 /// Files and the state in which they were last read. Add each one before reading it.
 #[derive(Debug, Default)]
@@ -70,15 +73,20 @@ impl FileState {
             fs::read(path).ok().hash(&mut hasher);
             hasher.finish()
         });
-        let (created, modified) = (metadata.created().ok(), metadata.modified().ok());
-        Some(Self { created, modified, length: metadata.len(), content })
+        Some(Self {
+            created: metadata.created().ok(),
+            modified: metadata.modified().ok(),
+            length: metadata.len(),
+            content,
+        })
     }
 }
 
 impl WatchList {
     /// Adds a file as it is now, unless it is listed. It need not exist.
     pub fn add(&mut self, path: impl AsRef<Path>) {
-        let (path, by_content) = (path.as_ref(), self.files.len() < MAX_HASHED_FILES);
+        let path = path.as_ref();
+        let by_content = self.files.len() < MAX_HASHED_FILES;
         let seen = || WatchedFile { state: FileState::of(path, by_content), by_content };
         self.files.entry(path.into()).or_insert_with(seen);
     }
@@ -110,10 +118,10 @@ impl WatchList {
             {
                 let started = Instant::now();
                 let due = self.poll() || woken.is_ok();
-                // Thousands of files get a twentieth of a core, and are noticed later.
-                let many = self.files.len() > MAX_HASHED_FILES;
-                pause =
-                    if many { POLL_INTERVAL.max(started.elapsed() * 20) } else { POLL_INTERVAL };
+                pause = POLL_INTERVAL;
+                if self.files.len() > MAX_HASHED_FILES {
+                    pause = pause.max(started.elapsed() * PAUSE_PER_POLL_TIME);
+                }
                 if due {
                     // The panic hook has reported it, and the next change deserves its own try.
                     drop(catch_unwind(AssertUnwindSafe(|| on_change(&mut self))));
@@ -125,7 +133,8 @@ impl WatchList {
 
     /// Says whether it is time to read the files again.
     fn poll(&mut self) -> bool {
-        let (mut changed, mut written_in_place) = (false, false);
+        let mut changed = false;
+        let mut written_in_place = false;
         for (path, WatchedFile { state: seen, by_content }) in &mut self.files {
             let now = FileState::of(path, *by_content);
             if now != *seen {

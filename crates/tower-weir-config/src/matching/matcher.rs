@@ -10,7 +10,7 @@ use super::host::Host;
 use super::index::{Id, PathIndex, Query};
 use super::pattern::{End, PathPattern};
 use super::readings::{each_reading, normalize};
-use super::{HeaderTest, HostPattern, Match, Strictness, has_small_letters};
+use super::{HeaderTest, HostPattern, Match, Strictness, has_lowercase};
 
 /// A list of [`Match`]es, ready to be searched. Collect one from an iterator.
 ///
@@ -135,7 +135,8 @@ impl Matcher {
             let slash_matters = self.has_trailing_slashes || path.ends_with('/');
             let case_matters = self.has_capitals
                 || case::may_have_capitals(path)
-                || has_small_letters(request.method.as_str());
+                || has_lowercase(request.method.as_str());
+            // The lenient way of matching is tried only where it could give another result.
             for &case in &[Case::Sensitive, Case::Insensitive][..=usize::from(case_matters)] {
                 for &ignore_trailing_slash in &[false, true][..=usize::from(slash_matters)] {
                     let mut matches = Matches::default();

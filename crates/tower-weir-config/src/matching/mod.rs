@@ -240,7 +240,7 @@ impl Match {
     fn matches_all_but_path(&self, request: &Parts, host: &Host<'_>, case: Case) -> bool {
         let sent = request.method.as_str();
         let in_capitals = || {
-            let respelled = case == Case::Insensitive && has_small_letters(sent);
+            let respelled = case == Case::Insensitive && has_lowercase(sent);
             respelled
                 && sent
                     .to_ascii_uppercase()
@@ -254,7 +254,7 @@ impl Match {
 }
 
 #[inline]
-fn has_small_letters(method: &str) -> bool {
+fn has_lowercase(method: &str) -> bool {
     method.bytes().any(|byte| byte.is_ascii_lowercase())
 }
 

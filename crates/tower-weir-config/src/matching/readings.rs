@@ -78,13 +78,14 @@ fn decode(path: &str, wanted: impl Fn(u8) -> bool) -> Option<String> {
     if path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'%') {
         return None;
     }
-    let (mut decoded, mut rest) = (String::with_capacity(path.len()), path.as_bytes());
+    let mut decoded = String::with_capacity(path.len());
+    let mut rest = path.as_bytes();
     while let [first, tail @ ..] = rest {
-        let (byte, plain);
-        (byte, plain, rest) = match escaped_byte(rest) {
+        let (byte, plain, after) = match escaped_byte(rest) {
             Some(byte) => (byte, wanted(byte), &tail[2..]),
             None => (*first, first.is_ascii_graphic() && *first != b'%', tail),
         };
+        rest = after;
         if plain {
             decoded.push(byte.into());
         } else {
@@ -110,10 +111,16 @@ fn drop_parameters(path: &str) -> Option<String> {
 }
 
 fn merge_slashes(path: &str) -> Option<String> {
-    let mut previous = ' ';
-    let kept =
-        path.chars().filter(|&next| (std::mem::replace(&mut previous, next), next) != ('/', '/'));
-    path.contains("//").then(|| kept.collect())
+    if !path.contains("//") {
+        return None;
+    }
+    let mut merged = String::with_capacity(path.len());
+    for next in path.chars() {
+        if next != '/' || !merged.ends_with('/') {
+            merged.push(next);
+        }
+    }
+    Some(merged)
 }
 
 fn resolve_dots(path: &str) -> Option<String> {

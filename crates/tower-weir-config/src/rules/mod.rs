@@ -57,8 +57,15 @@ macro_rules! rule {
         impl $crate::RuleTable for $name {
             fn common(&self) -> $crate::CommonKeys<'_> {
                 let Self { name, shadow, enabled, skip, allow, reveal, .. } = self;
-                let (name, enabled) = (name.as_deref(), enabled.unwrap_or(true));
-                $crate::CommonKeys { name, matching: self.matching(), shadow: *shadow, enabled, skip, allow, reveal: *reveal }
+                $crate::CommonKeys {
+                    name: name.as_deref(),
+                    matching: self.matching(),
+                    shadow: *shadow,
+                    enabled: enabled.unwrap_or(true),
+                    skip,
+                    allow,
+                    reveal: *reveal,
+                }
             }
         }
     };

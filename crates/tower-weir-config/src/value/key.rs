@@ -61,7 +61,8 @@ impl FromStr for KeyPart {
         const NAMED: [&str; 5] = ["header", "query", "cookie", "param", "jwt"];
         const BARE: [&str; 5] = ["client-ip", "route", "grpc-method", "host", "none"];
         let (kind, name) = text.split_once(':').unwrap_or((text, ""));
-        let (kind, name) = (plain_word(kind), name.trim());
+        let kind = plain_word(kind);
+        let name = name.trim();
         if name.contains([',', ' ']) {
             return Err("for several keys, write [\"a\", \"b\"] or \"a | b\"".into());
         }
