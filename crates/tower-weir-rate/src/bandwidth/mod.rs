@@ -110,7 +110,9 @@ impl BandwidthBuilder {
             let problem = "give a speed for `download`, `upload` or both";
             return Err(BuildError::new("download", problem));
         }
-        key.iter().try_for_each(Key::check)?;
+        if let Some(key) = &key {
+            key.check()?;
+        }
         let max_keys = check_max_keys(max_keys.unwrap_or(DEFAULT_MAX_KEYS))?;
         let max_keys = key.as_ref().map(|_| max_keys);
         let handle = settings.prepare(LayerKind::Bandwidth, |reporter| {

@@ -5,13 +5,65 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use tower_weir_core::key::KeyId;
-use tower_weir_core::{BuildError, Nanos, Refusal, Reporter};
+use tower_weir_core::{BuildError, Clock, Nanos, Refusal, Reporter};
 
 use super::limiter::store_unavailable;
-use crate::limiter::{Acquire, Decision, Limiter, Receipt};
+use crate::limiter::{Acquire, Bounds, Decision, Limiter, Receipt};
 #[cfg(feature = "shared")]
-use crate::shared::SharedLimiter;
+use crate::shared::{self, SharedLimiter};
 use crate::{Limits, Standing, Usage};
+
+/// Keeps shared strikes apart from the counts of any plan that a user could name.
+#[cfg(feature = "shared")]
+const STRIKES_PLAN: &str = "\0strikes";
+
+/// Makes the backends of one layer. Each continues the counts of `old` if it can.
+pub(super) struct BackendFactory<'a> {
+    pub(super) bounds: Bounds,
+    pub(super) clock: &'a Clock,
+    #[cfg(feature = "shared")]
+    pub(super) shared: Option<shared::Settings>,
+}
+
+impl BackendFactory<'_> {
+    pub(super) fn for_plan(
+        &self,
+        #[cfg_attr(not(feature = "shared"), expect(unused_variables))] name: Option<&str>,
+        limits: Limits,
+        old: Option<&Backend>,
+    ) -> Result<Backend, BuildError> {
+        #[cfg(feature = "shared")]
+        if let Some(settings) = self.shared.clone() {
+            let old = old.and_then(Backend::as_shared);
+            return SharedLimiter::replacing(old, settings, name, &limits).map(Backend::Shared);
+        }
+        Ok(self.local(limits, old))
+    }
+
+    pub(super) fn for_strikes(
+        &self,
+        limits: Limits,
+        old: Option<&Backend>,
+    ) -> Result<Backend, BuildError> {
+        #[cfg(feature = "shared")]
+        if let Some(settings) = &self.shared {
+            let old = old.and_then(Backend::as_shared);
+            return SharedLimiter::replacing(
+                old,
+                settings.for_strikes(),
+                Some(STRIKES_PLAN),
+                &limits,
+            )
+            .map(Backend::Shared);
+        }
+        Ok(self.local(limits, old))
+    }
+
+    fn local(&self, limits: Limits, old: Option<&Backend>) -> Backend {
+        let old = old.and_then(Backend::as_local);
+        Backend::Local(Limiter::replacing(old, limits, self.bounds, self.clock))
+    }
+}
 
 /// A [`KeyId`] given to a shared backend holds the store's digest of the key.
 pub(super) enum Backend {
@@ -187,7 +239,7 @@ impl Backend {
         }
     }
 
-    pub(super) fn as_local(&self) -> Option<&Limiter> {
+    fn as_local(&self) -> Option<&Limiter> {
         match self {
             Self::Local(limiter) => Some(limiter),
             #[cfg(feature = "shared")]

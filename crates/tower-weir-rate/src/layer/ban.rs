@@ -71,10 +71,6 @@ pub(super) struct Strikes {
 }
 
 impl Strikes {
-    /// Keeps shared strikes apart from the counts of any plan that a user could name.
-    #[cfg(feature = "shared")]
-    pub(super) const PLAN: &str = "\0strikes";
-
     pub(super) fn new(
         ban: Ban,
         key: Key,
@@ -126,8 +122,8 @@ impl Strikes {
         let caller = || self.key.record(request).filter(|key| !key.is_missing());
         match &mut result {
             Ok(permit) if self.counts_responses => {
-                permit.suspect =
-                    caller().map(|key| Box::new(Suspect { key, strikes: self.clone() }));
+                permit.strike =
+                    caller().map(|key| Box::new(PendingStrike { key, strikes: self.clone() }));
             }
             // A full queue or an outage is not the caller's doing.
             Err(response) if response.refusal.reason() == Reason::RateLimited => {
@@ -145,21 +141,21 @@ impl Strikes {
     }
 }
 
-/// A caller that gets a strike if its response is counted.
-pub(super) struct Suspect {
+/// The strike that a caller gets if its response is counted.
+pub(super) struct PendingStrike {
     key: KeyRecord,
     strikes: Arc<Strikes>,
 }
 
-impl Suspect {
-    pub(super) fn strike(&self) {
+impl PendingStrike {
+    pub(super) fn apply(&self) {
         self.strikes.add(&self.key);
     }
 }
 
-impl fmt::Debug for Suspect {
+impl fmt::Debug for PendingStrike {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Suspect").finish_non_exhaustive()
+        f.debug_struct("PendingStrike").finish_non_exhaustive()
     }
 }
 

@@ -9,16 +9,16 @@ use tower_weir_core::key::Key;
 use tower_weir_core::table::{DEFAULT_MAX_KEYS, check_max_keys};
 use tower_weir_core::{BuildError, CommonSettings, LayerKind, Reporter, common_settings};
 
-use super::backend::Backend;
+use super::backend::BackendFactory;
 use super::ban::{Ban, Strikes};
 use super::guard::{CostFn, LimitsFn, MaxWait, PlanFn, RateLimitGuard};
 use super::permit::{Accounting, TrueCost};
 use super::plan::Plans;
 use super::{Fields, Plan, RateLimitHandle, RateLimitLayer};
 use crate::Limits;
-use crate::limiter::{Bounds, DEFAULT_MAX_QUEUE, Limiter};
+use crate::limiter::{Bounds, DEFAULT_MAX_QUEUE};
 #[cfg(feature = "shared")]
-use crate::shared::{self, SharedLimiter, Sharing};
+use crate::shared::{self, Sharing};
 
 /// Settings for a [`RateLimitLayer`].
 ///
@@ -266,7 +266,9 @@ impl RateLimitBuilder {
     #[doc(hidden)]
     pub fn prepare(self) -> Result<RateLimitLayer, BuildError> {
         self.limits.check()?;
-        self.key.iter().try_for_each(Key::check)?;
+        if let Some(key) = &self.key {
+            key.check()?;
+        }
         check_max_keys(self.max_keys)?;
         if self.true_costs.len() > 1 {
             let problem = "give only one of `count_if`, `count_bytes` and the `settle` methods";
@@ -304,13 +306,17 @@ impl RateLimitBuilder {
         let max_keys = self.key.as_ref().map(|_| self.max_keys);
         let bounds = Bounds { max_keys, max_queue: self.queue };
         let settles = !self.true_costs.is_empty();
-        #[cfg(feature = "shared")]
-        let shared = self.shared.map(|(sharing, rule)| {
-            let old = old.and_then(|old| old.default.backend.as_shared());
-            let registration = sharing.registration(&rule, reporter, old);
-            let has_limit_from = self.limit_from.is_some();
-            shared::Settings { sharing, registration, bounds, settles, has_limit_from }
-        });
+        let backends = BackendFactory {
+            bounds,
+            clock: reporter.clock(),
+            #[cfg(feature = "shared")]
+            shared: self.shared.map(|(sharing, rule)| {
+                let old = old.and_then(|old| old.default.backend.as_shared());
+                let registration = sharing.registration(&rule, reporter, old);
+                let has_limit_from = self.limit_from.is_some();
+                shared::Settings { sharing, registration, bounds, settles, has_limit_from }
+            }),
+        };
         let accounting = Arc::new(Accounting {
             true_cost: self.true_costs.into_iter().next().map(Box::new),
             headers: self.headers,
@@ -318,57 +324,23 @@ impl RateLimitBuilder {
             reporter: reporter.clone(),
             next_warning: 0.into(),
         });
-        let make_backend = |_plan: Option<&str>, limits: Limits, old: Option<&Backend>| {
-            #[cfg(feature = "shared")]
-            if let Some(settings) = shared.clone() {
-                let old = old.and_then(Backend::as_shared);
-                return SharedLimiter::replacing(old, settings, _plan, &limits)
-                    .map(Backend::Shared);
-            }
-            let old = old.and_then(Backend::as_local);
-            Ok(Backend::Local(Limiter::replacing(old, limits, bounds, reporter.clock())))
-        };
         let make_plan = |name: Option<&str>, limits: Limits, old: Option<&Arc<Plan>>| {
-            make_backend(name, limits, old.map(|old| &old.backend))
-                .map(|backend| Arc::new(Plan::new(name, backend, accounting.clone())))
+            let backend = backends.for_plan(name, limits, old.map(|old| &old.backend));
+            backend.map(|backend| Arc::new(Plan::new(name, backend, accounting.clone())))
         };
         let default = make_plan(None, self.limits, old.map(|old| &old.default))?;
         let named = self.plans.into_iter().map(|(name, limits)| {
             make_plan(Some(&name), limits, old.and_then(|old| old.get(&name)))
         });
         let named = named.collect::<Result<_, _>>()?;
-        let strikes = self.ban.zip(self.key.clone()).map(|(ban, key)| {
+        let mut strikes = None;
+        if let (Some(ban), Some(key)) = (self.ban, &self.key) {
             let old = self.replaces.as_deref().and_then(|old| old.strikes.as_deref());
-            let old = old.map(|old| &old.counts);
-            #[cfg(feature = "shared")]
-            if let Some(settings) = &shared {
-                let old = old.and_then(Backend::as_shared);
-                let counts = SharedLimiter::replacing(
-                    old,
-                    settings.for_strikes(),
-                    Some(Strikes::PLAN),
-                    &ban.limits(),
-                )?;
-                return Ok(Strikes::new(
-                    ban,
-                    key,
-                    Backend::Shared(counts),
-                    self.has_count_if,
-                    reporter,
-                ));
-            }
-            let old = old.and_then(Backend::as_local);
-            let counts = Limiter::replacing(old, ban.limits(), bounds, reporter.clock());
-            Ok::<_, BuildError>(Strikes::new(
-                ban,
-                key,
-                Backend::Local(counts),
-                self.has_count_if,
-                reporter,
-            ))
-        });
+            let counts = backends.for_strikes(ban.limits(), old.map(|old| &old.counts))?;
+            strikes = Some(Strikes::new(ban, key.clone(), counts, self.has_count_if, reporter));
+        }
         Ok(RateLimitGuard {
-            strikes: strikes.transpose()?,
+            strikes,
             plans: Plans::new(default, named, max_keys, old, reporter.clock()),
             key: self.key,
             cost: self.cost,

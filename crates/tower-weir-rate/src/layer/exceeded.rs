@@ -9,7 +9,8 @@ use crate::Limit;
 
 /// One refusal is noted in each such interval, so that a flood of them takes no lock.
 const SAMPLE_INTERVAL: Nanos = 250_000_000;
-const MEMORY: Nanos = 6_000_000_000;
+/// How long a refusal is shown.
+const RECENT: Nanos = 6_000_000_000;
 
 #[derive(Default)]
 pub(super) struct Exceeded {
@@ -25,13 +26,13 @@ impl Exceeded {
         }
         self.next_sample.store(now.saturating_add(SAMPLE_INTERVAL), Relaxed);
         let mut limits = self.limits.lock();
-        limits.retain(|&(other, at)| other != limit && now.saturating_sub(at) < MEMORY);
+        limits.retain(|&(other, at)| other != limit && now.saturating_sub(at) < RECENT);
         limits.push((limit, now));
     }
 
-    pub(super) fn lately(&self, now: Nanos) -> Vec<Limit> {
+    pub(super) fn recent(&self, now: Nanos) -> Vec<Limit> {
         let limits = self.limits.lock();
-        let recent = limits.iter().filter(|&&(_, at)| now.saturating_sub(at) < MEMORY);
+        let recent = limits.iter().filter(|&&(_, at)| now.saturating_sub(at) < RECENT);
         recent.map(|&(limit, _)| limit).collect()
     }
 }

@@ -9,8 +9,7 @@ use http::request::Parts;
 use tower_weir_core::callers::Operable;
 use tower_weir_core::key::{Key, KeyId};
 use tower_weir_core::{
-    Admission, Gauges, Guard, Nanos, Priority, Reason, Refusal, RefusalResponse, Reporter,
-    RequestHead, nanos,
+    Admission, Gauges, Guard, Nanos, Priority, Reason, Refusal, Reporter, RequestHead, nanos,
 };
 
 use super::backend::Backend;
@@ -156,7 +155,7 @@ impl RateLimitGuard {
 
     /// Queues or refuses a request that cannot be admitted now.
     #[inline(never)]
-    fn hold_back(
+    fn queue_or_refuse(
         &self,
         plan: &Arc<Plan>,
         limiter: &Limiter,
@@ -190,37 +189,7 @@ impl RateLimitGuard {
             }
         }))
     }
-}
 
-impl Plan {
-    /// Adds to a refusal what the key has left, and which limits it is over.
-    pub(super) fn refuse(&self, key: KeyId, cost: u64, refusal: Refusal) -> RefusalResponse {
-        let (mut standing, limits) = self.backend.standing(key);
-        // In an outage the standing is this instance's share, and the refusal has the better guess.
-        standing.more_in = standing.more_in.min(refusal.retry_after().unwrap_or(Duration::MAX));
-        tracing::debug!(
-            target: "tower_weir",
-            layer = self.accounting.reporter.name(),
-            plan = self.name.as_deref(),
-            limit = limits.get(standing.limit).map(tracing::field::display),
-            cost,
-            remaining = standing.remaining,
-            retry_after = ?refusal.retry_after(),
-            "over the rate limit"
-        );
-        if let Some(&limit) = limits.get(standing.limit) {
-            self.exceeded.note(limit, self.accounting.reporter.clock().now());
-        }
-        let mut response = RefusalResponse::from(refusal);
-        response.plan.clone_from(&self.name);
-        let fields = self.fields();
-        fields.write(&limits, standing, &mut response.headers);
-        response.violated_policies = fields.violated_policies(&limits, standing);
-        response
-    }
-}
-
-impl RateLimitGuard {
     /// The decision of the limits alone, which knows nothing of bans.
     // It has two callers, and the compiler would otherwise inline it into neither.
     #[inline(always)]
@@ -250,7 +219,7 @@ impl RateLimitGuard {
             Attempt::Charged(at) => {
                 Admission::Admit(self.permit(plan, acquire, Receipt { cost: acquire.cost, at }))
             }
-            attempt => self.hold_back(plan, limiter, acquire, attempt, request),
+            attempt => self.queue_or_refuse(plan, limiter, acquire, attempt, request),
         }
     }
 }
@@ -294,7 +263,7 @@ impl Guard for RateLimitGuard {
         let default = &self.plans.default.backend;
         let now = self.reporter.clock().now();
         let exceeded = self.plans.iter().flat_map(|plan| {
-            plan.exceeded.lately(now).into_iter().map(move |limit| plan.describe(&[limit]))
+            plan.exceeded.recent(now).into_iter().map(move |limit| plan.describe(&[limit]))
         });
         let mut limits = Vec::from_iter(self.plans.iter().map(|it| it.describe(&it.limits())));
         limits.rotate_right(1); // The layer's own come first.

@@ -9,8 +9,8 @@ use http::{Extensions, HeaderMap, HeaderName, Response};
 use tower_weir_core::key::KeyId;
 use tower_weir_core::{Nanos, Outcome, Permit, Refusal, Reporter, WantsTrailers, with_parts};
 
-use super::ban::Suspect;
-use super::reservation::Offer;
+use super::ban::PendingStrike;
+use super::reservation::ReservationCell;
 use super::{Fields, Plan};
 use crate::limiter::Receipt;
 
@@ -85,15 +85,15 @@ pub struct RateLimitPermit {
     /// `None` stands for the default plan, in a layer that has nothing to do with the response.
     pub(super) plan: Option<Arc<Plan>>,
     /// Where the charge was left for the handler. Once it is there, it is settled only from there.
-    offer: Option<Offer>,
-    /// The caller, in a layer that bans for the responses that `count_if` counts.
-    pub(super) suspect: Option<Box<Suspect>>,
+    reservation: Option<ReservationCell>,
+    /// Set in a layer that bans for the responses that `count_if` counts.
+    pub(super) strike: Option<Box<PendingStrike>>,
 }
 
 impl RateLimitPermit {
     #[inline]
     pub(super) fn new(key: KeyId, receipt: Receipt, plan: Option<Arc<Plan>>) -> Self {
-        Self { key, receipt, plan, offer: None, suspect: None }
+        Self { key, receipt, plan, reservation: None, strike: None }
     }
 }
 
@@ -108,7 +108,8 @@ impl Permit for RateLimitPermit {
         let Some(plan) = &self.plan else { return };
         match plan.accounting.true_cost.as_deref() {
             Some(TrueCost::FromHandler) => {
-                self.offer = Some(Offer::add(extensions, plan.clone(), self.key, self.receipt));
+                self.reservation =
+                    Some(ReservationCell::add(extensions, plan.clone(), self.key, self.receipt));
             }
             Some(TrueCost::FromTrailer(_)) => _ = extensions.insert(WantsTrailers),
             Some(TrueCost::FromHead(_) | TrueCost::FromHeader(_) | TrueCost::BodyBytes) | None => {}
@@ -126,9 +127,9 @@ impl Permit for RateLimitPermit {
             Some(TrueCost::FromHeader(name) | TrueCost::FromTrailer(name)) => {
                 accounting.cost_in(response.headers(), name).or(was_refused.then_some(0))
             }
-            Some(TrueCost::FromHandler) if was_refused => match &self.offer {
-                Some(offer) => {
-                    offer.take().unwrap_or_default().settle(0);
+            Some(TrueCost::FromHandler) if was_refused => match &self.reservation {
+                Some(reservation) => {
+                    reservation.take().unwrap_or_default().settle(0);
                     None
                 }
                 None => Some(0),
@@ -139,8 +140,8 @@ impl Permit for RateLimitPermit {
         };
         if let Some(cost) = cost {
             backend.settle(self.key, self.receipt, cost);
-        } else if let Some(suspect) = self.suspect.take() {
-            suspect.strike();
+        } else if let Some(strike) = self.strike.take() {
+            strike.apply();
         }
         if accounting.headers {
             let (standing, limits) = backend.standing(self.key);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tower_weir_core::key::KeyId;
 use tower_weir_core::table::{KeyMap, KeyTable, Retain, Retention};
-use tower_weir_core::{BuildError, Clock, Nanos, nanos};
+use tower_weir_core::{BuildError, Clock, Nanos, Refusal, RefusalResponse, nanos};
 
 use super::backend::Backend;
 use super::exceeded::Exceeded;
@@ -71,6 +71,32 @@ impl Plan {
         }
     }
 
+    /// Adds to a refusal what the key has left, and which limits it is over.
+    pub(super) fn refuse(&self, key: KeyId, cost: u64, refusal: Refusal) -> RefusalResponse {
+        let (mut standing, limits) = self.backend.standing(key);
+        // In an outage the standing is this instance's share, and the refusal has the better guess.
+        standing.more_in = standing.more_in.min(refusal.retry_after().unwrap_or(Duration::MAX));
+        tracing::debug!(
+            target: "tower_weir",
+            layer = self.accounting.reporter.name(),
+            plan = self.name.as_deref(),
+            limit = limits.get(standing.limit).map(tracing::field::display),
+            cost,
+            remaining = standing.remaining,
+            retry_after = ?refusal.retry_after(),
+            "over the rate limit"
+        );
+        if let Some(&limit) = limits.get(standing.limit) {
+            self.exceeded.note(limit, self.accounting.reporter.clock().now());
+        }
+        let mut response = RefusalResponse::from(refusal);
+        response.plan.clone_from(&self.name);
+        let fields = self.fields();
+        fields.write(&limits, standing, &mut response.headers);
+        response.violated_policies = fields.violated_policies(&limits, standing);
+        response
+    }
+
     /// Some of the plan's limits in words, such as `100/s and 50/day (pro)`.
     pub(super) fn describe(&self, limits: &[Limit]) -> String {
         let limits = Vec::from_iter(limits.iter().map(Limit::to_string)).join(" and ");
@@ -129,8 +155,7 @@ pub(super) struct Plans {
     /// `None` in a layer that has no keys or no named plans.
     last: Option<Arc<KeyTable<KeyMap<LastPlan>>>>,
     max_keys: usize,
-    /// How long `last` remembers a key.
-    memory: Nanos,
+    last_plan_ttl: Nanos,
     clock: Clock,
 }
 
@@ -163,13 +188,13 @@ impl Plans {
         });
         let limits = named.iter().flat_map(|plan| plan.limits().to_vec());
         let longest = limits.map(|limit| limit.rate().period()).max().unwrap_or_default();
-        let memory = nanos(longest + Self::GRACE);
+        let last_plan_ttl = nanos(longest + Self::GRACE);
         Self {
             default,
             named: named.into(),
             last,
             max_keys: max_keys.unwrap_or(1),
-            memory,
+            last_plan_ttl,
             clock: clock.clone(),
         }
     }
@@ -202,8 +227,11 @@ impl Plans {
         let Some(last) = &self.last else { return };
         let now = self.clock.now();
         let mut entries = last.lock(key, now);
-        let Some(name) = &plan.name else { return drop(entries.remove(key)) };
-        let expires = now.saturating_add(self.memory);
+        let Some(name) = &plan.name else {
+            entries.remove(key);
+            return;
+        };
+        let expires = now.saturating_add(self.last_plan_ttl);
         match entries.touch(key) {
             // Cloning the name on every request would have all threads write to its count.
             Some(last) if Arc::ptr_eq(&last.name, name) => last.expires = expires,

@@ -43,9 +43,9 @@ pub struct Reservation {
 
 /// Holds a request's reservation in its extensions. They can be cloned, and a reservation cannot.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Offer(Arc<Mutex<Option<Reservation>>>);
+pub(super) struct ReservationCell(Arc<Mutex<Option<Reservation>>>);
 
-impl Offer {
+impl ReservationCell {
     /// Adds a charge to the reservation that a request's handler can take.
     pub(super) fn add(
         extensions: &mut Extensions,
@@ -53,9 +53,9 @@ impl Offer {
         key: KeyId,
         receipt: Receipt,
     ) -> Self {
-        let offer = extensions.get_or_insert_default::<Self>();
-        offer.0.lock().get_or_insert_default().add(plan, key, receipt);
-        offer.clone()
+        let cell = extensions.get_or_insert_default::<Self>();
+        cell.0.lock().get_or_insert_default().add(plan, key, receipt);
+        cell.clone()
     }
 
     pub(super) fn take(&self) -> Option<Reservation> {
@@ -70,7 +70,7 @@ impl Reservation {
     /// Returns `None` if it has been taken already, or if no such layer charged the request: it may
     /// have been skipped or allowed, or be over the limit in shadow mode.
     pub fn take(extensions: &Extensions) -> Option<Self> {
-        extensions.get::<Offer>()?.take()
+        extensions.get::<ReservationCell>()?.take()
     }
 
     /// Corrects the estimate to the true `cost`, even past the limit. A cost of 0 refunds it all.
