@@ -126,7 +126,7 @@ impl Gcra {
 
     /// The emission interval, the greatest backlog and the cap on the tolerance, in ticks.
     #[cfg(feature = "shared")]
-    pub(crate) fn measurements(&self) -> (f64, Ticks, Ticks) {
+    pub(crate) fn params_in_ticks(&self) -> (f64, Ticks, Ticks) {
         (self.exact_interval(), self.max_backlog, self.max_tolerance)
     }
 

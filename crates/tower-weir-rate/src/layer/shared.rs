@@ -7,7 +7,7 @@ use tower_weir_core::{Admission, Reason, Refusal, RefusalResponse, RequestHead};
 
 use super::{Plan, RateLimitGuard, RateLimitPermit};
 use crate::Limits;
-use crate::shared::{SharedLimiter, Verdict};
+use crate::shared::{SharedDecision, SharedLimiter};
 
 impl RateLimitGuard {
     /// The permit's key is the store's digest, which is all that a refund needs.
@@ -32,9 +32,13 @@ impl RateLimitGuard {
         let acquire = self.acquire_for(request, key, limits);
         let cost = acquire.cost;
         match shared.acquire(acquire, || request.time_left()) {
-            Verdict::Now(Ok(receipt)) => Admission::Admit(self.permit(plan, acquire, receipt)),
-            Verdict::Now(Err(refusal)) => Admission::Refuse(refuse(plan, key, cost, refusal)),
-            later @ Verdict::Later(_) => {
+            SharedDecision::Now(Ok(receipt)) => {
+                Admission::Admit(self.permit(plan, acquire, receipt))
+            }
+            SharedDecision::Now(Err(refusal)) => {
+                Admission::Refuse(refuse(plan, key, cost, refusal))
+            }
+            later @ SharedDecision::Later(_) => {
                 let plan = plan.clone();
                 Admission::Wait(Box::pin(async move {
                     match later.wait().await {

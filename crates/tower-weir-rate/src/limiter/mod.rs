@@ -30,6 +30,9 @@ use crate::{Limits, Meter, Standing, Usage};
 
 /// How many requests may wait in one limiter, over all keys, unless told otherwise.
 pub(crate) const DEFAULT_MAX_QUEUE: usize = 100_000;
+/// How long a key's own limits are kept after it has gone idle, so that `usage` and `reserve`,
+/// which see no request, still find them.
+pub(crate) const OWN_LIMITS_TTL: Nanos = 24 * 3_600 * 1_000_000_000;
 
 /// What was charged and when, which is what a refund needs to know.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,13 +7,10 @@ use tower_weir_core::Nanos;
 use tower_weir_core::key::KeyId;
 use tower_weir_core::table::{KeyCount, KeyMap, Retention};
 
+use super::OWN_LIMITS_TTL;
 use super::own_limits::OwnLimits;
 use crate::algorithm::{AnyArithmetic, Attempt, Gcra, Increment};
 use crate::{Limits, Meter};
-
-/// How long a key's own limits are kept after it has gone idle, so that `usage` and `reserve`,
-/// which see no request, still find them.
-const KEEP_OWN_LIMITS: Nanos = 24 * 3_600 * 1_000_000_000;
 
 /// A state that is not in the table.
 pub(super) type Scratch = SmallVec<[u64; 4]>;
@@ -128,7 +125,7 @@ impl States {
             return self.update(key, now, |_, new| new[..state.len()].copy_from_slice(&state));
         };
         self.make_room(now);
-        let idle_by = now.saturating_sub(KEEP_OWN_LIMITS);
+        let idle_by = now.saturating_sub(OWN_LIMITS_TTL);
         let stored = OwnLimits::new(limits, &state);
         self.own.insert(key, stored, |own| own.retention(&meter, idle_by));
     }
@@ -170,7 +167,7 @@ impl States {
 
     /// Drops idle keys, and returns how many keys it looked at.
     pub(super) fn sweep(&mut self, now: Nanos) -> usize {
-        let idle_by = now.saturating_sub(KEEP_OWN_LIMITS);
+        let idle_by = now.saturating_sub(OWN_LIMITS_TTL);
         self.plain.sweep(&self.meter, now)
             + self.own.sweep_by(|own| own.retention(&self.meter, idle_by))
     }

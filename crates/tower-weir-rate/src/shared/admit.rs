@@ -1,5 +1,6 @@
 //! A request's way through a shared limit: the key's lease, its cached counts, then the store.
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -8,7 +9,7 @@ use tokio::sync::oneshot;
 use tower_weir_core::{Nanos, Reason, Refusal, nanos};
 
 use super::key_state::KeyState;
-use super::limiter::Under;
+use super::limiter::WhichLimits;
 use super::reply::{Reply, Turn};
 use super::{OnOutage, Op, SharedLimiter, SubmitError};
 use crate::limiter::{Acquire, Receipt, refusal_for};
@@ -16,16 +17,18 @@ use crate::limiter::{Acquire, Receipt, refusal_for};
 const RETRY_WITHOUT_STORE: Duration = Duration::from_secs(1);
 /// How long cached counts are enough to refuse on. Another instance's refund shows after that.
 const CACHE_TTL: Nanos = 1_000_000_000;
-const CACHE_TTL_AMID_REFUNDS: Nanos = 50_000_000;
+/// The same, for a limit whose refunds are usual: one that leases or settles.
+const CACHE_TTL_WITH_REFUNDS: Nanos = 50_000_000;
 
-pub(crate) enum Verdict {
+/// The answer to a request, or the wait for it.
+pub(crate) enum SharedDecision {
     Now(Result<Receipt, Refusal>),
-    Later(Pending),
+    Later(Waiter),
 }
 
 /// What a request asks of the store.
 #[derive(Clone, Copy)]
-struct Claim {
+struct TakeRequest {
     key: u64,
     cost: u64,
     max_wait: Nanos,
@@ -39,52 +42,55 @@ impl SharedLimiter {
         self: &Arc<Self>,
         request: Acquire<'_>,
         timeout: impl FnOnce() -> Option<Duration>,
-    ) -> Verdict {
+    ) -> SharedDecision {
         let key = request.key.to_bits();
         let cost = request.cost;
         let mut refill = None;
-        let undecided = self.with_synced_key(key, Under::Request(request.limits), |state, now| {
-            if self.settings.sharing.is_leased && cost > 0 {
-                let lease = state.lease.get_or_insert_default();
-                lease.note(&state.set.lease, self.instances(), now, cost);
-                let charged_at = lease.spend(now, cost);
-                refill = lease.refill(&state.set.lease, now).map(|op| (state.set.clone(), op));
-                if let Some(at) = charged_at {
-                    return Err(Ok(Receipt { cost, at }));
+        let flow =
+            self.with_synced_key(key, WhichLimits::OfRequest(request.limits), |state, now| {
+                if self.settings.sharing.is_leased && cost > 0 {
+                    let lease = state.lease.get_or_insert_default();
+                    lease.note(&state.set.lease, self.instances(), now, cost);
+                    let charged_at = lease.spend(now, cost);
+                    refill = lease.refill(&state.set.lease, now).map(|op| (state.set.clone(), op));
+                    if let Some(at) = charged_at {
+                        return Break(Ok(Receipt { cost, at }));
+                    }
                 }
-            }
-            let max_wait =
-                self.bound_wait(state.set.meter.max_wait(request.max_wait, cost), timeout);
-            let claim = Claim { key, cost, max_wait };
-            match self.decide_from_cache(state, claim, now) {
-                Some(decided) => Err(decided),
-                None => Ok((state.set.clone(), claim)),
-            }
-        });
+                let max_wait =
+                    self.bound_wait(state.set.meter.max_wait(request.max_wait, cost), timeout);
+                let take = TakeRequest { key, cost, max_wait };
+                match self.decide_from_cache(state, take, now) {
+                    Some(decided) => Break(decided),
+                    None => Continue((state.set.clone(), take)),
+                }
+            });
         if let Some((set, op)) = refill {
             // The lease asks again if no grant comes.
             _ = self.submit(key, set, op, None);
         }
-        let (set, claim) = match undecided {
-            Ok(undecided) => undecided,
-            Err(decided) => return Verdict::Now(decided),
+        let (set, take) = match flow {
+            Continue(undecided) => undecided,
+            Break(decided) => return SharedDecision::Now(decided),
         };
 
         let (caller, reply) = oneshot::channel();
-        let take = Op::Take { cost, count: 1, max_wait: claim.max_wait };
-        match self.submit(key, set, take, Some(caller)) {
-            Ok(()) => Verdict::Later(Pending::new(self.clone(), claim, Stage::Asked(reply))),
+        let op = Op::Take { cost, count: 1, max_wait: take.max_wait };
+        match self.submit(key, set, op, Some(caller)) {
+            Ok(()) => SharedDecision::Later(Waiter::new(self.clone(), take, Stage::Asked(reply))),
             // The store still counts, so a share on top of it would break the limit.
             Err(SubmitError::Full) if self.settings.sharing.on_outage != OnOutage::Allow => {
                 self.debug("refused: too many requests are waiting for the store");
-                Verdict::Now(Err(Refusal::new(Reason::QueueFull, RETRY_WITHOUT_STORE)))
+                SharedDecision::Now(Err(Refusal::new(Reason::QueueFull, RETRY_WITHOUT_STORE)))
             }
-            Err(SubmitError::Full | SubmitError::Down) => match self.decide_alone(claim, cost) {
-                Ok(turn) if turn.wait > 0 => {
-                    Verdict::Later(Pending::new(self.clone(), claim, Stage::Granted(turn)))
+            Err(SubmitError::Full | SubmitError::Down) => {
+                match self.decide_without_store(take, cost) {
+                    Ok(turn) if turn.wait > 0 => {
+                        SharedDecision::Later(Waiter::new(self.clone(), take, Stage::Granted(turn)))
+                    }
+                    decided => SharedDecision::Now(decided.map(Turn::receipt)),
                 }
-                decided => Verdict::Now(decided.map(Turn::receipt)),
-            },
+            }
         }
     }
 
@@ -101,19 +107,19 @@ impl SharedLimiter {
     fn decide_from_cache(
         &self,
         state: &KeyState,
-        claim: Claim,
+        take: TakeRequest,
         now: Nanos,
     ) -> Option<Result<Receipt, Refusal>> {
-        let Some(wait) = state.wait_for(now, claim.cost) else {
+        let Some(wait) = state.wait_for(now, take.cost) else {
             return Some(Err(refusal_for(None)));
         };
-        if claim.cost == 0 || state.set.params.is_empty() {
+        if take.cost == 0 || state.set.params.is_empty() {
             return Some(Ok(Receipt::NONE));
         }
-        let lease = state.lease.as_ref().filter(|_| claim.max_wait == 0);
+        let lease = state.lease.as_ref().filter(|_| take.max_wait == 0);
         let wait = wait.max(lease.map_or(0, |lease| lease.exhausted_for(now)));
         let is_exhausted =
-            wait > claim.max_wait && self.is_fresh(state, now) && self.is_reachable(claim.key);
+            wait > take.max_wait && self.is_fresh(state, now) && self.is_reachable(take.key);
         is_exhausted.then(|| {
             self.debug("refused from the counts that the store last gave");
             Err(refusal_for(Some(wait)))
@@ -128,18 +134,18 @@ impl SharedLimiter {
 
     fn is_fresh(&self, state: &KeyState, now: Nanos) -> bool {
         let has_refunds = self.settings.sharing.is_leased || self.settings.settles;
-        let ttl = if has_refunds { CACHE_TTL_AMID_REFUNDS } else { CACHE_TTL };
+        let ttl = if has_refunds { CACHE_TTL_WITH_REFUNDS } else { CACHE_TTL };
         !state.cached.is_estimate && now.saturating_sub(state.cached.received) < ttl
     }
 
     /// Decides without the store, which is owed `owed` of the cost if the request is admitted.
     #[cold]
-    fn decide_alone(&self, claim: Claim, owed: u64) -> Result<Turn, Refusal> {
-        let Claim { key, cost, max_wait } = claim;
+    fn decide_without_store(&self, take: TakeRequest, owed: u64) -> Result<Turn, Refusal> {
+        let TakeRequest { key, cost, max_wait } = take;
         let on_outage = self.settings.sharing.on_outage;
         let instances = self.instances();
         let unavailable = || Refusal::new(Reason::StoreUnavailable, RETRY_WITHOUT_STORE);
-        let decided = self.with_key(key, Under::Last, |state, now| {
+        let decided = self.with_key(key, WhichLimits::Last, |state, now| {
             let wait = match on_outage {
                 OnOutage::Allow => 0,
                 OnOutage::Refuse => return Err(unavailable()),
@@ -178,7 +184,7 @@ impl SharedLimiter {
     }
 }
 
-impl Verdict {
+impl SharedDecision {
     pub(crate) async fn wait(self) -> Result<Receipt, Refusal> {
         match self {
             Self::Now(decided) => decided,
@@ -190,9 +196,9 @@ impl Verdict {
 /// A request that waits for the store's reply, and then for its turn.
 ///
 /// One that may be delayed holds a place in the queue. Dropping it gives back what it was granted.
-pub(crate) struct Pending {
+pub(crate) struct Waiter {
     limiter: Arc<SharedLimiter>,
-    claim: Claim,
+    take: TakeRequest,
     stage: Stage,
 }
 
@@ -202,12 +208,12 @@ enum Stage {
     Done,
 }
 
-impl Pending {
-    fn new(limiter: Arc<SharedLimiter>, claim: Claim, stage: Stage) -> Self {
-        if claim.max_wait > 0 {
+impl Waiter {
+    fn new(limiter: Arc<SharedLimiter>, take: TakeRequest, stage: Stage) -> Self {
+        if take.max_wait > 0 {
             limiter.state.waiting.fetch_add(1, Relaxed);
         }
-        Self { limiter, claim, stage }
+        Self { limiter, take, stage }
     }
 
     async fn wait(&mut self) -> Result<Receipt, Refusal> {
@@ -234,29 +240,28 @@ impl Pending {
     }
 
     fn turn_from(&self, reply: Option<&Reply>) -> Result<Turn, Refusal> {
-        let Self { limiter, claim, .. } = self;
+        let Self { limiter, take, .. } = self;
         match reply {
             Some(&Reply::Granted(turn)) => Ok(turn),
             Some(&Reply::Refused { retry_after }) => {
                 // A prefetch in the same batch may have taken the last tokens.
-                let spend =
-                    |state: &mut KeyState, now| state.lease.as_mut()?.spend(now, claim.cost);
-                if let Some(at) = limiter.with_known_key(claim.key, spend).flatten() {
-                    return Ok(Turn { cost: claim.cost, at, wait: 0 });
+                let spend = |state: &mut KeyState, now| state.lease.as_mut()?.spend(now, take.cost);
+                if let Some(at) = limiter.with_known_key(take.key, spend).flatten() {
+                    return Ok(Turn { cost: take.cost, at, wait: 0 });
                 }
                 limiter.debug("refused by the store");
                 Err(refusal_for(Some(retry_after)))
             }
-            Some(Reply::NotRun) => limiter.decide_alone(*claim, claim.cost),
+            Some(Reply::NotRun) => limiter.decide_without_store(*take, take.cost),
             // The store may have charged it, and no request is charged twice.
-            Some(Reply::Read(_)) | None => limiter.decide_alone(*claim, 0),
+            Some(Reply::Read(_)) | None => limiter.decide_without_store(*take, 0),
         }
     }
 }
 
-impl Drop for Pending {
+impl Drop for Waiter {
     fn drop(&mut self) {
-        if self.claim.max_wait > 0 {
+        if self.take.max_wait > 0 {
             self.limiter.state.waiting.fetch_sub(1, Relaxed);
         }
         let turn = match &mut self.stage {
@@ -268,6 +273,6 @@ impl Drop for Pending {
             Stage::Granted(turn) => *turn,
             Stage::Done => return,
         };
-        self.limiter.update(self.claim.key, turn.give_back());
+        self.limiter.update(self.take.key, turn.give_back());
     }
 }

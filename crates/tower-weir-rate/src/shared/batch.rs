@@ -185,6 +185,8 @@ impl Batcher {
                 && batch.requests < MAX_REQUESTS
         };
         if !self.batches.get(*position).is_some_and(fits) {
+            let repeats_a_key = *position != end;
+            *position = end;
             self.batches.push(Batch {
                 reply_to: reply_to.clone(),
                 set,
@@ -192,7 +194,7 @@ impl Batcher {
                 ops: SmallVec::new(),
                 callers: SmallVec::new(),
                 requests: 0,
-                repeats_a_key: std::mem::replace(position, end) != end,
+                repeats_a_key,
             });
         }
         self.batches[*position].push(op, caller);

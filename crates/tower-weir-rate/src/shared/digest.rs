@@ -4,6 +4,11 @@ use std::hash::{Hash, Hasher};
 
 use siphasher::sip::SipHasher24;
 
+// These bytes never occur in UTF-8, so no two pairs of names give the same input.
+const END_OF_RULE: u8 = 0xff;
+const END_OF_PLAN: u8 = 0xfe;
+const NO_PLAN: u8 = 0xff;
+
 /// SipHash-2-4 with a key of zeros, fed the same bytes on every platform.
 #[derive(Clone, Debug)]
 pub struct Digest(SipHasher24);
@@ -12,9 +17,14 @@ impl Digest {
     /// A digest that has taken in the names of a rule and its plan, and awaits a key's value.
     pub fn new(rule: &str, plan: Option<&str>) -> Self {
         let mut digest = Self(SipHasher24::new());
-        for (name, end) in [(rule, 0xff), (plan.unwrap_or(""), 0xfe + u8::from(plan.is_none()))] {
-            digest.write(name.as_bytes());
-            digest.write_u8(end);
+        digest.write(rule.as_bytes());
+        digest.write_u8(END_OF_RULE);
+        match plan {
+            Some(plan) => {
+                digest.write(plan.as_bytes());
+                digest.write_u8(END_OF_PLAN);
+            }
+            None => digest.write_u8(NO_PLAN),
         }
         digest
     }

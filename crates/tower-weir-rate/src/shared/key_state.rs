@@ -10,9 +10,7 @@ use super::counts::Counts;
 use super::lease::Lease;
 use super::limit_set::LimitSet;
 use super::outage::Debt;
-
-/// How long the limits that a request brought are remembered for a key that counts nothing.
-const OWN_LIMITS_TTL: Nanos = 24 * 3_600 * 1_000_000_000;
+use crate::limiter::OWN_LIMITS_TTL;
 
 pub(super) struct KeyState {
     /// The limits that the key last had.

@@ -9,9 +9,9 @@ use super::Op;
 use crate::{Algorithm, Limit, Limits};
 
 const MILLISECOND: Nanos = 1_000_000;
-/// All leases together hold the limit's burst or count over this.
+/// All leases together hold at most the limit's burst or count divided by this.
 const MAX_HELD_DIVISOR: u64 = 10;
-/// The interval is the time in which the limit refills over this, within the next two bounds.
+/// The interval is the limit's time to refill divided by this, clamped to the next two bounds.
 const INTERVALS_PER_REFILL: u64 = 20;
 const MIN_INTERVAL: Nanos = 50 * MILLISECOND;
 const MAX_INTERVAL: Nanos = 250 * MILLISECOND;

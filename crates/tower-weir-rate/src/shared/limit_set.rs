@@ -30,10 +30,11 @@ impl LimitSet {
         let mut params = SmallVec::<[LimitParams; 1]>::new();
         let mut positions = SmallVec::new();
         for limit in each.unwrap_or_default() {
-            positions.push(params.iter().position(|&other| other == limit).unwrap_or_else(|| {
+            let position = params.iter().position(|&other| other == limit).unwrap_or(params.len());
+            if position == params.len() {
                 params.push(limit);
-                params.len() - 1
-            }));
+            }
+            positions.push(position);
         }
         let lease = LeaseConfig::new(&limits);
         let meter = Meter::new(limits, 0, origin);

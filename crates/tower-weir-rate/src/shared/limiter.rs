@@ -70,15 +70,15 @@ pub(super) struct State {
     pub(super) maintenance: MaintenanceQueue,
 }
 
-/// Which limits a key is to be under.
+/// Which limits a key's state is converted to before it is used.
 #[derive(Clone, Copy)]
-pub(super) enum Under<'a> {
+pub(super) enum WhichLimits<'a> {
     /// Those that a request brings, or with `None` the plan's.
-    Request(Option<&'a Limits>),
+    OfRequest(Option<&'a Limits>),
     /// Those that its last request brought, or else the plan's.
     Last,
     /// Those that it has, or these if it is new.
-    Any(&'a Arc<LimitSet>),
+    Unchanged(&'a Arc<LimitSet>),
 }
 
 impl SharedLimiter {
@@ -186,7 +186,7 @@ impl SharedLimiter {
 
     /// Changes the key's counts: here at once, and in the store in the background.
     pub(super) fn update(&self, key: u64, op: Op) {
-        let set = self.with_synced_key(key, Under::Last, |state, now| {
+        let set = self.with_synced_key(key, WhichLimits::Last, |state, now| {
             let time = state.cached.time(now);
             match op {
                 Op::Charge { cost } if !self.is_reachable(key) => {
@@ -202,7 +202,10 @@ impl SharedLimiter {
                     }
                 }
                 // The store is about to forget that the tokens were paid for.
-                Op::Reset => (state.lease, state.debt) = (None, None),
+                Op::Reset => {
+                    state.lease = None;
+                    state.debt = None;
+                }
                 _ => {}
             }
             state.cached.counts.apply(&state.set, time, op);
@@ -225,7 +228,7 @@ impl SharedLimiter {
         }
         let is_sent = |op: &Op| self.submit(key, set.clone(), *op, None).is_ok();
         for op in ops.into_iter().skip_while(is_sent) {
-            self.with_key(key, Under::Last, |state, _| state.defer(op));
+            self.with_key(key, WhichLimits::Last, |state, _| state.defer(op));
         }
     }
 
@@ -250,7 +253,7 @@ impl SharedLimiter {
     pub(super) fn with_key<T>(
         &self,
         key: u64,
-        under: Under<'_>,
+        which: WhichLimits<'_>,
         act: impl FnOnce(&mut KeyState, Nanos) -> T,
     ) -> T {
         // Anyone can work a digest out, so it is hashed again before it picks a place in the table.
@@ -258,8 +261,11 @@ impl SharedLimiter {
         let now = self.clock.now();
         let new_state = || {
             let unix_time = self.store_clock.unix_start().saturating_add(self.store_clock.now());
-            let set =
-                if let Under::Any(set) = under { set.clone() } else { self.limits.load_full() };
+            let set = if let WhichLimits::Unchanged(set) = which {
+                set.clone()
+            } else {
+                self.limits.load_full()
+            };
             KeyState::new(set, now, unix_time)
         };
         // Stands in if the table is full of keys that hold leases.
@@ -272,7 +278,7 @@ impl SharedLimiter {
                 None => stand_in.insert(new_state()),
             },
         };
-        self.put_under(state, under);
+        self.convert_key(state, which);
         let result = act(state, now);
         if !state.is_queued && state.needs_maintenance(now) {
             state.is_queued = true;
@@ -287,11 +293,11 @@ impl SharedLimiter {
     pub(super) fn with_synced_key<T>(
         &self,
         key: u64,
-        under: Under<'_>,
+        which: WhichLimits<'_>,
         act: impl FnOnce(&mut KeyState, Nanos) -> T,
     ) -> T {
         let mut debt = None;
-        let result = self.with_key(key, under, |state, now| {
+        let result = self.with_key(key, which, |state, now| {
             if state.debt.is_some() && self.is_reachable(key) {
                 debt = Some((state.set.clone(), state.take_debt(now)));
             }
@@ -315,15 +321,17 @@ impl SharedLimiter {
     }
 
     #[inline]
-    fn put_under(&self, state: &mut KeyState, under: Under<'_>) {
-        let own = match under {
-            Under::Any(_) => return,
-            Under::Last if state.set.is_own => return,
-            Under::Last | Under::Request(None) => None,
-            Under::Request(Some(own)) if state.set.is_own && state.set.meter.limits() == own => {
+    fn convert_key(&self, state: &mut KeyState, which: WhichLimits<'_>) {
+        let own = match which {
+            WhichLimits::Unchanged(_) => return,
+            WhichLimits::Last if state.set.is_own => return,
+            WhichLimits::Last | WhichLimits::OfRequest(None) => None,
+            WhichLimits::OfRequest(Some(own))
+                if state.set.is_own && state.set.meter.limits() == own =>
+            {
                 return;
             }
-            Under::Request(Some(own)) => self.own_set(own),
+            WhichLimits::OfRequest(Some(own)) => self.own_set(own),
         };
         let plan = self.limits.load();
         let wanted = own.as_ref().unwrap_or(&plan);

@@ -30,7 +30,7 @@ use std::sync::{Arc, Weak};
 
 use tower_weir_core::{BuildError, Clock, Reporter};
 
-pub(crate) use self::admit::Verdict;
+pub(crate) use self::admit::SharedDecision;
 pub use self::batch::{Batch, Batcher, StoreRequest};
 pub use self::digest::Digest;
 pub(crate) use self::limiter::{Settings, SharedLimiter};

@@ -87,7 +87,7 @@ impl LimitParams {
         let params = match limit.algorithm() {
             Algorithm::TokenBucket { .. } | Algorithm::LeakyBucket { .. } => {
                 Meter::new((*limit).into(), 0, 0).sole_gcra().map(|gcra| {
-                    let (emission_interval, max_backlog, max_tolerance) = gcra.measurements();
+                    let (emission_interval, max_backlog, max_tolerance) = gcra.params_in_ticks();
                     Self::Gcra { period, emission_interval, max_backlog, max_tolerance }
                 })
             }

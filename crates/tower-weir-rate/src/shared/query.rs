@@ -7,7 +7,7 @@ use tower_weir_core::Nanos;
 
 use super::counts::Counts;
 use super::limit_set::LimitSet;
-use super::limiter::Under;
+use super::limiter::WhichLimits;
 use super::reply::{Reading, Reply};
 use super::{OnOutage, Op, SharedLimiter};
 use crate::limiter::Acquire;
@@ -17,7 +17,7 @@ impl SharedLimiter {
     /// Where the key stands as far as this instance knows, and against which limits.
     pub(crate) fn standing(&self, key: u64) -> (Standing, Limits) {
         let sharers = self.sharers(key);
-        self.with_key(key, Under::Last, |state, now| {
+        self.with_key(key, WhichLimits::Last, |state, now| {
             let standing = state.cached.counts.standing(&state.set, state.cached.time(now));
             let remaining = standing.remaining.div_ceil(sharers);
             let remaining = remaining.saturating_add(state.leased_tokens(now));
@@ -28,7 +28,7 @@ impl SharedLimiter {
     /// How long `cost` would have to wait as far as this instance knows, if it could ever go.
     pub(crate) fn wait_for(&self, request: Acquire<'_>) -> Option<Nanos> {
         let Acquire { key, cost, limits, max_wait: _ } = request;
-        self.with_key(key.to_bits(), Under::Request(limits), |state, now| {
+        self.with_key(key.to_bits(), WhichLimits::OfRequest(limits), |state, now| {
             if state.leased_tokens(now) >= cost.max(1) {
                 Some(0)
             } else {
@@ -73,7 +73,7 @@ impl SharedLimiter {
     ///
     /// The store knows while it holds counts for the key. Otherwise this instance's memory decides.
     pub(crate) async fn own_limits(&self, key: u64) -> Option<Limits> {
-        let last = self.with_key(key, Under::Last, |state, _| state.set.clone());
+        let last = self.with_key(key, WhichLimits::Last, |state, _| state.set.clone());
         let remembered = last.is_own.then(|| last.meter.limits().clone());
         // Limits that count nothing, such as a rate of zero, never reach the store.
         if !self.settings.has_limit_from || (last.is_own && last.params.is_empty()) {
@@ -93,7 +93,8 @@ impl SharedLimiter {
     }
 
     async fn read(&self, key: u64, set: Arc<LimitSet>, op: Op) -> Option<Reading> {
-        let time = self.with_synced_key(key, Under::Last, |state, now| state.cached.time(now));
+        let time =
+            self.with_synced_key(key, WhichLimits::Last, |state, now| state.cached.time(now));
         if set.params.is_empty() {
             return Some(Reading { counts: Counts::unused(&set), time, own_limits: Vec::new() });
         }

@@ -8,7 +8,7 @@ use super::counts::Counts;
 use super::key_state::Cached;
 use super::lease::Grant;
 use super::limit_set::LimitSet;
-use super::limiter::{State, Under};
+use super::limiter::{State, WhichLimits};
 use super::{Batch, BatchReply, LimitParams, Op, SharedLimiter};
 use crate::limiter::Receipt;
 
@@ -66,7 +66,7 @@ impl SharedLimiter {
         let Batch { set, key, ops, callers, .. } = batch;
         let Some(counts) = counts else { return };
         let time = set.meter_time(reply.now);
-        self.with_key(key, Under::Any(&set), |state, now| {
+        self.with_key(key, WhichLimits::Unchanged(&set), |state, now| {
             // Counts that hold a debt know more than the store does.
             if state.debt.is_none() && state.set.counts_like(&set) {
                 let counts = counts.clone();
@@ -131,7 +131,7 @@ impl SharedLimiter {
     }
 
     fn add_to_lease(&self, key: u64, set: &LimitSet, grant: Grant) {
-        self.with_key(key, Under::Last, |state, now| {
+        self.with_key(key, WhichLimits::Last, |state, now| {
             state.expire_lease(now);
             if state.set.counts_like(set) {
                 state.lease.get_or_insert_default().receive(&set.lease, now, grant);
@@ -144,7 +144,7 @@ impl SharedLimiter {
     pub(super) fn on_not_run(&self, batch: Batch) {
         let is_owed = |op: &Op| op.callers() == 0 && !matches!(op, Op::Prefetch { .. });
         for op in batch.ops.into_iter().filter(is_owed) {
-            self.with_key(batch.key, Under::Last, |state, _| state.defer(op));
+            self.with_key(batch.key, WhichLimits::Last, |state, _| state.defer(op));
         }
         for caller in batch.callers {
             _ = caller.send(Reply::NotRun);
