@@ -1,4 +1,4 @@
-//! What a heartbeat carries for operators: blocks and bans, and each instance's policy version.
+//! Keeping blocks and bans the same on every instance, by way of the heartbeat.
 //!
 //! Redis keeps one log of changes to blocks, for all rules. An instance appends its own and reads
 //! on from where it last stopped. `blocks.lua` has the format.
@@ -12,9 +12,6 @@ use tower_weir_rate::shared::Registration;
 use crate::registry::digest_of;
 
 const ENTRY_SIZE: usize = 49;
-/// An instance names this many of its rules beside its version. One in common marks two instances
-/// as the same service.
-const NAMED_RULES: usize = 8;
 
 /// How far an instance has read the log.
 #[derive(Clone, Default)]
@@ -23,12 +20,12 @@ pub(crate) struct Cursor {
     pub(crate) length: u64,
 }
 
-/// What an instance sends with its heartbeat.
+/// The part of a heartbeat that `blocks.lua` reads.
 #[derive(Default)]
-pub(crate) struct News {
+pub(crate) struct BlockUpdate {
     pub(crate) cursor: Cursor,
-    pub(crate) blocks: Vec<u8>,
-    pub(crate) version: String,
+    /// This instance's entries that the log is not known to have.
+    pub(crate) changes: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -50,22 +47,17 @@ impl BlockSync {
             || callers.any(|it| it.expects_blocks() || !it.unsent_blocks().is_empty())
     }
 
-    /// `rules` are the layers' digests, sorted.
-    pub(crate) fn news(&mut self, layers: &[Arc<Registration>], rules: &[u64]) -> News {
+    pub(crate) fn next_update(&mut self, layers: &[Arc<Registration>]) -> BlockUpdate {
         if std::mem::take(&mut self.is_starting_over) {
             self.cursor.length = 0;
         }
-        let mut blocks = Vec::new();
+        let mut changes = Vec::new();
         for layer in layers {
             for entry in layer.callers().unsent_blocks() {
-                encode(digest_of(layer), entry, &mut blocks);
+                encode(digest_of(layer), entry, &mut changes);
             }
         }
-        let version = layers.iter().find_map(|layer| layer.callers().own_version()).map(|line| {
-            let named = rules.iter().take(NAMED_RULES).map(|rule| format!("{rule:x}"));
-            format!("{} {line}", Vec::from_iter(named).join(","))
-        });
-        News { cursor: self.cursor.clone(), blocks, version: version.unwrap_or_default() }
+        BlockUpdate { cursor: self.cursor.clone(), changes }
     }
 
     /// Takes in the script's reply: the log's epoch and length, and the part not yet read.
@@ -105,18 +97,4 @@ fn decode(bytes: &[u8; ENTRY_SIZE]) -> (u64, BlockEntry) {
     let fingerprint = Fingerprint::from_bits(fingerprint);
     let is_ban = bytes[ENTRY_SIZE - 1] == 1;
     (rule, BlockEntry { id, fingerprint, changed_at, until, keep_until, is_ban })
-}
-
-/// Tells the layers the versions of the instances that have one of their `rules`, which are sorted.
-pub(crate) fn note_versions(layers: &[Arc<Registration>], rules: &[u64], reply: &[u8]) {
-    let is_ours =
-        |rule| u64::from_str_radix(rule, 16).is_ok_and(|rule| rules.binary_search(&rule).is_ok());
-    let reply = String::from_utf8_lossy(reply);
-    let lines = reply.lines().filter_map(|line| {
-        let mut fields = line.splitn(4, ' ').skip(2);
-        let (named, text) = fields.next().zip(fields.next())?;
-        named.split(',').any(is_ours).then(|| text.to_owned())
-    });
-    let lines: Arc<[String]> = lines.collect();
-    layers.iter().for_each(|layer| layer.callers().set_versions(lines.clone()));
 }

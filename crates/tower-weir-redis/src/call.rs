@@ -16,7 +16,7 @@ pub(crate) const MAX_OPS: usize = 128;
 
 pub(crate) struct Call {
     pub(crate) work: Work,
-    pub(crate) attempt: Attempt,
+    pub(crate) options: SendOptions,
 }
 
 pub(crate) enum Work {
@@ -30,7 +30,7 @@ pub(crate) enum Work {
 
 /// How a call is to be sent, which changes with what servers have said to it.
 #[derive(Clone, Copy)]
-pub(crate) struct Attempt {
+pub(crate) struct SendOptions {
     /// When its callers must be told to do without Redis.
     pub(crate) deadline: Instant,
     /// Whether to send the script's source and not its hash, after `NOSCRIPT`.
@@ -51,8 +51,8 @@ pub(crate) enum EvalError {
 
 impl Call {
     pub(crate) fn new(work: Work, deadline: Instant) -> Self {
-        let attempt = Attempt { deadline, with_source: false, asking: false, redirects: 0 };
-        Self { work, attempt }
+        let options = SendOptions { deadline, with_source: false, asking: false, redirects: 0 };
+        Self { work, options }
     }
 
     /// The hash tag of its first key.
@@ -85,7 +85,7 @@ impl Call {
     /// Splits it into calls of a bounded size, in each of which all keys have the same `class` and
     /// none comes twice.
     pub(crate) fn split<C: Ord>(self, class: impl Fn(u64) -> C) -> Vec<Self> {
-        let Self { work: Work::Limits(mut batches), attempt } = self else { return vec![self] };
+        let Self { work: Work::Limits(mut batches), options } = self else { return vec![self] };
         batches.sort_by_key(|batch| class(batch.key()));
         let mut batches = batches.into_iter().peekable();
         let mut calls = Vec::new();
@@ -99,13 +99,13 @@ impl Call {
                 ops += next.ops().len();
                 chunk.push(next);
             }
-            calls.push(Self { work: Work::Limits(chunk), attempt });
+            calls.push(Self { work: Work::Limits(chunk), options });
         }
         calls
     }
 
     pub(crate) fn command(&self, layout: &Layout) -> Cmd {
-        let with_source = self.attempt.with_source;
+        let with_source = self.options.with_source;
         match &self.work {
             Work::Limits(batches) => script::limits(layout, batches, with_source),
             Work::Script(invocation, _) => invocation.command(with_source),

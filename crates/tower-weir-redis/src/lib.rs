@@ -25,6 +25,7 @@ mod script;
 mod store;
 mod tasks;
 mod tls;
+mod versions;
 
 pub use builder::RedisStoreBuilder;
 pub use store::RedisStore;

@@ -91,7 +91,7 @@ impl Queue {
         if contents.requests > 0 {
             contents.deadline.get_or_insert(latest);
         }
-        let deadlines = contents.calls.iter().map(|call| call.attempt.deadline);
+        let deadlines = contents.calls.iter().map(|call| call.options.deadline);
         deadlines.chain(contents.deadline).fold(latest, Instant::min)
     }
 

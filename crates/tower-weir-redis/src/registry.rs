@@ -19,9 +19,10 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, timeout};
 use tower_weir_rate::shared::{Digest, Maintenance, Registration};
 
-use crate::blocks::{self, BlockSync, News};
+use crate::blocks::{BlockSync, BlockUpdate};
 use crate::router::Router;
-use crate::script::{self, Invocation};
+use crate::script::{self, Heartbeat};
+use crate::versions;
 
 /// Heartbeats start this far apart and back off to [`BUSY_INTERVAL`], so that instances which
 /// start together soon know of each other.
@@ -35,7 +36,7 @@ pub(crate) struct Registry {
     instance_id: u64,
     registrations: Mutex<Vec<Weak<Registration>>>,
     /// Whether a layer has registered that has not been told of the store's health.
-    has_newcomers: AtomicBool,
+    has_new_layers: AtomicBool,
     maintenance: Mutex<Vec<Maintenance>>,
     /// The rules of the group that this instance last reported in, as sorted digests.
     group: Mutex<Vec<u64>>,
@@ -49,7 +50,7 @@ impl Registry {
         Self {
             instance_id: RandomState::new().hash_one(0),
             registrations: Mutex::default(),
-            has_newcomers: false.into(),
+            has_new_layers: false.into(),
             maintenance: Mutex::default(),
             group: Mutex::default(),
             blocks: Mutex::default(),
@@ -64,7 +65,7 @@ impl Registry {
             registrations.retain(|it| it.strong_count() > 0);
         }
         registrations.push(registration);
-        self.has_newcomers.store(true, Relaxed);
+        self.has_new_layers.store(true, Relaxed);
         self.blocks.lock().start_over();
     }
 
@@ -80,24 +81,22 @@ impl Registry {
     /// Takes this instance out of its group, so that the others need not wait for it to expire.
     pub(crate) async fn leave(&self, router: &Router) {
         let rules = std::mem::take(&mut *self.group.lock());
-        if !rules.is_empty() {
-            _ = router.eval(self.heartbeat(router, &rules, false, &News::default())).await;
+        if rules.is_empty() {
+            return;
         }
-    }
-
-    fn heartbeat(
-        &self,
-        router: &Router,
-        rules: &[u64],
-        is_present: bool,
-        news: &News,
-    ) -> Invocation {
-        let layout = &router.config.layout;
-        script::heartbeat(layout, rules, self.instance_id, INSTANCE_TTL, is_present, news)
+        let heartbeat = Heartbeat {
+            instance: self.instance_id,
+            rules: &rules,
+            ttl: INSTANCE_TTL,
+            is_present: false,
+            blocks: BlockUpdate::default(),
+            version: String::new(),
+        };
+        _ = router.eval(script::heartbeat(&router.config.layout, heartbeat)).await;
     }
 
     /// Reports this instance, and gives the number of instances of each rule by its digest.
-    async fn count(
+    async fn send_heartbeat(
         &self,
         router: &Router,
         layers: &[Arc<Registration>],
@@ -112,14 +111,20 @@ impl Registry {
         if rules.is_empty() {
             return Some(HashMap::new());
         }
-        let news = self.blocks.lock().news(layers, &rules);
-        let heartbeat = self.heartbeat(router, &rules, true, &news);
+        let heartbeat = Heartbeat {
+            instance: self.instance_id,
+            rules: &rules,
+            ttl: INSTANCE_TTL,
+            is_present: true,
+            blocks: self.blocks.lock().next_update(layers),
+            version: versions::own_text(layers, &rules),
+        };
         self.group.lock().clone_from(&rules);
-        let reply = router.eval(heartbeat).await.ok()?;
-        let (directory, log, versions): (Vec<u8>, _, Vec<u8>) =
+        let reply = router.eval(script::heartbeat(&router.config.layout, heartbeat)).await.ok()?;
+        let (directory, log, version_lines): (Vec<u8>, _, Vec<u8>) =
             redis::from_redis_value(reply).ok()?;
         self.blocks.lock().apply(layers, log);
-        blocks::note_versions(layers, &rules, &versions);
+        versions::apply(layers, &rules, &version_lines);
         script::instances_by_rule(&directory)
     }
 }
@@ -136,7 +141,7 @@ pub(crate) async fn supervise(router: &Router) -> Infallible {
     loop {
         let outage = router.recent_outage();
         let has_changed = was_down.replace(outage.is_some()) != Some(outage.is_some());
-        if registry.has_newcomers.swap(false, Relaxed) || has_changed {
+        if registry.has_new_layers.swap(false, Relaxed) || has_changed {
             for registration in registry.live() {
                 // The app's listeners run in here, and their panic must not end the store.
                 _ = catch_unwind(AssertUnwindSafe(|| registration.set_outage(outage.as_deref())));
@@ -169,8 +174,8 @@ pub(crate) async fn send_heartbeats(router: &Router) -> Infallible {
         let is_busy = router.is_in_use.swap(false, Relaxed);
         let is_due = last_counted.is_none_or(|at| at.elapsed() >= IDLE_INTERVAL);
         let is_down = router.recent_outage().is_some();
-        let has_news = woken.is_ok() || registry.blocks.lock().wants_heartbeat(&layers);
-        if !(is_starting || has_changed || is_busy || is_due || is_down || has_news) {
+        let must_sync_blocks = woken.is_ok() || registry.blocks.lock().wants_heartbeat(&layers);
+        if !(is_starting || has_changed || is_busy || is_due || is_down || must_sync_blocks) {
             continue;
         }
         // After a failover by hand, the old primary takes writes for some seconds and says nothing.
@@ -178,7 +183,7 @@ pub(crate) async fn send_heartbeats(router: &Router) -> Infallible {
             router.refresh();
         }
 
-        let counts = registry.count(router, &layers).await;
+        let counts = registry.send_heartbeat(router, &layers).await;
         last_counted = counts.is_some().then(Instant::now);
         if counts.is_none() || is_down {
             last_failed = Some(Instant::now());

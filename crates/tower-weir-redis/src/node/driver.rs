@@ -124,10 +124,10 @@ impl<'a> Driver<'a> {
     }
 
     fn write(&mut self, calls: Vec<Call>) {
-        let Some(deadline) = calls.iter().map(|call| call.attempt.deadline).min() else { return };
+        let Some(deadline) = calls.iter().map(|call| call.options.deadline).min() else { return };
         let mut commands = redis::Pipeline::with_capacity(calls.len());
         for call in &calls {
-            if call.attempt.asking {
+            if call.options.asking {
                 commands.cmd("ASKING");
             }
             commands.add_command(call.command(&self.router.config.layout));
@@ -164,7 +164,7 @@ impl<'a> Driver<'a> {
         let mut outcome = Ok(());
         for call in calls {
             // The reply to `ASKING` is skipped.
-            let handled = match replies.nth(call.attempt.asking.into()).ok_or("a missing reply")? {
+            let handled = match replies.nth(call.options.asking.into()).ok_or("a missing reply")? {
                 Value::ServerError(error) => self.on_error(call, error, &mut resend),
                 reply => call.complete(reply).ok_or_else(|| "its reply is not the script's".into()),
             };
@@ -187,8 +187,8 @@ impl<'a> Driver<'a> {
         let hash_tag = call.hash_tag();
         let spans_slots = call.batches().iter().any(|it| hash_tag_of(it.key()) != hash_tag);
         match error.code() {
-            "NOSCRIPT" if !call.attempt.with_source => {
-                call.attempt.with_source = true;
+            "NOSCRIPT" if !call.options.with_source => {
+                call.options.with_source = true;
                 resend.push(call);
             }
             // A proxy may hide a Cluster.
@@ -221,13 +221,13 @@ impl<'a> Driver<'a> {
     /// Follows `MOVED`, which holds for the whole slot, or `ASK`, which holds for this call alone.
     fn redirect(&self, mut call: Call, error: &ServerError) {
         tracing::debug!(server = %self.node.address, %error, "following a redirect");
-        call.attempt.asking = error.code() == "ASK";
-        call.attempt.redirects += 1;
-        if !call.attempt.asking {
+        call.options.asking = error.code() == "ASK";
+        call.options.redirects += 1;
+        if !call.options.asking {
             self.router.refresh();
         }
         let target = error.details().and_then(|it| redirect_target(it, &self.node.address));
-        match target.filter(|_| call.attempt.redirects <= MAX_REDIRECTS) {
+        match target.filter(|_| call.options.redirects <= MAX_REDIRECTS) {
             Some(target) => self.router.node_at(&target, true, call.hash_tag()).queue.push(call),
             None => {
                 let cause = format!("{}: cannot follow {error}", self.node.address);

@@ -82,7 +82,9 @@ impl Reader<'_> {
 
     /// Reads `number` if it comes next.
     fn skip(&mut self, number: f64) -> bool {
-        self.0.strip_prefix(&number.to_le_bytes()).map(|rest| self.0 = rest).is_some()
+        let Some(rest) = self.0.strip_prefix(&number.to_le_bytes()) else { return false };
+        self.0 = rest;
+        true
     }
 
     fn byte(&mut self) -> Option<u8> {

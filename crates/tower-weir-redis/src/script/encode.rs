@@ -73,7 +73,8 @@ fn write_params(bytes: &mut Vec<u8>, params: LimitParams) {
         LimitParams::FixedWindow { period, quota, phase } => {
             write(bytes, FIXED_WINDOW, &[period, quota, phase, 0].map(|it| it as f64));
         }
-        // Release 0.1.0 replaces a value with a kind that it does not know, but keeps this.
+        // A month is a fixed window with a flag, and no kind of its own: an instance of release
+        // 0.1.0 would replace a value that has an unknown kind.
         LimitParams::CalendarMonth { period, quota, utc_offset } => {
             write(bytes, FIXED_WINDOW, &[period as f64, quota as f64, utc_offset as f64, 1.0]);
         }

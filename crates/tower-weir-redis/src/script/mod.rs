@@ -12,7 +12,7 @@ use redis::{Cmd, ToRedisArgs};
 use tower_weir_rate::shared::{Batch, Digest, SLOT_LEASE, SlotReport};
 
 pub(crate) use self::decode::{decode, instances_by_rule};
-use crate::blocks::News;
+use crate::blocks::BlockUpdate;
 use crate::layout::{HashTag, Layout, hash_tag_of};
 
 static LIMITS: Script = Script::new(concat!(
@@ -113,15 +113,21 @@ pub(crate) fn probe(layout: &Layout, hash_tag: HashTag) -> Cmd {
     command
 }
 
-/// Reports an instance that has `rules`, given as sorted digests. See [`instances_by_rule`].
-pub(crate) fn heartbeat(
-    layout: &Layout,
-    rules: &[u64],
-    instance: u64,
-    ttl: Duration,
-    is_present: bool,
-    news: &News,
-) -> Invocation {
+/// What an instance reports of itself.
+pub(crate) struct Heartbeat<'a> {
+    pub(crate) instance: u64,
+    /// The digests of its rules, sorted.
+    pub(crate) rules: &'a [u64],
+    pub(crate) ttl: Duration,
+    /// `false` if it is leaving the group that has these rules.
+    pub(crate) is_present: bool,
+    pub(crate) blocks: BlockUpdate,
+    pub(crate) version: String,
+}
+
+/// The reply is the directory for [`instances_by_rule`], the log of blocks, and the versions.
+pub(crate) fn heartbeat(layout: &Layout, heartbeat: Heartbeat<'_>) -> Invocation {
+    let Heartbeat { instance, rules, ttl, is_present, blocks, version } = heartbeat;
     let rules: Vec<u8> = rules.iter().flat_map(|rule| rule.to_le_bytes()).collect();
     let group = Digest::new("", None).of(&rules);
     let keys = [
@@ -131,8 +137,8 @@ pub(crate) fn heartbeat(
         layout.key(REGISTRY_TAG, "blocks"),
         layout.key(REGISTRY_TAG, "versions"),
     ];
-    let News { cursor, blocks, version } = news;
+    let BlockUpdate { cursor, changes } = blocks;
     let call = HEARTBEAT.on(REGISTRY_TAG, &keys);
     let call = call.arg(rules).arg(instance).arg(ttl.as_secs()).arg(is_present);
-    call.arg(&cursor.epoch).arg(cursor.length).arg(blocks).arg(version)
+    call.arg(&cursor.epoch).arg(cursor.length).arg(changes).arg(version)
 }
