@@ -15,7 +15,7 @@ use tower_weir_core::{Admission, Gauges, Guard, Priority, Reason, Refusal, Repor
 
 use crate::keyed::Semaphores;
 use crate::limits::Limits;
-use crate::semaphore::{Acquire, Semaphore, Slot, uncounted_slots};
+use crate::semaphore::{AcquireResult, Semaphore, Slot, uncounted_slots};
 #[cfg(feature = "shared")]
 use crate::shared::SharedSlots;
 use crate::{Caller, ConcurrencyPermit};
@@ -70,7 +70,7 @@ impl ConcurrencyGuard {
         update(&mut limits);
         self.limits.store(limits);
         self.slots.store(limits.slots(), Relaxed);
-        self.semaphores.shared.limits.store(limits);
+        self.semaphores.common.limits.store(limits);
         drop(updating);
         self.semaphores.in_use().iter().for_each(|semaphore| semaphore.serve_waiters());
     }
@@ -117,15 +117,15 @@ impl ConcurrencyGuard {
         };
         let refusal = self.refusal();
         match acquire {
-            Acquire::Admitted(slot) => Decision::Now(Ok(ConcurrencyPermit::new(slot))),
-            Acquire::Queued(waiter) => {
+            AcquireResult::Admitted(slot) => Decision::Now(Ok(ConcurrencyPermit::new(slot))),
+            AcquireResult::Queued(waiter) => {
                 self.reporter().record_delayed();
                 self.explain(&semaphore, limits, "waiting for a slot");
                 let wait =
                     async move { waiter.wait().await.map(ConcurrencyPermit::new).map_err(refusal) };
                 Decision::Later(Box::pin(wait))
             }
-            Acquire::Refused(reason) => {
+            AcquireResult::Refused(reason) => {
                 let over_share = semaphore.held() < limits.slots();
                 let why = if over_share {
                     "the free slots are kept for other tenants"
@@ -144,14 +144,16 @@ impl ConcurrencyGuard {
         semaphore: &Arc<Semaphore>,
         limits: Limits,
         caller: impl FnOnce() -> Caller,
-    ) -> Acquire {
+    ) -> AcquireResult {
         let max = limits.max.saturating_add(limits.max_queued());
         let would_wait = semaphore.held() >= limits.slots();
         match semaphore.acquire(&Limits { max, queue: None, wait: None }, caller) {
-            Acquire::Refused(_) if max > limits.max => Acquire::Refused(Reason::QueueFull),
-            Acquire::Admitted(slot) if would_wait => {
+            AcquireResult::Refused(_) if max > limits.max => {
+                AcquireResult::Refused(Reason::QueueFull)
+            }
+            AcquireResult::Admitted(slot) if would_wait => {
                 self.reporter().record_delayed();
-                Acquire::Admitted(slot)
+                AcquireResult::Admitted(slot)
             }
             other => other,
         }
@@ -186,7 +188,7 @@ impl ConcurrencyGuard {
     }
 
     fn reporter(&self) -> &Reporter {
-        &self.semaphores.shared.reporter
+        &self.semaphores.common.reporter
     }
 }
 

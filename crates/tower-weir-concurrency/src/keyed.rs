@@ -6,12 +6,12 @@ use tower_weir_core::Nanos;
 use tower_weir_core::key::KeyId;
 use tower_weir_core::table::{KeyMap, KeyTable, Retain, Retention};
 
-use crate::semaphore::{Semaphore, Shared};
+use crate::semaphore::{Common, Semaphore};
 
 /// A layer's state, which the layer that replaces it shares.
 #[derive(Debug)]
 pub(crate) struct Semaphores {
-    pub(crate) shared: Arc<Shared>,
+    pub(crate) common: Arc<Common>,
     storage: Storage,
 }
 
@@ -32,13 +32,13 @@ impl Retain for Keyed {
 
 impl Semaphores {
     /// With `max_keys`, each key has its own.
-    pub(crate) fn new(shared: Shared, max_keys: Option<usize>) -> Self {
-        let shared = Arc::new(shared);
+    pub(crate) fn new(common: Common, max_keys: Option<usize>) -> Self {
+        let common = Arc::new(common);
         let storage = match max_keys {
             Some(max_keys) => Storage::PerKey(KeyTable::new(max_keys, KeyMap::new)),
-            None => Storage::One(Semaphore::new(shared.clone())),
+            None => Storage::One(Semaphore::new(common.clone())),
         };
-        Self { shared, storage }
+        Self { common, storage }
     }
 
     /// Runs `act` on the key's semaphore, unless the table is full of keys that hold slots. It may
@@ -49,12 +49,12 @@ impl Semaphores {
             Storage::One(semaphore) => return Some(act(semaphore)),
             Storage::PerKey(table) => table,
         };
-        let now = self.shared.reporter.clock().now();
+        let now = self.common.reporter.clock().now();
         table.with(key, now, |shard| {
             if let Some(known) = shard.touch(key) {
                 return Some(act(&known.0));
             }
-            let new = Keyed(Semaphore::new(self.shared.clone()));
+            let new = Keyed(Semaphore::new(self.common.clone()));
             shard.insert(key, new, |keyed| keyed.retention(now)).map(|keyed| act(&keyed.0))
         })
     }

@@ -12,7 +12,7 @@ use tower_weir_rate::shared::Sharing;
 
 use crate::keyed::Semaphores;
 use crate::limits::Limits;
-use crate::semaphore::Shared;
+use crate::semaphore::Common;
 #[cfg(feature = "shared")]
 use crate::shared::SharedSlots;
 use crate::{Caller, ConcurrencyGuard, ConcurrencyLimiter};
@@ -70,7 +70,7 @@ impl ConcurrencyLayer {
 
     /// The same slots and queue, for work that does not go through tower.
     pub fn limiter(&self) -> ConcurrencyLimiter {
-        ConcurrencyLimiter::sharing(self.handle())
+        ConcurrencyLimiter::of_layer(self.handle())
     }
 }
 
@@ -192,7 +192,9 @@ impl ConcurrencyBuilder {
             settings,
         } = self;
         check_max_keys(max_keys)?;
-        key.as_ref().map_or(Ok(()), Key::check)?;
+        if let Some(key) = &key {
+            key.check()?;
+        }
         let tenant = match tenants {
             Tenants::Default => key.is_none().then(|| key::client_ip().into()),
             Tenants::By(tenant) => Some(tenant),
@@ -211,8 +213,8 @@ impl ConcurrencyBuilder {
             let semaphores = match replaces {
                 Some(old) if old.key.is_some() == key.is_some() => old.semaphores.clone(),
                 _ => {
-                    let shared = Shared { reporter: reporter.clone(), limits: limits.into() };
-                    Arc::new(Semaphores::new(shared, key.is_some().then_some(max_keys)))
+                    let common = Common { reporter: reporter.clone(), limits: limits.into() };
+                    Arc::new(Semaphores::new(common, key.is_some().then_some(max_keys)))
                 }
             };
             let updating = Mutex::new(());

@@ -37,7 +37,7 @@ impl ConcurrencyLimiter {
         ConcurrencyLayer::new(max).limiter()
     }
 
-    pub(crate) fn sharing(handle: ConcurrencyHandle) -> Self {
+    pub(crate) fn of_layer(handle: ConcurrencyHandle) -> Self {
         Self {
             handle,
             key: KeyId::EVERYONE,
@@ -53,12 +53,10 @@ impl ConcurrencyLimiter {
             handle: self.handle(),
             key: KeyId::of(key),
             #[cfg(feature = "shared")]
-            digest: self
-                .handle
-                .key
-                .as_ref()
-                .and(self.handle.shared.as_ref())
-                .map(|shared| shared.digest_of(key)),
+            digest: match (&self.handle.shared, &self.handle.key) {
+                (Some(shared), Some(_)) => Some(shared.digest_of(key)),
+                _ => None,
+            },
         }
     }
 
@@ -69,10 +67,13 @@ impl ConcurrencyLimiter {
     pub fn try_acquire(&self) -> Result<ConcurrencyPermit, Refusal> {
         let guard = &self.handle;
         let permit = guard.reporter().decide(|| {
-#[cfg(feature = "shared")]
+            #[cfg(feature = "shared")]
             if guard.shared.is_some() {
-                let layer = guard.name();
-                tracing::error!(target: "tower_weir", layer, "`try_acquire` cannot ask a shared limit's store: use `acquire().await`");
+                tracing::error!(
+                    target: "tower_weir",
+                    layer = guard.name(),
+                    "`try_acquire` cannot ask a shared limit's store: use `acquire().await`"
+                );
                 return Err(Refusal::without_retry(Reason::StoreUnavailable));
             }
             match guard.try_acquire(self.key, guard.limits.load().slots()) {

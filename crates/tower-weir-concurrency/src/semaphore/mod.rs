@@ -31,13 +31,13 @@ const MAX_IDLE_CAPACITY: usize = 1024;
 
 /// What all the semaphores of a layer, and of the layers that replace it, have in common.
 #[derive(Debug)]
-pub(crate) struct Shared {
+pub(crate) struct Common {
     pub(crate) reporter: Arc<Reporter>,
     /// The limits under which waiters are served: those of the layer that was activated last.
     pub(crate) limits: AtomicCell<Limits>,
 }
 
-impl Shared {
+impl Common {
     fn limits(&self) -> Limits {
         self.limits.load()
     }
@@ -45,7 +45,7 @@ impl Shared {
 
 pub(crate) struct Semaphore {
     counter: Counter,
-    shared: Arc<Shared>,
+    common: Arc<Common>,
     state: Mutex<State>,
 }
 
@@ -57,15 +57,15 @@ struct State {
 }
 
 /// A semaphore's answer to a request.
-pub(crate) enum Acquire {
+pub(crate) enum AcquireResult {
     Admitted(Slot),
     Queued(Waiter),
     Refused(Reason),
 }
 
 impl Semaphore {
-    pub(crate) fn new(shared: Arc<Shared>) -> Arc<Self> {
-        Arc::new(Self { counter: Counter::default(), shared, state: Mutex::default() })
+    pub(crate) fn new(common: Arc<Common>) -> Arc<Self> {
+        Arc::new(Self { counter: Counter::default(), common, state: Mutex::default() })
     }
 
     /// Takes a slot that is counted against no tenant, if fewer than `limit` are held and nobody
@@ -81,16 +81,16 @@ impl Semaphore {
         self: &Arc<Self>,
         limits: &Limits,
         caller: impl FnOnce() -> Caller,
-    ) -> Acquire {
+    ) -> AcquireResult {
         let may_queue = limits.max_queued() > 0;
         if !may_queue && self.held() >= limits.slots() {
-            return Acquire::Refused(Reason::AtCapacity);
+            return AcquireResult::Refused(Reason::AtCapacity);
         }
         let caller = caller();
         if caller.tenant == KeyId::EVERYONE
             && let Some(slot) = self.try_acquire(limits.slots())
         {
-            return Acquire::Admitted(slot);
+            return AcquireResult::Admitted(slot);
         }
         self.locked(|state, now| {
             // From here on, every release takes the lock and serves the queue.
@@ -103,19 +103,19 @@ impl Semaphore {
             {
                 let shares = state.shares.get_or_insert_default();
                 let counted_against = shares.add(caller.tenant, limits.slots());
-                return Acquire::Admitted(Slot { semaphore: self.clone(), counted_against });
+                return AcquireResult::Admitted(Slot { semaphore: self.clone(), counted_against });
             }
             if !may_queue {
-                return Acquire::Refused(Reason::AtCapacity);
+                return AcquireResult::Refused(Reason::AtCapacity);
             }
             match state.queue().push(caller, now, limits) {
-                Some(id) => Acquire::Queued(Waiter::new(self.clone(), id)),
-                None => Acquire::Refused(Reason::QueueFull),
+                Some(id) => AcquireResult::Queued(Waiter::new(self.clone(), id)),
+                None => AcquireResult::Refused(Reason::QueueFull),
             }
         })
     }
 
-    /// Applies the shared limits to those who wait.
+    /// Applies the limits in [`Common`] to those who wait.
     pub(crate) fn serve_waiters(&self) {
         self.locked(|state, now| self.serve(state, now));
     }
@@ -133,7 +133,7 @@ impl Semaphore {
     fn serve(&self, state: &mut State, now: Nanos) -> bool {
         let Some(queue) = &mut state.queue else { return true };
         let shares = state.shares.get_or_insert_default();
-        let limits = self.shared.limits();
+        let limits = self.common.limits();
         queue.expire(now, &limits);
         loop {
             let free = limits.slots().saturating_sub(self.held());
@@ -150,7 +150,7 @@ impl Semaphore {
     /// Runs `act` under the lock, and then wakes the waiters that it answered.
     fn locked<T>(&self, act: impl FnOnce(&mut State, Nanos) -> T) -> T {
         let mut state = self.state.lock();
-        let result = act(&mut state, self.shared.reporter.clock().now());
+        let result = act(&mut state, self.common.reporter.clock().now());
         self.counter.set_queued(state.queued() > 0);
         let wakers = state.queue.as_mut().map(|queue| std::mem::take(&mut queue.wakers));
         state

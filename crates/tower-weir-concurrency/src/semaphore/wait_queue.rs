@@ -24,7 +24,7 @@ const MIN_LIFO_ADMISSIONS: usize = 8;
 /// Tasks to wake once the lock is released.
 pub(super) type Wakers = SmallVec<[Waker; 4]>;
 
-pub(super) struct Waiting {
+pub(super) struct WaitEntry {
     pub(super) since: Nanos,
     /// When the caller itself stops waiting.
     pub(super) deadline: Nanos,
@@ -48,7 +48,7 @@ struct Backlog {
 
 #[derive(Default)]
 pub(super) struct WaitQueue {
-    pub(super) waiters: Slab<Waiting>,
+    pub(super) waiters: Slab<WaitEntry>,
     pub(super) wakers: Wakers,
     queue: Queue,
     backlog: Backlog,
@@ -73,8 +73,8 @@ impl WaitQueue {
             None
         };
         let deadline = now.saturating_add(timeout.map_or(Nanos::MAX, nanos));
-        let waiting = Waiting { since: now, deadline, tenant, waker: None, answer: None };
-        let id = self.waiters.insert(waiting) as u32;
+        let entry = WaitEntry { since: now, deadline, tenant, waker: None, answer: None };
+        let id = self.waiters.insert(entry) as u32;
         self.queue.push(id, priority, tenant, self.order());
         if let Some(displaced) = displaced {
             self.refuse(displaced, Reason::QueueFull);
@@ -99,10 +99,10 @@ impl WaitQueue {
         let mut first_skipped = None;
         loop {
             let id = self.queue.next(self.order()).filter(|&id| Some(id) != first_skipped)?;
-            let waiting = &self.waiters[id as usize];
-            if now >= waiting.deadline {
+            let entry = &self.waiters[id as usize];
+            if now >= entry.deadline {
                 self.refuse(id, Reason::WaitedTooLong);
-            } else if eligible(waiting.tenant) {
+            } else if eligible(entry.tenant) {
                 return Some(id);
             } else {
                 first_skipped.get_or_insert(id);
@@ -144,9 +144,9 @@ impl WaitQueue {
     }
 
     fn answer(&mut self, id: u32, answer: Result<KeyId, Reason>) {
-        let waiting = &mut self.waiters[id as usize];
-        waiting.answer = Some(answer);
-        self.wakers.extend(waiting.waker.take());
+        let entry = &mut self.waiters[id as usize];
+        entry.answer = Some(answer);
+        self.wakers.extend(entry.waker.take());
         if self.len() == 0 {
             self.backlog = Backlog::default();
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tower_weir_core::{Nanos, Reason};
 
-use super::wait_queue::Waiting;
+use super::wait_queue::WaitEntry;
 use super::{Semaphore, Slot};
 
 /// The shortest sleep between a waiter's looks at the longest wait, which a handle may shorten.
@@ -42,13 +42,13 @@ impl Waiter {
     fn check_timeout(&self, slept: Nanos) -> Nanos {
         let Some(id) = self.id else { return 0 };
         self.semaphore.locked(|state, now| {
-            let max_wait = self.semaphore.shared.limits().max_wait();
+            let max_wait = self.semaphore.common.limits().max_wait();
             let queue = state.queue();
             // Counting the sleep as well ends the wait even if the layer's clock stands still.
             let waited = queue.age(id, now).max(slept);
-            let waiting = &queue.waiters[id as usize];
-            let left = max_wait.min(waiting.deadline - waiting.since).saturating_sub(waited);
-            if left == 0 && waiting.answer.is_none() {
+            let entry = &queue.waiters[id as usize];
+            let left = max_wait.min(entry.deadline - entry.since).saturating_sub(waited);
+            if left == 0 && entry.answer.is_none() {
                 queue.refuse(id, Reason::WaitedTooLong);
             }
             // Ever rarer checks keep a long queue cheap.
@@ -58,25 +58,25 @@ impl Waiter {
 
     fn poll_answer(&mut self, cx: &mut Context<'_>) -> Poll<Result<Slot, Reason>> {
         let Some(id) = self.id else { return Poll::Pending };
-        let (waiting, now) = ready!(self.semaphore.locked(|state, now| {
+        let (entry, now) = ready!(self.semaphore.locked(|state, now| {
             let queue = state.queue();
-            let waiting = &mut queue.waiters[id as usize];
-            if waiting.answer.is_some() {
+            let entry = &mut queue.waiters[id as usize];
+            if entry.answer.is_some() {
                 return Poll::Ready((queue.waiters.remove(id as usize), now));
             }
-            if !waiting.waker.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
+            if !entry.waker.as_ref().is_some_and(|waker| waker.will_wake(cx.waker())) {
                 // Dropping a waker can run any code, so the old one leaves with those to wake.
-                queue.wakers.extend(waiting.waker.replace(cx.waker().clone()));
+                queue.wakers.extend(entry.waker.replace(cx.waker().clone()));
             }
             Poll::Pending
         }));
-        let slot = self.collect(&waiting)?;
-        Poll::Ready(if now < waiting.deadline { Ok(slot) } else { Err(Reason::WaitedTooLong) })
+        let slot = self.collect(&entry)?;
+        Poll::Ready(if now < entry.deadline { Ok(slot) } else { Err(Reason::WaitedTooLong) })
     }
 
-    fn collect(&mut self, waiting: &Waiting) -> Result<Slot, Reason> {
+    fn collect(&mut self, entry: &WaitEntry) -> Result<Slot, Reason> {
         self.id = None;
-        let counted_against = waiting.answer.unwrap_or(Err(Reason::WaitedTooLong))?;
+        let counted_against = entry.answer.unwrap_or(Err(Reason::WaitedTooLong))?;
         Ok(Slot { semaphore: self.semaphore.clone(), counted_against })
     }
 }
@@ -84,14 +84,14 @@ impl Waiter {
 impl Drop for Waiter {
     fn drop(&mut self) {
         let Some(id) = self.id else { return };
-        let waiting = self.semaphore.locked(|state, now| {
+        let entry = self.semaphore.locked(|state, now| {
             let queue = state.queue();
             if queue.waiters[id as usize].answer.is_none() {
-                queue.check_standing(now, &self.semaphore.shared.limits());
+                queue.check_standing(now, &self.semaphore.common.limits());
                 queue.refuse(id, Reason::WaitedTooLong);
             }
             queue.waiters.remove(id as usize)
         });
-        drop(self.collect(&waiting));
+        drop(self.collect(&entry));
     }
 }

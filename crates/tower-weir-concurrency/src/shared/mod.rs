@@ -107,7 +107,7 @@ impl SharedSlots {
             has_waited: matches!(local, Decision::Later(_)),
         };
         let refusal = guard.refusal();
-        let reporter = guard.semaphores.shared.reporter.clone();
+        let reporter = guard.semaphores.common.reporter.clone();
         Decision::Later(Box::pin(async move {
             let started = Instant::now();
             let permit = local.finish().await?;
