@@ -146,6 +146,49 @@ async fn lists_are_paged_inside_their_envelope() {
 }
 
 #[tokio::test]
+async fn links_lead_through_a_list_too_large_for_a_page_with_each_item_once() {
+    let folder = Folder::new();
+    let file = folder.write(
+        "api.yaml",
+        "
+swagger: '2.0'
+paths:
+  /notes:
+    get:
+      parameters: [{ name: page, in: query, type: integer }]
+      responses:
+        200:
+          headers: { Link: { type: string } }
+          schema: { type: array, items: { $ref: '#/definitions/Note' } }
+    post:
+      parameters: [{ name: note, in: body, schema: { $ref: '#/definitions/Note' } }]
+      responses: { 201: {} }
+  /notes/{id}:
+    get: { responses: { 200: { schema: { $ref: '#/definitions/Note' } } } }
+definitions:
+  Note: { properties: { number: { type: integer }, text: { type: string } } }
+",
+    );
+    for (notes, bytes) in [(1_030, 1), (25, 500_000)] {
+        let mock = Mock::builder().description(&file).stateful(true).build().unwrap();
+        for number in 0..notes {
+            post(&mock, "/notes", &json!({"number": number, "text": "a".repeat(bytes)})).await;
+        }
+        let mut numbers = Vec::new();
+        let mut next = Some("/notes".to_owned());
+        while let Some(url) = next {
+            let page = get(&mock, &url).await;
+            let items = page.json();
+            assert!(items.as_array().unwrap().len() < notes);
+            numbers.extend(items.as_array().unwrap().iter().map(|note| note["number"].clone()));
+            let link = page.headers["link"].to_str().unwrap().split_once(">; rel=\"next\"");
+            next = link.map(|(url, _)| url[1..].to_owned());
+        }
+        assert_eq!(numbers, Vec::from_iter(0..notes));
+    }
+}
+
+#[tokio::test]
 async fn put_creates_where_nothing_else_does_and_the_rest_stays_generated() {
     let mock = tracker();
     assert_eq!(get(&mock, "/settings/theme").await.status, 404);

@@ -76,6 +76,8 @@ pub(super) struct Page<'a> {
     all: Vec<Item>,
     range: Range<usize>,
     limit: usize,
+    /// The size that pages have for the same request once it names a page by number.
+    numbered_limit: usize,
     /// 1, or 0 if the description counts pages from there.
     first_page: usize,
     /// The parameter with which a link asks for another page.
@@ -115,8 +117,12 @@ impl<'a> Page<'a> {
             .and_then(default)
             .map(|limit| limit as usize)
             .filter(|&limit| limit > 0);
-        let limit = number(LIMIT).or(default_limit).or(number(PAGE).map(|_| DEFAULT_PAGE_SIZE));
-        let limit = limit.unwrap_or(MAX_PAGE_SIZE).min(MAX_PAGE_SIZE);
+        let stated_limit = number(LIMIT).or(default_limit).map(|limit| limit.min(MAX_PAGE_SIZE));
+        let numbered_limit = stated_limit.unwrap_or(DEFAULT_PAGE_SIZE);
+        let limit = match number(PAGE) {
+            Some(_) => numbered_limit,
+            None => stated_limit.unwrap_or(MAX_PAGE_SIZE),
+        };
 
         let index_of = |id: &str| items.iter().position(|item| *item.id.to_text() == *id);
         let live_before =
@@ -142,7 +148,8 @@ impl<'a> Page<'a> {
         let link_parameter =
             link_parameter.or_else(|| Some(kinds.into_iter().find_map(declared)?.name.to_string()));
         let link_parameter = link_parameter.unwrap_or_else(|| "offset".to_owned());
-        Self { request, all: items, range: start..end, limit, first_page, link_parameter }
+        let range = start..end;
+        Self { request, all: items, range, limit, numbered_limit, first_page, link_parameter }
     }
 
     pub(super) fn items(&self) -> &[Item] {
@@ -163,7 +170,7 @@ impl<'a> Page<'a> {
     }
 
     fn page_number(&self, start: usize) -> usize {
-        self.first_page + start.div_ceil(self.limit.max(1))
+        self.first_page + start.div_ceil(self.numbered_limit.max(1))
     }
 
     /// The value with which the parameter `name` asks for the page that starts here.
@@ -178,12 +185,13 @@ impl<'a> Page<'a> {
     fn link(&self, start: usize) -> String {
         let is_position =
             |name: &str| [AFTER, BEFORE, OFFSET, PAGE].iter().any(|names| is_one_of(name, names));
+        // A page that was cut short for its bytes ends where no page number leads.
+        let has_no_number =
+            is_one_of(&self.link_parameter, PAGE) && !start.is_multiple_of(self.numbered_limit);
+        let parameter = if has_no_number { "offset" } else { &self.link_parameter };
         let query = form_urlencoded::Serializer::new(String::new())
             .extend_pairs(query::pairs(self.request).filter(|(name, _)| !is_position(name)))
-            .append_pair(
-                &self.link_parameter,
-                &self.position(&self.link_parameter, start).to_text(),
-            )
+            .append_pair(parameter, &self.position(parameter, start).to_text())
             .finish();
         let host = self.request.headers.get(header::HOST).and_then(|host| host.to_str().ok());
         let host =
