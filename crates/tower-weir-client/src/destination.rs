@@ -27,17 +27,17 @@ pub fn destination() -> Key {
         let Some(authority) = request.uri.authority() else {
             let service = request.uri.path().rsplit_once('/').map(|(service, _)| service);
             let is_grpc = tower_weir_core::grpc::flavor(request.headers).is_some();
-            hasher.write(service.filter(|_| is_grpc).unwrap_or_default().as_bytes());
+            key::write_text(service.filter(|_| is_grpc).unwrap_or_default().as_bytes(), hasher);
             return Some(());
         };
         let (host, port) = host_and_port(authority.as_str().as_bytes());
         if host.iter().any(u8::is_ascii_uppercase) {
-            hasher.write(&host.to_ascii_lowercase());
+            key::write_text(&host.to_ascii_lowercase(), hasher);
         } else {
-            hasher.write(host);
+            key::write_text(host, hasher);
         }
         let is_https = request.uri.scheme() == Some(&Scheme::HTTPS);
-        hasher.write(port.unwrap_or(if is_https { b"443" } else { b"80" }));
+        key::write_text(port.unwrap_or(if is_https { b"443" } else { b"80" }), hasher);
         Some(())
     })
 }
@@ -119,8 +119,9 @@ impl<T> std::fmt::Debug for Destinations<T> {
 mod tests {
     use super::*;
 
-    fn id(url: &str) -> KeyId {
-        destination().id(&http::Request::get(url).body(()).unwrap()).unwrap()
+    // Not the id: its hasher keeps texts apart by itself, and that of a shared limit does not.
+    fn value(url: &str) -> key::KeyValue {
+        destination().value(&http::Request::get(url).body(()).unwrap()).unwrap()
     }
 
     #[test]
@@ -130,12 +131,15 @@ mod tests {
             &["https://a.test", "http://a.test:443"],
             &["http://10.0.0.1", "http://10.0.0.1:80"],
             &["http://10.0.0.18"],
+            &["http://10.0.0.1:880"],
             &["http://[::1]", "http://[::1]:80"],
             &["http://[::1]:81"],
         ];
         for (index, spellings) in destinations.iter().enumerate() {
-            assert!(spellings.iter().all(|url| id(url) == id(spellings[0])), "{spellings:?}");
-            assert!(destinations[..index].iter().all(|other| id(other[0]) != id(spellings[0])));
+            assert!(spellings.iter().all(|url| value(url) == value(spellings[0])), "{spellings:?}");
+            assert!(
+                destinations[..index].iter().all(|other| value(other[0]) != value(spellings[0]))
+            );
         }
     }
 }

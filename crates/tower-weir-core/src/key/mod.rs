@@ -305,7 +305,10 @@ impl Key {
 }
 
 /// Hashes bytes as a `str` hashes itself, so that the same text given as a `&str` finds the key.
-fn write_text(text: &[u8], hasher: &mut impl Hasher) {
+/// Its end is marked, so that two texts in a row cannot be taken for two others.
+#[doc(hidden)]
+#[inline]
+pub fn write_text(text: &[u8], hasher: &mut (impl Hasher + ?Sized)) {
     hasher.write(text);
     hasher.write_u8(END_OF_TEXT);
 }

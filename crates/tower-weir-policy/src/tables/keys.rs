@@ -25,8 +25,7 @@ impl Text {
 
 impl Hash for Text {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write(&self.0);
-        hasher.write_u8(0xff);
+        key::write_text(&self.0, hasher);
     }
 }
 
