@@ -1,7 +1,9 @@
 //! What the four layers cost a real axum and a real tonic server with an empty handler, beside what
 //! their four peers cost. Needs Linux, two cores, `wrk`, `h2load` and `taskset`.
 //!
-//! Each server is a process of its own with one core, and the load has the other.
+//! Each server is a process of its own, and only its own processor time counts. It shares a core
+//! with the load: on separate cores a server also pays to wake the load, more often the slower it
+//! is, and in a virtual machine that costs more than the layers do.
 
 use std::net::{IpAddr, SocketAddr};
 use std::process::ExitCode;
@@ -19,7 +21,7 @@ use tower_governor::key_extractor::{KeyExtractor, PeerIpKeyExtractor};
 use tower_governor::{GovernorError, GovernorLayer};
 use tower_resilience_circuitbreaker as resilience;
 use tower_weir::{CircuitBreakerLayer, ConcurrencyLayer, LoadShedLayer, Rate, RateLimitLayer, key};
-use tower_weir_bench::server::{self, SERVER_CORE, Server};
+use tower_weir_bench::server::{self, LOAD_CORE, Server};
 use tower_weir_bench::{Result, h2load, table, wrk};
 use tower_weir_examples::stock::{StockServer, Warehouse};
 
@@ -48,7 +50,7 @@ fn main() -> Result<ExitCode> {
 fn compare(framework: &str, load: impl Fn(SocketAddr) -> Result<f64>) -> Result<bool> {
     let program = std::env::current_exe()?;
     let [bare, ours, peers] = STACKS.map(|stack| {
-        Server::start(SERVER_CORE, |command, _, address| {
+        Server::start(LOAD_CORE, |command, _, address| {
             command.arg(&program).args([framework, stack, &address.to_string()]);
             Ok(())
         })
