@@ -47,6 +47,7 @@ pub fn flavor(headers: &HeaderMap) -> Option<Flavor> {
     }
 }
 
+#[inline]
 fn strip_prefix<'a>(text: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
     let (start, rest) = text.split_at_checked(prefix.len())?;
     start.eq_ignore_ascii_case(prefix).then_some(rest)
