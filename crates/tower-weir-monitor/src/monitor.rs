@@ -216,7 +216,10 @@ impl RuleSource {
     /// Its rules are then taken to be the upstreams' breakers, each named like its upstream.
     #[doc(hidden)]
     pub fn replace_routes(&self, meters: Vec<Arc<Meter>>) {
-        self.monitor.registry.lock().group(self.id).routes.set(meters);
+        let mut registry = self.monitor.registry.lock();
+        let group = registry.group(self.id);
+        group.routes.set(meters);
+        group.is_upstreams = true;
     }
 
     /// Adds to what the next `Reloaded` says, and names the settings that wait for a restart.

@@ -30,6 +30,8 @@ pub(crate) struct Group {
     pub(crate) name: Arc<str>,
     pub(crate) rules: Vec<Rule>,
     pub(crate) routes: Routes,
+    /// Whether its rules are the breakers of a gateway's upstreams, which no file or app lists.
+    pub(crate) is_upstreams: bool,
     pub(crate) subscribers: Vec<Subscriber>,
     /// Whether it has been given rules before, so that the next ones are a change.
     is_loaded: bool,
@@ -131,8 +133,7 @@ impl Registry {
 
         let group = self.group(id);
         let is_reload = std::mem::replace(&mut group.is_loaded, true) && id != IN_CODE;
-        // The rules that come with routes are their upstreams' breakers, which are not in the file.
-        if is_reload && group.routes.is_empty() {
+        if is_reload && !group.is_upstreams {
             self.changes.append(changes_between(&old, &layers));
         }
 

@@ -119,6 +119,19 @@ async fn it_is_read_only_wherever_it_is_mounted() {
 }
 
 #[tokio::test]
+async fn an_app_that_counts_its_routes_still_shows_its_rules() {
+    let monitor = Monitor::new();
+    let layer = limit("reports", 0);
+    monitor.watch(&layer);
+    let app = Router::new().route("/", axum::routing::get(())).layer((monitor.layer(), layer));
+    call(&app, "/", 1).await;
+    let url = format!("{}/?data", serve(monitor.router()).await);
+    let data = until_it_has(r#""routeCount":1"#, async || read(&url).await).await;
+    let data: Value = data.parse().unwrap();
+    assert_eq!(data["rules"][0]["name"], "reports");
+}
+
+#[tokio::test]
 async fn among_a_thousand_rules_the_one_that_refuses_comes_first() {
     let monitor = Monitor::new();
     let layers = Vec::from_iter((0..1_000).map(|n| limit(&format!("rule-{n}"), 0)));

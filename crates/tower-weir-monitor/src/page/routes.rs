@@ -72,8 +72,7 @@ impl<'a> Row<'a> {
 }
 
 pub(super) fn describe(registry: &Registry, view: &View, snapshot: &mut Value) {
-    let groups = || registry.groups.values().filter(|group| !group.routes.is_empty());
-    let routes = groups().flat_map(|group| group.routes.iter());
+    let routes = registry.groups.values().flat_map(|group| group.routes.iter());
     let routes = routes.filter(|(name, route)| route.is_used() || &***name != Meter::NO_ROUTE);
     let mut rows = Vec::from_iter(routes.map(|(name, route)| Row::of(name, route)));
     snapshot["routeCount"] = rows.len().into();
@@ -90,7 +89,8 @@ pub(super) fn describe(registry: &Registry, view: &View, snapshot: &mut Value) {
     rows.sort_by_cached_key(|row| {
         view.rank(row.name, row.status, [row.now.failed(), row.now.requests()])
     });
-    let breakers = groups().flat_map(|group| &group.rules);
+    let upstreams = registry.groups.values().filter(|group| group.is_upstreams);
+    let breakers = upstreams.flat_map(|group| &group.rules);
     let open = breakers.filter(|rule| rule.stats.now.open_breakers > Some(0));
     let ejected = open.map(|rule| rule.handle.name()).collect();
     let (from, shown) = page_of(&rows, view.routes_from, ROUTES_PER_PAGE);

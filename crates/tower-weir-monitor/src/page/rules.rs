@@ -89,7 +89,7 @@ pub(super) fn describe(registry: &Registry, view: &View, snapshot: &mut Value) {
     // An upstream's breaker is shown with its route, and among the rules only while it is open.
     let rows = registry.groups.values().flat_map(|group| {
         let rows = group.rules.iter().map(Row::of);
-        rows.filter(move |row| group.routes.is_empty() || row.status == Status::Trouble)
+        rows.filter(move |row| !group.is_upstreams || row.status == Status::Trouble)
     });
     let rows = Vec::from_iter(rows);
 

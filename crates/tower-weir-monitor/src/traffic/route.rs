@@ -38,10 +38,6 @@ impl Routes {
         self.0.iter()
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
     pub(crate) fn tick(&mut self, elapsed: Duration, event_log: &EventLog) {
         self.0.iter_mut().for_each(|(name, route)| route.tick(name, elapsed, event_log));
     }
