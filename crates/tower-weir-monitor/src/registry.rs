@@ -57,7 +57,7 @@ pub(crate) struct Registry {
     pub(crate) keep_alive: Option<Monitor>,
     pub(crate) ticked_at: SystemTime,
     pub(crate) app_routes: Arc<AppRoutes>,
-    /// What has changed in any source, and is yet to be reported as a reload.
+    /// What the latest reload of a source has changed, until it is reported.
     pub(crate) changes: Changes,
     /// The settings that have changed, and that only a restart applies.
     pub(crate) needs_restart: Vec<String>,
@@ -134,7 +134,7 @@ impl Registry {
         let group = self.group(id);
         let is_reload = std::mem::replace(&mut group.is_loaded, true) && id != IN_CODE;
         if is_reload && !group.is_upstreams {
-            self.changes.append(changes_between(&old, &layers));
+            self.changes = changes_between(&old, &layers);
         }
 
         let kept = old.into_iter().map(|rule| (identity(&rule.handle), rule));

@@ -5,7 +5,7 @@ use crate::truncated;
 /// The most names that are spelled out for each kind of change.
 const MAX_NAMED: usize = 5;
 
-/// The rules and routes that have changed since the last reload was reported.
+/// The rules and routes that one reload has changed.
 #[derive(Debug, Default)]
 pub struct Changes {
     /// The names of those that are new.

@@ -285,6 +285,9 @@ fn a_reload_names_only_what_changed_and_in_the_order_of_the_file() {
     assert_eq!(reload(&[]), "reloaded: removed b, a");
     fixture.registry.lock().watch(a.clone());
     assert_eq!(reload(&[&a]), "reloaded");
+    // The names of changes that are never reported do not pile up.
+    fixture.registry.lock().set_rules(fixture.file, vec![b.clone()]);
+    assert_eq!(reload(&[]), "reloaded: removed b");
 }
 
 #[test]
