@@ -53,13 +53,15 @@ impl Reloader {
             return;
         }
         let result = read.and_then(|file| {
-            let named = tls_files(&file);
-            files.retain(|watched| watched == path || named.iter().any(|named| named == watched));
-            named.iter().for_each(|named| files.add(named));
-            // The policy follows its other files by itself, but only once it has loaded.
-            let watch_the_rest =
-                |_: &_| file.referenced_files().iter().for_each(|it| files.add(it));
-            self.apply(&file).inspect_err(watch_the_rest)
+            // Files are watched before they are read, so that a fix made meanwhile is seen.
+            let for_tls = tls_files(&file);
+            for other in for_tls.iter().chain(&file.referenced_files()) {
+                files.add(other);
+            }
+            self.apply(&file)?;
+            // A policy that has loaded follows its other files by itself.
+            files.retain(|watched| watched == path || for_tls.iter().any(|it| it == watched));
+            Ok(())
         });
         self.policy.report_reload(result.as_ref().err());
     }
