@@ -171,7 +171,7 @@ fn top_text(top: &Value) -> String {
             [("refused most", "refused", "refusals"), ("busiest", "busiest", "requests")]
         {
             let count = rule[total].as_u64().unwrap_or(0);
-            _ = writeln!(text, "  {title}, of {count} {total}");
+            _ = writeln!(text, "  {title}, of {}", counted(count, total));
             for entry in items(&rule[list]) {
                 let own = entry["count"].as_u64().unwrap_or(0);
                 let share = 100.0 * own as f64 / count as f64;
@@ -190,9 +190,16 @@ fn top_text(top: &Value) -> String {
     if text.is_empty() {
         text += "No rule with a key has had a request in the last two minutes.\n";
     } else if top["more_rules"] != 0 {
-        _ = writeln!(text, "and {} quieter rules", top["more_rules"]);
+        let more = top["more_rules"].as_u64().unwrap_or(0);
+        _ = writeln!(text, "and {}", counted(more, "quieter rules"));
     }
     text
+}
+
+/// Such as `2 refusals` or `1 refusal`.
+fn counted(count: u64, plural: &str) -> String {
+    let noun = if count == 1 { plural.trim_end_matches('s') } else { plural };
+    format!("{count} {noun}")
 }
 
 fn key_text(command: &str, answer: &Value) -> String {
