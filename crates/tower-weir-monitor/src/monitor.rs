@@ -222,11 +222,11 @@ impl RuleSource {
         group.is_upstreams = true;
     }
 
-    /// Adds to what the next `Reloaded` says, and names the settings that wait for a restart.
+    /// Names the changed routes, and the settings that wait for a restart, in the next `Reloaded`.
     #[doc(hidden)]
-    pub fn describe_reload(&self, changes: Changes, needs_restart: Vec<String>) {
+    pub fn describe_reload(&self, routes: Changes, needs_restart: Vec<String>) {
         let mut registry = self.monitor.registry.lock();
-        registry.changes.append(changes);
+        registry.route_changes = routes;
         registry.needs_restart = needs_restart;
     }
 

@@ -35,6 +35,8 @@ pub(crate) struct Group {
     pub(crate) subscribers: Vec<Subscriber>,
     /// Whether it has been given rules before, so that the next ones are a change.
     is_loaded: bool,
+    /// The rules that the latest reload changed, until that is reported.
+    rule_changes: Changes,
     pub(crate) version: Option<PolicyVersion>,
     /// `None` unless the last reload failed.
     pub(crate) reload_failure: Option<ReloadFailure>,
@@ -57,8 +59,8 @@ pub(crate) struct Registry {
     pub(crate) keep_alive: Option<Monitor>,
     pub(crate) ticked_at: SystemTime,
     pub(crate) app_routes: Arc<AppRoutes>,
-    /// What the latest reload of a source has changed, until it is reported.
-    pub(crate) changes: Changes,
+    /// The gateway's routes that its latest reload changed, until that is reported.
+    pub(crate) route_changes: Changes,
     /// The settings that have changed, and that only a restart applies.
     pub(crate) needs_restart: Vec<String>,
     /// Grows whenever rules come or go.
@@ -76,7 +78,7 @@ impl Default for Registry {
             keep_alive: None,
             ticked_at: SystemTime::now(),
             app_routes: Arc::default(),
-            changes: Changes::default(),
+            route_changes: Changes::default(),
             needs_restart: Vec::new(),
             generation: 0,
             last_id: IN_CODE,
@@ -134,7 +136,7 @@ impl Registry {
         let group = self.group(id);
         let is_reload = std::mem::replace(&mut group.is_loaded, true) && id != IN_CODE;
         if is_reload && !group.is_upstreams {
-            self.changes = changes_between(&old, &layers);
+            group.rule_changes = changes_between(&old, &layers);
         }
 
         let kept = old.into_iter().map(|rule| (identity(&rule.handle), rule));
@@ -173,7 +175,9 @@ impl Registry {
             }
             EventKind::Reloaded => {
                 group.reload_failure = None;
-                let text = std::mem::take(&mut self.changes).describe(&self.needs_restart);
+                let mut changes = std::mem::take(&mut group.rule_changes);
+                changes.append(std::mem::take(&mut self.route_changes));
+                let text = changes.describe(&self.needs_restart);
                 let severity =
                     if self.needs_restart.is_empty() { Severity::Info } else { Severity::Warning };
                 return self.event_log.note(&name, text, severity);
