@@ -42,6 +42,11 @@ impl RequestBody {
         self.0.is_replayable()
     }
 
+    /// Whether a try is still sending the body.
+    pub(crate) fn has_reader(&self) -> bool {
+        self.0.has_reader()
+    }
+
     /// The body from its start, unless too much of it has gone by. Earlier readers are cut off.
     pub(crate) fn reader(&self) -> Option<Reader> {
         let reader = self.0.reader()?;

@@ -29,6 +29,8 @@ struct Recording<B> {
     room: Option<usize>,
     /// Readers of earlier generations belong to tries that were given up.
     generation: usize,
+    /// Whether the latest generation's reader has yet to be dropped.
+    has_reader: bool,
 }
 
 impl<B: Body> Replay<B> {
@@ -44,6 +46,7 @@ impl<B: Body> Replay<B> {
                 trailers: None,
                 room: Some(max_size.saturating_add(FRAME_COST)),
                 generation: 0,
+                has_reader: true,
             }))
         });
         (Self(recording.clone()), Reader { recording, ..Reader::default() })
@@ -59,11 +62,17 @@ impl<B: Body> Replay<B> {
         self.lock().is_none_or(|recording| recording.room.is_some())
     }
 
+    /// Whether a try still holds its reader, which the next [`reader`](Self::reader) would cut off.
+    pub fn has_reader(&self) -> bool {
+        self.lock().is_some_and(|recording| recording.has_reader)
+    }
+
     /// The body from its start, unless too much of it has gone by. Earlier readers are cut off.
     pub fn reader(&self) -> Option<Reader<B>> {
         let Some(mut recording) = self.lock() else { return Some(Reader::default()) };
         recording.room?;
         recording.generation += 1;
+        recording.has_reader = true;
         Some(self.reader_of(recording.generation))
     }
 
@@ -172,6 +181,16 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for Reader<B> {
         let length = self.recording.as_ref().map_or(Some(0), |recording| recording.lock().length);
         let left = length.map(|length| length.saturating_sub(self.bytes_read));
         left.map(SizeHint::with_exact).unwrap_or_default()
+    }
+}
+
+impl<B> Drop for Reader<B> {
+    fn drop(&mut self) {
+        let Some(recording) = &self.recording else { return };
+        let mut recording = recording.lock();
+        if recording.generation == self.generation {
+            recording.has_reader = false;
+        }
     }
 }
 

@@ -58,13 +58,22 @@ pub(crate) struct Tried {
     /// Whether any try may have had an effect.
     may_have_run: bool,
     is_from_upstream: bool,
+    /// Whether the response's body is lost, because its try was cut off while it still uploaded.
+    is_cut_off: bool,
 }
 
 impl Tried {
     fn answered(response: Response<ResponseBody>) -> Self {
         let outcome = Outcome::of_response(&response);
         let has_failed = outcome == Outcome::Failure || response.status().is_server_error();
-        Self { response, outcome, has_failed, may_have_run: true, is_from_upstream: true }
+        Self {
+            response,
+            outcome,
+            has_failed,
+            may_have_run: true,
+            is_from_upstream: true,
+            is_cut_off: false,
+        }
     }
 
     fn failed(failure: &Failure, request: &Parts) -> Self {
@@ -77,6 +86,7 @@ impl Tried {
             has_failed: !failure.is_the_clients(),
             may_have_run: !failure.never_ran(),
             is_from_upstream: false,
+            is_cut_off: false,
         }
     }
 
@@ -84,11 +94,18 @@ impl Tried {
         !self.may_have_run || request.method.is_idempotent()
     }
 
-    /// This result, unless it is a 502 or 504 of ours and the `earlier` one has the app's own
-    /// error, which tells the client more.
+    /// Takes the request's body from this try, for the next one.
+    pub(crate) fn hand_over(&mut self, body: &RequestBody) -> Option<Reader> {
+        self.is_cut_off |= body.has_reader();
+        body.reader()
+    }
+
+    /// This result, unless it is a 502 or 504 of ours and the `earlier` one still has the app's
+    /// own error, which tells the client more.
     pub(crate) fn or(self, earlier: Self) -> Self {
         let may_have_run = self.may_have_run || earlier.may_have_run;
-        let says_less = self.has_failed && !self.is_from_upstream && earlier.is_from_upstream;
+        let has_apps_error = earlier.is_from_upstream && !earlier.is_cut_off;
+        let says_less = self.has_failed && !self.is_from_upstream && has_apps_error;
         Self { may_have_run, ..if says_less { earlier } else { self } }
     }
 }
@@ -168,7 +185,7 @@ impl Proxy {
                 return tried;
             }
             let next = self.balancer.next(&visited, tried.is_from_upstream, body);
-            let Some(next) = next.and_then(|next| Some((next, body.reader()?))) else {
+            let Some(next) = next.and_then(|next| Some((next, tried.hand_over(body)?))) else {
                 return tried;
             };
             (assignment, reader) = next;

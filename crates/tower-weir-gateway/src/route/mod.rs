@@ -142,11 +142,13 @@ impl Handler {
 impl Fallback {
     async fn answer_instead(
         &self,
-        failed: Tried,
+        mut failed: Tried,
         request: &mut Parts,
         body: &RequestBody,
     ) -> Response<ResponseBody> {
-        let Some(reader) = self.reader_for(&failed, request, body) else { return failed.response };
+        let Some(reader) = self.reader_for(&mut failed, request, body) else {
+            return failed.response;
+        };
         let outcome = failed.outcome;
         let mut response = match &self.handler {
             Handler::Proxy(proxy) => proxy.send(request, body, reader).await.or(failed).response,
@@ -161,7 +163,12 @@ impl Fallback {
     }
 
     /// The body to give the fallback, or `None` if it must not answer this request.
-    fn reader_for(&self, failed: &Tried, request: &Parts, body: &RequestBody) -> Option<Reader> {
+    fn reader_for(
+        &self,
+        failed: &mut Tried,
+        request: &Parts,
+        body: &RequestBody,
+    ) -> Option<Reader> {
         let is_listed = |method: &Method| {
             *method == request.method || (method == Method::GET && request.method == Method::HEAD)
         };
@@ -175,7 +182,7 @@ impl Fallback {
                 let is_grpc = |headers| grpc::flavor(headers).is_some();
                 (is_grpc(fixed.headers()) == is_grpc(&request.headers)).then(Reader::default)
             }
-            Handler::Proxy(_) | Handler::Mock(_) | Handler::Decide(_) => body.reader(),
+            Handler::Proxy(_) | Handler::Mock(_) | Handler::Decide(_) => failed.hand_over(body),
         }
     }
 }

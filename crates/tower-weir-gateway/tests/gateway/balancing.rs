@@ -4,10 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use axum::Router;
+use axum::body::Body;
 use axum::routing::{get, post};
 use http::{HeaderMap, StatusCode};
 
-use crate::harness::{Scripted, Weir, eventually, serve};
+use crate::harness::{Dead, Scripted, Weir, eventually, serve};
 use crate::retries::between;
 
 const ENDLESS: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
@@ -79,13 +80,27 @@ async fn an_ejected_upstream_is_tried_before_a_request_fails() {
 
 #[tokio::test]
 async fn the_apps_own_error_outranks_a_dead_retry_or_fallback() {
-    let (failing, dead) = (Scripted::answering(500, "why").await, crate::harness::Dead::new());
+    let (failing, dead) = (Scripted::answering(500, "why").await, Dead::new());
     let as_fallback = format!("upstream = '{}'\nfallback.upstream = '{}'", failing.url, dead.url);
     for weir in [between(&failing.url, &dead.url, "").await, Weir::route(&as_fallback).await] {
         for _ in 0..8 {
             let answer = weir.get("/").await;
             assert_eq!((answer.status, &*answer.body), (500, "why"));
+            let answer = weir.ask("PUT /", "", "whole").await;
+            assert_eq!((answer.status, &*answer.body), (500, "why"));
         }
+    }
+}
+
+#[tokio::test]
+async fn an_error_that_was_cut_off_with_its_upload_gives_way_to_a_502() {
+    let fails_early = async |body: Body| (StatusCode::INTERNAL_SERVER_ERROR, body);
+    let (failing, dead) = (serve(Router::new().fallback(fails_early)).await, Dead::new());
+    let as_fallback = format!("upstream = '{failing}'\nfallback.upstream = '{}'", dead.url);
+    for weir in [between(&failing, &dead.url, "").await, Weir::route(&as_fallback).await] {
+        let mut client = weir.connect().await;
+        client.send("PUT / HTTP/1.1\r\nHost: a\r\nContent-Length: 8\r\n\r\nhalf").await;
+        assert_eq!(client.answer().await.status, 502);
     }
 }
 
